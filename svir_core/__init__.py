@@ -1,0 +1,69 @@
+"""The sans-IO core of svir: values, codecs and errors, on the standard library alone.
+
+`Decoder` and `Encoder` are those of Chat Completions. `svir_core.anthropic_messages` and
+`svir_core.openai_responses` have their own.
+"""
+
+from ._answer import (
+    Completed,
+    Completion,
+    Event,
+    FinishReason,
+    Model,
+    ReasoningDelta,
+    TextDelta,
+    Timing,
+    TokenLogprob,
+    ToolCallDelta,
+    Usage,
+)
+from ._body import Body
+from ._decoder import Limits
+from ._endpoint import Endpoint
+from ._errors import CutCall, Error, ErrorKind, Partial
+from ._parts import Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall, ToolResult
+from ._protocol import WireProtocol
+from ._repairs import Repair
+from ._request import Message, Request, Schema, Tool
+from ._status import error_for, is_event_stream
+from .openai_chat import Decoder, Encoder
+
+__all__ = [
+    "Body",
+    "Completed",
+    "Completion",
+    "CutCall",
+    "Decoder",
+    "Document",
+    "Encoder",
+    "Endpoint",
+    "Error",
+    "ErrorKind",
+    "Event",
+    "FinishReason",
+    "Image",
+    "Limits",
+    "Message",
+    "Model",
+    "Opaque",
+    "Part",
+    "Partial",
+    "Reasoning",
+    "ReasoningDelta",
+    "Repair",
+    "Request",
+    "Schema",
+    "Text",
+    "TextDelta",
+    "TextFile",
+    "Timing",
+    "TokenLogprob",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolResult",
+    "Usage",
+    "WireProtocol",
+    "error_for",
+    "is_event_stream",
+]

@@ -1,0 +1,42 @@
+"""The bytes of a request, whose number is known before the first is sent."""
+
+from dataclasses import dataclass
+
+from ._errors import Error
+from ._parts import Attachment
+
+
+@dataclass(frozen=True)
+class FileSpan:
+    """The place of a file in a body: escaped if it is text, else in base64."""
+
+    attachment: Attachment
+    length: int  # on the wire
+    stamp: tuple[int, ...]  # what the file was when it was measured
+
+
+def needs_files() -> Error:
+    return Error(
+        "attachment",
+        "an attachment is a path, and the core reads no file; use from_bytes, or encode_files "
+        "and stream_body of svir_adapters",
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Body:
+    """An encoded request. `len()` is exact; `bytes()` works when no attachment is a path."""
+
+    _segments: tuple[bytes | FileSpan, ...]
+
+    def __len__(self) -> int:
+        return sum(len(s) if isinstance(s, bytes) else s.length for s in self._segments)
+
+    def __bytes__(self) -> bytes:
+        in_memory = [segment for segment in self._segments if isinstance(segment, bytes)]
+        if len(in_memory) < len(self._segments):
+            raise needs_files()
+        return b"".join(in_memory)
+
+    def __repr__(self) -> str:
+        return f"<Body of {len(self)} bytes>"

@@ -1,0 +1,127 @@
+"""What every value does when it is built: check its fields, and copy the JSON it is given."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn, TypeAlias, TypeVar, get_args
+
+T = TypeVar("T")
+
+Headers: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
+
+# Room for the 128 levels that a decoder keeps, inside a part; well below the recursion limit.
+_MAX_DEPTH = 160
+
+assign = object.__setattr__  # how a frozen dataclass stores a field that it has normalised
+
+
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    raise TypeError("svir's values are immutable: change a copy, such as {**value, key: new}")
+
+
+class FrozenDict(dict[str, Any]):
+    """A dict that cannot be changed. `json.dumps` and `==` take it as a dict."""
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+class FrozenList(list[Any]):
+    """A list that cannot be changed."""
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenList, (list(self),)
+
+
+def freeze(name: str, value: object) -> FrozenDict:
+    """Return an immutable deep copy of a JSON object."""
+
+    def copy(value: object, depth: int) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{name} must be JSON, which has no NaN or infinity")
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"{name} holds itself, or nests deeper than {_MAX_DEPTH} levels")
+        if isinstance(value, list | tuple):
+            return FrozenList([copy(item, depth + 1) for item in value])
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{name} must be JSON, but holds a {type(value).__name__}")
+        each(f"the keys of {name}", value.keys(), str)
+        return FrozenDict({key: copy(item, depth + 1) for key, item in value.items()})
+
+    check(name, value, Mapping)
+    frozen: FrozenDict = copy(value, 0)
+    return frozen
+
+
+def thaw(value: Any) -> Any:
+    """Return a deep copy of JSON in plain dicts and lists."""
+    if isinstance(value, dict):
+        return {key: thaw(item) for key, item in value.items()}
+    return [thaw(item) for item in value] if isinstance(value, list) else value
+
+
+def check(name: str, value: object, kind: Any) -> None:
+    """Require an instance of `kind`, a class or a union of classes."""
+    if not isinstance(value, kind):
+        wanted = " or ".join(option.__name__ for option in get_args(kind) or [kind])
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def check_name(name: str, value: object) -> None:
+    """Require a string that is not empty."""
+    check(name, value, str)
+    if not value:
+        raise ValueError(f"{name} must not be empty")
+
+
+def check_choice(name: str, value: object, literal: Any) -> None:
+    """Require one of the strings of a `Literal`."""
+    check(name, value, str)
+    if value not in get_args(literal):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(literal)))}")
+
+
+def check_number(
+    name: str,
+    value: Any,
+    kind: Any = int,
+    *,
+    least: float = 0,
+    most: float = math.inf,
+) -> None:
+    """Require a finite number in a range. `kind` may allow floats and None; a bool is no number."""
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be a number, not bool")
+    check(name, value, kind)
+    if value is not None and not (least <= value <= most and abs(value) != math.inf):
+        bound = f"at least {least}" if most == math.inf else f"between {least} and {most}"
+        raise ValueError(f"{name} must be finite and {bound}")
+
+
+def each(name: str, values: Iterable[T], kind: Any) -> tuple[T, ...]:
+    """Return `values` as a tuple, every item of which is a `kind`."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list, not {type(values).__name__}")
+    items = tuple(values)
+    for item in items:
+        if not isinstance(item, kind):
+            check(f"each of {name}", item, kind)
+    return items
+
+
+def header_dict(headers: Headers) -> dict[str, str]:
+    """Read pairs, or anything with `.items()`. A repeated name has its values joined."""
+    joined: dict[str, str] = {}
+    pairs = headers.items() if hasattr(headers, "items") else headers
+    for pair in each("headers", pairs, tuple | list):
+        name, value = each("a header's name and value", pair, str)
+        name = name.lower()
+        joined[name] = f"{joined[name]}, {value}" if name in joined else value
+    return joined

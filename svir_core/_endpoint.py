@@ -1,0 +1,135 @@
+"""Where a request goes, and the headers that go with it."""
+
+import ipaddress
+import re
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
+
+from ._body import Body
+from ._checks import Headers, check, header_dict
+from ._errors import Error
+from ._protocol import WireProtocol
+from .openai_chat import PROTOCOL
+
+_HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+_KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
+_FRAMING_HEADERS = {"content-length", "transfer-encoding"}
+_URL_PUNCTUATION = "%/?:@!$&'()*+,;="
+
+
+class Endpoint:
+    """The URL and the headers of requests to one server. What is wrong with them is `config`."""
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        protocol: WireProtocol = PROTOCOL,
+        api_key: str | None = None,
+        headers: Headers = (),
+        allow_http: bool = False,
+    ) -> None:
+        check("base_url", base_url, str)
+        check("protocol", protocol, WireProtocol)
+        check("allow_http", allow_http, bool)
+        parts = _split(base_url.strip())
+        path = parts.path.rstrip("/")
+        if path.endswith(protocol._path):
+            self._base = parts._replace(path=path.removesuffix(protocol._path))
+        else:
+            self._base = parts._replace(path=path if _HAS_VERSION.search(path) else f"{path}/v1")
+        self._protocol = protocol
+        self._url = self._base._replace(path=self._base.path + protocol._path).geturl()
+        self._may_send_key = (
+            allow_http or parts.scheme == "https" or is_loopback(parts.hostname or "")
+        )
+        self._api_key = api_key
+        self._headers = header_dict(headers)
+        self.headers(None)
+
+    def __repr__(self) -> str:
+        return f"<Endpoint {self._url.partition('?')[0]}>"
+
+    @property
+    def url(self) -> str:
+        """Where to POST a body."""
+        return self._url
+
+    def models_url(self, after_id: str | None = None) -> str:
+        """Where to GET the list of models, or its page after the model `after_id`."""
+        query = [self._base.query, after_id and urlencode({"after_id": after_id})]
+        path = f"{self._base.path}/models"
+        return self._base._replace(path=path, query="&".join(filter(None, query))).geturl()
+
+    def headers(
+        self, body: Body | bytes | None, extra: Headers = (), *, api_key: str | None = None
+    ) -> dict[str, str]:
+        """Return the headers for a POST of `body`, or for a GET if it is None.
+
+        `extra` (a request's own headers) and `api_key` override those of the endpoint.
+        """
+        headers = {"accept": "application/json"}
+        if body is not None:
+            headers = {
+                "content-type": "application/json",
+                "accept": "text/event-stream",
+                "content-length": str(len(body)),
+            }
+        headers |= self._protocol._headers
+        if (key := self._api_key if api_key is None else api_key) is not None:
+            check("api_key", key, str)
+            if not key.strip():
+                raise Error("config", "the API key is empty; give none if the server needs none")
+            name, prefix = self._protocol._key_header
+            headers[name] = prefix + key.strip()
+        given = self._headers | header_dict(extra)
+        if given.keys() & _FRAMING_HEADERS:
+            raise Error(
+                "config", "svir frames the body; do not set its length or transfer encoding"
+            )
+        headers |= {name: value.strip(" \t") for name, value in given.items()}
+        self._check(headers)
+        return headers
+
+    def _check(self, headers: dict[str, str]) -> None:
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise Error("config", "a header's name is empty or has a character that none may")
+            if not _HEADER_VALUE.fullmatch(value):
+                raise Error(
+                    "config",
+                    f"the {name} header has a line break or another character that is not "
+                    "printable ASCII; take it out",
+                )
+        if headers.keys() & _KEY_HEADERS and not self._may_send_key:
+            raise Error(
+                "config",
+                "a key would cross the network unencrypted; use https, or pass allow_http=True",
+            )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.removesuffix(".") == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _split(url: str) -> SplitResult:
+    """Split a URL into parts that are ASCII. No error quotes it, since it can hold a key."""
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna").decode()
+        port = "" if parts.port is None else f":{parts.port}"
+        path, query = quote(parts.path, _URL_PUNCTUATION), quote(parts.query, _URL_PUNCTUATION)
+    except ValueError:
+        host = ""
+    if not url.isprintable() or not re.fullmatch(r"[\w.:%-]+", host):
+        raise Error("config", "the URL is not valid; give one like http://localhost:8080/v1")
+    if parts.scheme not in ("http", "https"):
+        raise Error("config", "the URL must start with https:// or http://")
+    if "@" in parts.netloc:
+        raise Error("config", "the URL holds credentials; pass them as api_key or in headers")
+    return SplitResult(parts.scheme, (f"[{host}]" if ":" in host else host) + port, path, query, "")

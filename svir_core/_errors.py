@@ -1,0 +1,112 @@
+"""The one exception, and what it carries."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from ._checks import check
+
+
+class ErrorKind(StrEnum):
+    """What went wrong. Later versions may add members."""
+
+    QUOTA_EXCEEDED = auto()
+    RATE_LIMITED = auto()
+    AUTHENTICATION = auto()
+    CONTEXT_OVERFLOW = auto()
+    CONTENT_FILTER = auto()
+    INVALID_REQUEST = auto()
+    TIMEOUT = auto()
+    UNAVAILABLE = auto()
+    SERVER = auto()
+    UNSUPPORTED = auto()
+    TRANSPORT = auto()
+    TRUNCATED_STREAM = auto()
+    PROTOCOL = auto()
+    RESPONSE_LIMIT = auto()
+    ATTACHMENT = auto()
+    INVALID_OUTPUT = auto()
+    CONFIG = auto()
+
+
+_RETRYABLE = {"rate_limited", "timeout", "unavailable", "transport", "truncated_stream"}
+
+# For the other kinds, what to try differs from case to case and is part of the detail.
+_ADVICE = {
+    "quota_exceeded": "Waiting will not help: check the account's plan and credit",
+    "rate_limited": "Wait and try again, as Retry.transient does",
+    "authentication": "Check the API key, and that it may use this model",
+    "context_overflow": "Shorten the conversation or lower max_tokens",
+    "content_filter": "Reword the prompt",
+    "invalid_request": "Check the URL, the model's name and the request's options",
+    "timeout": "Try again, or allow more time",
+    "unavailable": "Try again later, as Retry.transient does",
+    "server": "Check the request and the server's log",
+    "transport": "Check the URL, the network and that the server runs",
+    "truncated_stream": "Send the request again",
+    "protocol": "Check that the server speaks the protocol that you chose",
+}
+
+
+@dataclass(frozen=True)
+class CutCall:
+    """A tool call that began and must not be run, as far as it came."""
+
+    id: str | None
+    name: str | None
+    arguments: str
+
+    def __post_init__(self) -> None:
+        check("id", self.id, str | None)
+        check("name", self.name, str | None)
+        check("arguments", self.arguments, str)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partial:
+    """What has arrived of an answer that is not complete."""
+
+    text: str = ""
+    reasoning: str = ""
+    cut_calls: tuple[CutCall, ...] = ()
+
+
+class Error(Exception):
+    """A call, a request or a response failed.
+
+    `detail` is shown and logged, so it holds no key, prompt, answer or message of a server.
+    """
+
+    def __init__(
+        self,
+        kind: ErrorKind | str,
+        detail: str,
+        *,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+        status: int | None = None,
+        unsent: bool = False,
+        request_id: str | None = None,
+        server_message: str | None = None,
+        param: str | None = None,
+        partial: Partial | None = None,
+    ) -> None:
+        self.kind = ErrorKind(kind)
+        super().__init__(self.kind.value, detail)
+        self.detail = detail
+        self.retryable = self.kind in _RETRYABLE if retryable is None else retryable
+        self.retry_after = retry_after
+        self.status = status
+        self.unsent = unsent
+        self.request_id = request_id
+        self.server_message = server_message
+        self.param = param
+        self.partial = partial
+
+    def __str__(self) -> str:
+        sentences = [f"{self.kind}: {self.detail}"]
+        # The advice is for the usual case, which an error that overrides `retryable` is not.
+        if self.kind in _ADVICE and self.retryable == (self.kind in _RETRYABLE):
+            sentences.append(_ADVICE[self.kind])
+        if self.server_message:
+            sentences.append("The server's own words are in server_message")
+        return ". ".join(sentences) + "."

@@ -1,0 +1,108 @@
+"""JSON from a server, which may be of any shape, size and depth."""
+
+import json
+import math
+import re
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+from ._errors import Error
+
+T = TypeVar("T")
+
+Object: TypeAlias = dict[str, Any]
+
+MAX_DEPTH = 128
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TYPE_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise json.JSONDecodeError("NaN and infinity are not JSON", "", -1)
+
+
+PARSER = json.JSONDecoder(parse_constant=_no_constant)
+
+
+def parse_at(text: str, start: int, parser: json.JSONDecoder = PARSER) -> tuple[Any, int] | None:
+    """Return the value at `start` and where it ends, or None if no JSON value is there."""
+    try:
+        return parser.raw_decode(text, start)
+    except json.JSONDecodeError:
+        return None
+    except (ValueError, RecursionError):
+        pass
+    raise Error("response_limit", "a number or a nesting is more than the JSON parser can take")
+
+
+def parse(text: str, default: Any = None) -> Any:
+    """Return the value of a JSON text, or `default` if it has none that the parser can take."""
+    try:
+        return PARSER.decode(text)
+    except (ValueError, RecursionError):
+        return default
+
+
+def serialise(value: Any) -> str:
+    return json.dumps(keep(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def field(source: Object, key: str, kind: type[T]) -> T | None:
+    """Return a field of a known type. Null and the empty string mean absent."""
+    value = source.get(key)
+    if value is None or value == "":
+        return None
+    if type(value) is not kind:
+        raise Error("protocol", f"the response's `{key}` is not {_TYPE_NAMES[kind]}")
+    return value
+
+
+def objects(source: Object, key: str) -> list[Object]:
+    """Return a field that is a list of objects."""
+    items: list[Any] = field(source, key, list) or []
+    for item in items:
+        if type(item) is not dict:
+            raise Error("protocol", f"an item of the response's `{key}` is not an object")
+    return items
+
+
+def count(source: object, *path: str) -> int | None:
+    """Return the count at `path`, or None if what is there is no count."""
+    for key in path:
+        source = source.get(key) if isinstance(source, dict) else None
+    return source if type(source) is int and source >= 0 else None
+
+
+def is_blank(value: object) -> bool:
+    return value in (None, "", [], {})
+
+
+def mend(text: str) -> str:
+    """Make text encodable: surrogate halves side by side join, and a lone one becomes U+FFFD."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def keep(value: Any, depth: int = 1) -> Any:
+    """Return a copy of parsed JSON that is safe to compare, pickle and encode."""
+    if isinstance(value, str):
+        return mend(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Error("response_limit", "a number is more than the JSON parser can take")
+    if not isinstance(value, list | dict):
+        return value
+    if depth > MAX_DEPTH:
+        raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
+    if isinstance(value, list):
+        return [keep(item, depth + 1) for item in value]
+    return {mend(key): keep(item, depth + 1) for key, item in value.items()}
+
+
+def keep_others(source: Object, known: frozenset[str]) -> Object:
+    """Keep the fields that are not `known` and not blank."""
+    return {
+        mend(key): keep(value)
+        for key, value in source.items()
+        if key not in known and not is_blank(value)
+    }

@@ -1,0 +1,241 @@
+"""The parts that messages and answers are made of."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self, TypeAlias
+
+from ._checks import assign, check, check_choice, check_name, check_number, freeze
+from ._errors import Error
+from ._json import parse
+
+Detail: TypeAlias = Literal["auto", "low", "high", "original"]
+StrPath: TypeAlias = str | os.PathLike[str]
+
+PDF = "application/pdf"
+
+# Not `mimetypes`, which reads the machine's own tables and so differs between machines.
+IMAGE_TYPES = {
+    ".bmp": "image/bmp",
+    ".gif": "image/gif",
+    ".heic": "image/heic",
+    ".jpeg": "image/jpeg",
+    ".jpg": "image/jpeg",
+    ".png": "image/png",
+    ".tif": "image/tiff",
+    ".tiff": "image/tiff",
+    ".webp": "image/webp",
+}
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """JSON that svir does not read. It is sent as it is on `protocol`, and left out on others."""
+
+    protocol: str
+    data: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        check_name("protocol", self.protocol)
+        assign(self, "data", freeze("data", self.data))
+
+
+_MAYBE_OPAQUE = Opaque | None
+
+
+@dataclass(frozen=True)
+class Text:
+    """Text. `opaque` holds what its protocol wants back with it, such as citations."""
+
+    text: str
+    _: KW_ONLY
+    opaque: Opaque | None = None
+
+    def __post_init__(self) -> None:
+        check("text", self.text, str)
+        check("opaque", self.opaque, _MAYBE_OPAQUE)
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A model's reasoning. `source` is the wire's name for where it came.
+
+    Redacted or encrypted reasoning has no text, only its `opaque`.
+    """
+
+    text: str
+    source: str
+    _: KW_ONLY
+    opaque: Opaque | None = None
+
+    def __post_init__(self) -> None:
+        check("text", self.text, str)
+        check_name("source", self.source)
+        check("opaque", self.opaque, _MAYBE_OPAQUE)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A whole call of a tool. `arguments` is JSON text, as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str
+    _: KW_ONLY
+    opaque: Opaque | None = None
+
+    def __post_init__(self) -> None:
+        check_name("id", self.id)
+        check_name("name", self.name)
+        check("arguments", self.arguments, str)
+        check("opaque", self.opaque, _MAYBE_OPAQUE)
+
+    def json(self) -> dict[str, Any]:
+        """Parse the arguments. Raises `invalid_output` unless they are a JSON object."""
+        value = parse(self.arguments)
+        if not isinstance(value, dict):
+            raise Error(
+                "invalid_output",
+                "the call's arguments are not a JSON object; tell the model so in a ToolResult",
+            )
+        return value
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What a tool gave for the call with the id `call_id`."""
+
+    call_id: str
+    content: str
+    _: KW_ONLY
+    is_error: bool = False
+
+    def __post_init__(self) -> None:
+        check_name("call_id", self.call_id)
+        check("content", self.content, str)
+        check("is_error", self.is_error, bool)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attachment:
+    """Content in memory, or in a file that is read only while the request is sent."""
+
+    data: bytes | None = field(default=None, repr=False)
+    path: str | None = None
+    media_type: str | None = None
+
+    def _check(self, *sources: object) -> None:
+        if sum(source is not None for source in (self.data, self.path, *sources)) != 1:
+            raise ValueError("an attachment has one source: use from_path or from_bytes")
+        if self.data is not None:
+            check("data", self.data, bytes | bytearray | memoryview)
+            assign(self, "data", bytes(self.data))
+        if self.path is not None:
+            check_name("path", self.path)
+        if self.data is not None or self.path is not None:
+            check("media_type", self.media_type, str)
+            if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", self.media_type or "", re.ASCII):
+                raise ValueError("media_type must look like 'image/png'")
+
+
+def _type_of(path: str, types: Mapping[str, str]) -> str:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in types:
+        raise ValueError(f"{path!r} does not end in {', '.join(types)}: give media_type=")
+    return types[suffix]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image(Attachment):
+    """An image. Make one with `from_path`, `from_bytes` or `from_url`."""
+
+    url: str | None = None
+    detail: Detail | None = None
+
+    def __post_init__(self) -> None:
+        self._check(self.url)
+        if self.url is not None:
+            check("url", self.url, str)
+            if not re.match(r"https?://|data:", self.url, re.IGNORECASE):
+                raise ValueError("an image's URL must start with https://, http:// or data:")
+        if self.detail is not None:
+            check_choice("detail", self.detail, Detail)
+
+    @classmethod
+    def from_path(
+        cls, path: StrPath, *, media_type: str | None = None, detail: Detail | None = None
+    ) -> Self:
+        path = os.fspath(path)
+        return cls(path=path, media_type=media_type or _type_of(path, IMAGE_TYPES), detail=detail)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, media_type: str, detail: Detail | None = None) -> Self:
+        return cls(data=data, media_type=media_type, detail=detail)
+
+    @classmethod
+    def from_url(cls, url: str, *, detail: Detail | None = None) -> Self:
+        return cls(url=url, detail=detail)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document(Attachment):
+    """A PDF. Make one with `from_path` or `from_bytes`."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        self._check()
+        check_name("name", self.name)
+
+    @classmethod
+    def from_path(cls, path: StrPath, *, media_type: str | None = None) -> Self:
+        path = os.fspath(path)
+        media_type = media_type or _type_of(path, {".pdf": PDF})
+        return cls(path=path, name=os.path.basename(path), media_type=media_type)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, name: str) -> Self:
+        return cls(data=data, name=name, media_type=PDF)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFile(Attachment):
+    """UTF-8 text, sent inside the message's text and marked with its name."""
+
+    name: str
+    escaped_len: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check()
+        check_name("name", self.name)
+        check_number("escaped_len", self.escaped_len, int | None)
+        try:
+            (self.data or b"").decode()
+        except UnicodeDecodeError:
+            raise ValueError(f"{self.name!r} is not UTF-8 text") from None
+
+    @classmethod
+    def from_path(
+        cls, path: StrPath, *, media_type: str | None = None, escaped_len: int | None = None
+    ) -> Self:
+        """With `escaped_len`, the file is not read to measure it.
+
+        It is `len(json.dumps(text, ensure_ascii=False).encode()) - 2`.
+        """
+        path = os.fspath(path)
+        return cls(
+            path=path,
+            name=os.path.basename(path) or path,
+            media_type=media_type or "text/plain",
+            escaped_len=escaped_len,
+        )
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, name: str) -> Self:
+        return cls(data=data, name=name, media_type="text/plain")
+
+
+UserPart: TypeAlias = Text | Image | TextFile | Document | Opaque
+AnswerPart: TypeAlias = Text | Reasoning | ToolCall | Opaque
+Part: TypeAlias = UserPart | AnswerPart | ToolResult

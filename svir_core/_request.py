@@ -1,0 +1,193 @@
+"""What is asked: a request, its messages and its tools."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self, TypeAlias
+
+from ._answer import Completion
+from ._checks import (
+    FrozenDict,
+    assign,
+    check,
+    check_choice,
+    check_name,
+    check_number,
+    each,
+    freeze,
+    header_dict,
+)
+from ._parts import AnswerPart, Opaque, Part, Text, TextFile, ToolResult, UserPart
+
+Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
+ToolMode: TypeAlias = Literal["auto", "none", "required"]
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_PARTS_OF_ROLE = {
+    "user": str | UserPart,
+    "assistant": str | AnswerPart,
+    "tool": ToolResult | Opaque,
+    "system": str | Text | TextFile | Opaque,
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A function that the model may call. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    _: KW_ONLY
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+        check("description", self.description, str)
+        check("strict", self.strict, bool)
+        assign(self, "parameters", freeze("parameters", self.parameters))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A JSON Schema that the answer is to follow."""
+
+    name: str
+    schema: Mapping[str, Any]
+    _: KW_ONLY
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+        check("strict", self.strict, bool)
+        assign(self, "schema", freeze("schema", self.schema))
+
+
+@dataclass(frozen=True, init=False)
+class Message:
+    """One turn of a conversation. A string among the parts is taken as `Text`."""
+
+    role: Role
+    parts: tuple[Part, ...]
+
+    def __init__(self, role: Role, parts: Iterable[Part | str]) -> None:
+        check_choice("role", role, Role)
+        parts = each(f"the parts of a {role} message", parts, _PARTS_OF_ROLE[role])
+        if not parts and role != "assistant":
+            raise ValueError(f"a {role} message needs at least one part")
+        assign(self, "role", role)
+        assign(self, "parts", tuple(Text(p) if isinstance(p, str) else p for p in parts))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain JSON, which `from_dict` of this and every later version reads."""
+        from ._stored import store
+
+        return store(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, allow_paths: bool = False) -> "Message":
+        """Read what `to_dict` gave. Raises `ValueError` for anything else."""
+        from ._stored import load
+
+        return load(cls, data, allow_paths)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call of a model. An option left at None is not sent.
+
+    `extra` is merged into the body. `headers` go with this call only and `context` is for layers:
+    neither is in the body, the `repr` or `to_dict()`.
+    """
+
+    model: str
+    messages: Sequence[Message] = ()
+    _: KW_ONLY
+    system: str | None = None
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolMode | Tool | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: Literal["json"] | Schema | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: Sequence[str] = ()
+    seed: int | None = None
+    reasoning_effort: Effort | None = None
+    logprobs: int | None = None
+    include_usage: bool | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    context: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        check_name("model", self.model)
+        check("system", self.system, str | None)
+        check("parallel_tool_calls", self.parallel_tool_calls, bool | None)
+        check("include_usage", self.include_usage, bool | None)
+        check("context", self.context, Mapping)
+        check_number("max_tokens", self.max_tokens, int | None, least=1)
+        check_number("temperature", self.temperature, int | float | None)
+        check_number("top_p", self.top_p, int | float | None, most=1)
+        check_number("seed", self.seed, int | None, least=-math.inf)
+        check_number("logprobs", self.logprobs, int | None)
+        if not isinstance(self.tool_choice, Tool | None):
+            check_choice("tool_choice, if not a Tool,", self.tool_choice, ToolMode)
+        if not isinstance(self.response_format, Schema | None):
+            check_choice("response_format, if not a Schema,", self.response_format, Literal["json"])
+        if self.reasoning_effort is not None:
+            check_choice("reasoning_effort", self.reasoning_effort, Effort)
+        assign(self, "messages", each("messages", self.messages, Message))
+        assign(self, "tools", each("tools", self.tools, Tool))
+        assign(self, "stop", each("stop", self.stop, str))
+        assign(self, "extra", freeze("extra", self.extra))
+        assign(self, "headers", FrozenDict(header_dict(self.headers)))
+        assign(self, "context", FrozenDict(self.context))
+        if len({tool.name for tool in self.tools}) < len(self.tools):
+            raise ValueError("two tools have the same name")
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a request with these fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def user(self, *parts: UserPart | str) -> Self:
+        """Return a request with a user message added."""
+        return self._add(Message("user", parts))
+
+    def assistant(self, answer: Completion | str, /) -> Self:
+        """Return a request with an answer added, and all that its server wants back."""
+        check("the answer", answer, Completion | str)
+        return self._add(
+            Message("assistant", [answer] if isinstance(answer, str) else answer.parts)
+        )
+
+    def tool_results(self, results: Iterable[ToolResult]) -> Self:
+        """Return a request with the results of the last answer's calls added."""
+        return self._add(Message("tool", results))
+
+    def _add(self, message: Message) -> Self:
+        return self.replace(messages=(*self.messages, message))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain JSON, which `from_dict` of this and every later version reads."""
+        from ._stored import store
+
+        return store(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, allow_paths: bool = False) -> "Request":
+        """Read what `to_dict` gave. Raises `ValueError` for anything else.
+
+        A path attachment makes svir read that file, so it is refused unless `allow_paths` is set.
+        """
+        from ._stored import load
+
+        return load(cls, data, allow_paths)
+
+    @classmethod
+    def from_openai(cls, body: Mapping[str, Any]) -> "Request":
+        """Read a Chat Completions request. Raises `ValueError` for what it cannot keep."""
+        from .openai_chat._from_openai import read_request
+
+        return read_request(body)

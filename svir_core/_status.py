@@ -1,0 +1,194 @@
+"""From a response that is not an answer to an `Error`: the status table and its use."""
+
+import math
+import re
+from collections.abc import Callable, Container
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ._checks import Headers, header_dict
+from ._errors import Error, ErrorKind
+from ._json import Object
+from ._report import MAX_BODY, Report, clip, is_failure, parse_body, read_report
+from ._wording import says_overflow
+
+_Says = Callable[[int, Report], object]
+
+
+class Row(NamedTuple):
+    kind: ErrorKind
+    statuses: Container[int]
+    body_says: _Says | None
+    detail: str
+
+
+def _code(report: Report, pattern: str) -> bool:
+    return re.search(pattern, report.codes, re.MULTILINE) is not None
+
+
+def _words(report: Report, pattern: str) -> bool:
+    return re.search(pattern, report.message, re.IGNORECASE) is not None
+
+
+def _rate_limit(status: int, report: Report) -> bool:
+    return _code(report, r"rate_?limit|too_many_requests|^throttling|^resource_exhausted$|^429$")
+
+
+def _quota(status: int, report: Report) -> bool:
+    # Codes only: Gemini words a per-minute limit as an exhausted quota. A rate limit with 413 is a
+    # request larger than the whole allowance, which no wait can help.
+    return _code(
+        report,
+        r"insufficient_(user_)?(quota|balance|credits?|funds)|^quota_exceeded|exceeded_current_quota"
+        r"|^billing_|^arrearage|^payment_required|^usage_limit_reached|^credit_balance",
+    ) or (status == 413 and _rate_limit(status, report))
+
+
+def _bad_key(status: int, report: Report) -> bool:
+    return _code(
+        report,
+        r"(invalid|wrong|incorrect|expired)_(api_?)?key|api_?key_(invalid|expired)"
+        r"|^authentication_error|^invalid_authentication|^unauthenticated",
+    ) or (status == 400 and _words(report, r"^(incorrect|invalid) api key|^api key not valid"))
+
+
+def _overflow(status: int, report: Report) -> bool:
+    return status not in (401, 402, 429) and (
+        says_overflow(report.message) or any(map(says_overflow, report.codes.splitlines()))
+    )
+
+
+def _filtered(status: int, report: Report) -> bool:
+    return _code(report, r"^content_filter$|^content_policy_violation$")
+
+
+def _unsupported_input(status: int, report: Report) -> bool:
+    return status == 500 and _words(
+        report,
+        r"\b(input|image|audio|video|content)s? (\w{1,12} )?(is |are )?(not |un)supported"
+        r"|(not support|unsupported) (\w{1,12} )?(input|image|audio|video|content|multimodal)",
+    )
+
+
+def _overload(status: int, report: Report) -> bool:
+    # A refused request's message may quote a prompt, so there the wording proves nothing.
+    return _code(report, r"overload") or (
+        (status == 429 or not 400 <= status < 500)
+        and _words(report, r"\boverload(ed)?\b|\b(over|at) capacity|\bserver is (too )?busy")
+    )
+
+
+# What the body says comes first, in the order of the rows. Then the status decides: the row that
+# lists it, before the one whose range holds it.
+STATUS_TABLE = (
+    Row(ErrorKind.QUOTA_EXCEEDED, (402,), _quota, "the account's quota is used up"),
+    Row(ErrorKind.RATE_LIMITED, (429,), _rate_limit, "the server limits the rate of requests"),
+    Row(ErrorKind.AUTHENTICATION, (401, 403), _bad_key, "the server denied access"),
+    Row(ErrorKind.CONTEXT_OVERFLOW, (), _overflow, "the request does not fit the model's context"),
+    Row(ErrorKind.CONTENT_FILTER, (), _filtered, "the server's filter refused the content"),
+    Row(ErrorKind.INVALID_REQUEST, range(400, 500), _unsupported_input, "the request was refused"),
+    Row(ErrorKind.TIMEOUT, (408, 504), None, "the server timed out"),
+    Row(ErrorKind.UNAVAILABLE, range(500, 600), _overload, "the server cannot answer now"),
+    Row(ErrorKind.SERVER, range(200, 300), None, "the server reported a failure"),
+    Row(ErrorKind.UNSUPPORTED, range(300, 400), None, "svir follows no redirect; use the new URL"),
+)
+_BY_STATUS = sorted(STATUS_TABLE, key=lambda row: isinstance(row.statuses, range))
+_NO_ROW = Row(ErrorKind.UNSUPPORTED, (), None, "the status is unknown; check the URL")
+
+
+def is_event_stream(status: int, headers: Headers) -> bool:
+    """Say whether the response's body is for a decoder. If not, give it to `error_for`."""
+    fields = header_dict(headers)
+    is_stream = _media_type(fields) == "text/event-stream"
+    return 200 <= status < 300 and is_stream and not _is_encoded(fields)
+
+
+def error_for(status: int, headers: Headers, body: bytes) -> Error:
+    """Return the `Error` for a response that is no event stream. It reads 64 KiB of the body."""
+    fields = header_dict(headers)
+    encoded = _is_encoded(fields)
+    value = parse_body("" if encoded else str(body[:MAX_BODY], "utf-8-sig", "replace"))
+    report = read_report(value)
+    if 200 <= status < 300 and not (isinstance(value, dict) and is_failure(value)):
+        came = "compressed, though identity was asked for" if encoded else _media_type(fields)
+        kind = ErrorKind.UNSUPPORTED
+        detail = f"the response is {came}; check that the URL is a model server's, which streams"
+    else:
+        kind, _, _, detail = _row_for(status, report)
+    error = _error(kind, f"{detail} (HTTP {status})", report, fields)
+    error.status = status
+    return error
+
+
+def error_in_stream(value: Object | str) -> Error:
+    """Return the `Error` for a failure that an event reports."""
+    report = read_report(value)
+    row = _row_for(200, report)
+    return _error(row.kind, f"{row.detail} (inside the stream)", report, {})
+
+
+def request_id_of(fields: dict[str, str]) -> str | None:
+    names = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+    return next(filter(None, map(fields.get, names)), None)
+
+
+def _row_for(status: int, report: Report) -> Row:
+    for row in STATUS_TABLE:
+        if row.body_says and row.body_says(status, report):
+            return row
+    return next((row for row in _BY_STATUS if status in row.statuses), _NO_ROW)
+
+
+def _error(kind: ErrorKind, detail: str, report: Report, fields: dict[str, str]) -> Error:
+    return Error(
+        kind,
+        detail,
+        retry_after=_retry_after(fields, report),
+        request_id=request_id_of(fields) or report.request_id,
+        server_message=clip(report.message),
+        param=report.param,
+    )
+
+
+def _media_type(fields: dict[str, str]) -> str:
+    found = re.match(r"\s*([\w.+-]{1,64}/[\w.+-]{1,64})", fields.get("content-type", ""), re.ASCII)
+    return found[1].lower() if found else "without a content type"
+
+
+def _is_encoded(fields: dict[str, str]) -> bool:
+    return fields.get("content-encoding", "").strip().lower() not in ("", "identity")
+
+
+def _retry_after(fields: dict[str, str], report: Report) -> float | None:
+    hint = fields.get("retry-after", "")
+    for seconds in (
+        _number(fields.get("retry-after-ms", "")) / 1000,
+        _number(hint),
+        _seconds_until(hint, fields.get("date", "")) if hint else math.nan,
+        _number((report.retry_delay or "").removesuffix("s")),
+    ):
+        if 0 <= seconds < math.inf:
+            return seconds
+    return None
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _seconds_until(date: str, now: str) -> float:
+    then, start = _date(date), _date(now) or datetime.now(UTC)
+    return max(0.0, (then - start).total_seconds()) if then else math.nan
+
+
+def _date(text: str) -> datetime | None:
+    from email.utils import parsedate_to_datetime  # here, because importing it loads `socket`
+
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)

@@ -1,0 +1,61 @@
+"""`<think>` spans in text that arrives in pieces."""
+
+from typing import Literal, TypeAlias
+
+Think: TypeAlias = Literal["leading", "split", "keep"]
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class ThinkSplitter:
+    """Splits text into (is reasoning, text) pairs, holding back what may be the start of a tag."""
+
+    def __init__(self, mode: Think) -> None:
+        self.is_active = mode != "keep"  # once false, all further text is text
+        self._once = mode == "leading"
+        self._inside = False
+        self._space: list[str] = []  # white space that a leading span would drop
+        self._held = ""
+
+    def feed(self, text: str) -> list[tuple[bool, str]]:
+        if self._once and not self._inside:
+            return self._look_for_leading_tag(text)
+        text = self._held + text
+        pairs: list[tuple[bool, str]] = []
+        start = 0
+        while self.is_active:
+            tag = _CLOSE if self._inside else _OPEN
+            found = text.find(tag, start)
+            if found < 0:
+                half = text.rfind("<", max(start, len(text) - len(tag)))
+                end = half if half >= 0 and tag.startswith(text[half:]) else len(text)
+                self._held = text[end:]
+                return [*pairs, (self._inside, text[start:end])]
+            pairs.append((self._inside, text[start:found]))
+            start = found + len(tag)
+            self._inside = not self._inside
+            self.is_active = not self._once
+        self._held = ""
+        return [*pairs, (False, text[start:])]
+
+    def release(self) -> tuple[bool, str]:
+        """Give up what is held back: half a tag is no tag."""
+        text = "".join(self._space) + self._held
+        self._space, self._held = [], ""
+        return self._inside, text
+
+    def _look_for_leading_tag(self, text: str) -> list[tuple[bool, str]]:
+        if not self._held:
+            rest = text.lstrip()
+            self._space.append(text[: len(text) - len(rest)])
+            text = rest
+        self._held += text
+        if self._held.startswith(_OPEN):
+            rest = self._held[len(_OPEN) :]
+            self.release()
+            self._inside = True
+            return self.feed(rest)
+        if _OPEN.startswith(self._held):
+            return []
+        self.is_active = False
+        return [self.release()]

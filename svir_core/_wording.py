@@ -1,0 +1,61 @@
+"""Whether a server's message says that the prompt does not fit the model's context.
+
+Servers word that in dozens of ways, so the idea is matched: a size of the input is named, and
+something is too much. Every pattern has bounded repeats only, so the time is linear.
+"""
+
+import re
+
+# Words that look like the idea and are not it. They are blanked first.
+_DISTRACTIONS = re.compile(
+    r"context (deadline exceeded|cancell?ed)"
+    r"|input (validation|should|must be a)"
+    r"|(took|takes|taking|waited) too long"
+    r"|(input|message) (image|audio|video|file)s?"
+    r"|\b(messages|input)(\[\d{1,9}\]|\.\d{1,9})[\w.\[\]]{0,80}"  # the path of one field
+)
+_ANOTHER_LIMIT = re.compile(
+    r"per (second|min|hour|day|month)|\btp[md]\b|rate limit|quota|credits?\b"
+    r"|out of memory|\d ?(mb|mib|megabytes|pixels)\b"
+)
+
+_INPUT = r"\b(prompt|input|context|conversation|history|message)s?"
+_SIZE_OF_INPUT = re.compile(
+    rf"{_INPUT}[ -](length|window|size|limit|token)"
+    r"|\b(model|sequence|seq) len|\bn ctx\b|\bmodel's context"
+    rf"|(tokens|length) (in|of) (the |your )?{_INPUT}"
+    rf"|{_INPUT} (has|have|contains?|is|of|with) \d{{1,12}} tokens"
+)
+_TOO_MUCH = re.compile(
+    r"exceed|surpass|overflow|overrun|too (long|large|big|many|small)|\bover the\b|beyond|above"
+    r"|(longer|greater|larger|bigger|more) than|(not|n't) fit|\bis full|reached|reduce|shorten"
+    r"|must be (<|less|at most|no)|should be (\[|<|less)|\d (tokens )?> \d|\bonly \d"
+    r"|max(imum)? (\w{1,12} )?(context|prompt|input)( \w{1,8})? (is|of) |\blimit (is|of) \d"
+)
+_INPUT_IS_TOO_LONG = re.compile(
+    rf"{_INPUT} (\S{{1,24}} ){{0,3}}(too (long|large|big)|overflow|longer than)"
+    rf"|{_INPUT} (\S{{1,24}} ){{0,3}}exceed(s|ed)? (\S{{1,24}} ){{0,5}}(length|tokens?|context)\b"
+    r"|(exceed(s|ed)?|overflows?|fit in(to)?|too (long|large|big) for|out of) "
+    r"(\S{1,24} ){0,3}context\b"
+    rf"|{_INPUT} must have less than \d{{1,12}} tokens"
+    r"|(上下文|输入|prompt).{0,12}(超长|过长|超过|超出)|(超过|超出).{0,12}(上下文|输入长度)"
+)
+
+# These name no input, so they are about it only where the output is not named either.
+_TOO_MANY_TOKENS = re.compile(
+    r"too many (total |text )?tokens|tokens? limit exceeded|max size: \d{1,12} tokens"
+    r"|exceed(s|ed)? (\S{1,24} ){0,4}tokens? limit|(total|number of) tokens (\S{1,24} ){0,6}exceed"
+)
+_OUTPUT = re.compile(r"max ?(new )?tokens|output|completion")
+
+
+def says_overflow(message: str) -> bool:
+    text = _DISTRACTIONS.sub("-", message.lower())
+    text = re.sub(r"[\s_`\"]+", " ", text)
+    if _ANOTHER_LIMIT.search(text):
+        return False
+    return bool(
+        _INPUT_IS_TOO_LONG.search(text)
+        or (_SIZE_OF_INPUT.search(text) and _TOO_MUCH.search(text))
+        or (_TOO_MANY_TOKENS.search(text) and not _OUTPUT.search(text))
+    )

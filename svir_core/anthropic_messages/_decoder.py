@@ -1,0 +1,163 @@
+"""Reading a stream of Messages events."""
+
+from .._answer import FinishReason, Usage
+from .._decoder import BaseDecoder
+from .._errors import Error
+from .._json import Object, count, field, keep, keep_others, mend, objects
+from .._repairs import Repair
+from .._settle import is_graver, read_finish
+from .._shortcut import Lane
+from ._blocks import BLOCKS, Block, OpaqueBlock
+
+_FINISHES = {
+    "end_turn": FinishReason.STOP,
+    "stop_sequence": FinishReason.STOP,
+    "tool_use": FinishReason.TOOL_CALLS,
+    "max_tokens": FinishReason.LENGTH,
+    "model_context_window_exceeded": FinishReason.LENGTH,
+    "refusal": FinishReason.REFUSAL,
+    "pause_turn": FinishReason.PAUSED,
+}
+_MESSAGE_KEYS = frozenset(
+    {"id", "type", "role", "model", "content", "delta", "stop_reason", "usage"}
+)
+_DELTAS = set(OpaqueBlock.deltas).union(*(block.deltas for block in BLOCKS.values()))
+_NEEDS_NO_START = {"text_delta": "text", "thinking_delta": "thinking"}
+
+
+class Decoder(BaseDecoder):
+    """Reads one Messages response. The outcome never depends on how its bytes were cut."""
+
+    _protocol = "messages"
+
+    def _start(self) -> None:
+        self._blocks: list[Block] = []
+        # The latest block by its index (or None, for any) and a type of delta (or None, for any).
+        self._latest: dict[tuple[int | None, str | None], Block] = {}
+        self._usage: Object = {}
+        self._finish: FinishReason | None = None
+        self._raw_finish: str | None = None
+        self._has_opened = self._usage_is_last = False
+
+    def _read(self, event: Object, name: str) -> Lane | None:
+        kind = self._type_of(event, name)
+        if kind == "message_start":
+            self._message_start(field(event, "message", dict) or {})
+        elif kind in ("content_block_start", "content_block_delta", "content_block_stop"):
+            return self._block_event(kind, event)
+        elif kind == "message_delta":
+            self._require_opening()
+            self._read_state(event)
+            self._read_state(field(event, "delta", dict) or {})
+            self._usage_is_last = count(event, "usage", "output_tokens") is not None
+        elif kind == "message_stop":
+            self._message_stop()
+        return None
+
+    def _require_opening(self) -> None:
+        if not self._has_opened:
+            self._draft.repair(Repair.MISSING_OPENING)
+
+    def _message_start(self, message: Object) -> None:
+        draft = self._draft
+        id, model = field(message, "id", str), field(message, "model", str)
+        if self._has_opened and self._blocks:
+            raise Error("protocol", "a second answer began inside the first")
+        self._has_opened = True
+        draft.id, draft.model = id and mend(id), model and mend(model)
+        self._read_state(message)
+        for start in objects(message, "content"):
+            self._begin(len(self._blocks), start).stop()
+
+    def _read_state(self, state: Object) -> None:
+        """Values that come later replace those before; absent or null ones do not."""
+        usage = field(state, "usage", dict) or {}
+        self._usage |= {key: value for key, value in keep(usage).items() if value is not None}
+        self._draft.extra |= keep_others(state, _MESSAGE_KEYS)
+        if raw := field(state, "stop_reason", str):
+            finish = read_finish(raw, _FINISHES, self._draft)
+            if self._finish not in (None, finish):
+                self._draft.repair(Repair.AFTER_FINISH)
+            if is_graver(finish, self._finish):
+                self._finish, self._raw_finish = finish, raw
+
+    def _block_event(self, kind: str, event: Object) -> Lane | None:
+        self._require_opening()
+        index = field(event, "index", int)
+        if index is None:
+            self._draft.repair(Repair.BLOCK_INDEX)
+        if kind == "content_block_stop":
+            if block := self._latest.get((index, None)):
+                block.stop()
+            return None
+        self._usage_is_last = False
+        if kind == "content_block_start":
+            self._begin(index, field(event, "content_block", dict) or {})
+            return None
+        return self._delta(index, field(event, "delta", dict) or {})
+
+    def _begin(self, index: int | None, start: Object) -> Block:
+        kind = field(start, "type", str)
+        if kind is None:
+            raise Error("protocol", "a content block has no type")
+        if (index, None) in self._latest:
+            self._draft.repair(Repair.BLOCK_INDEX)
+        if self._blocks and self._blocks[-1].is_open:
+            self._draft.repair(Repair.OVERLAPPING_BLOCKS)
+        self._blocks.append(block := BLOCKS.get(kind, OpaqueBlock)(start, self._draft))
+        for takes in (None, *block.deltas):
+            self._latest[index, takes] = self._latest[None, takes] = block
+        return block
+
+    def _delta(self, index: int | None, delta: Object) -> Lane | None:
+        kind = field(delta, "type", str)
+        if kind is None:
+            raise Error("protocol", "a block's delta has no type")
+        if kind not in _DELTAS:
+            return None
+        block = self._latest.get((index, kind))
+        if block is None:
+            if kind not in _NEEDS_NO_START:
+                raise Error("protocol", "a delta belongs to no block that has begun")
+            self._draft.repair(Repair.MISSING_OPENING)
+            block = self._begin(index, {"type": _NEEDS_NO_START[kind]})
+        elif not block.is_open:
+            self._draft.repair(Repair.OVERLAPPING_BLOCKS)
+        if not (target := block.read(kind, delta)):
+            return None
+        key, add = target
+        if text := field(delta, key, str):
+            add(text)
+        return Lane(("delta", key), add, ())
+
+    def _message_stop(self) -> None:
+        draft = self._draft
+        self._require_opening()
+        if not self._finish:
+            if not self._usage_is_last:
+                raise Error("truncated_stream", "message_stop came, but no stop reason")
+            draft.repair(Repair.MISSING_FINISH)
+        finish = self._finish or FinishReason.STOP
+        are_whole = [block.end() for block in self._blocks]
+        if not all(are_whole) and is_graver(FinishReason.LENGTH, finish):
+            draft.repair(Repair.CUT_ARGUMENTS)
+            finish = FinishReason.LENGTH
+        container = draft.extra.get("container")
+        if isinstance(container, dict) and container.get("id"):
+            draft.begin_opaque({"container": container["id"]})
+        draft.usage = _read_usage(self._usage)
+        self._complete(finish, self._raw_finish, is_sure=self._finish is not None)
+
+
+def _read_usage(raw: Object) -> Usage | None:
+    fresh, output = count(raw, "input_tokens"), count(raw, "output_tokens")
+    if fresh is None or output is None:
+        return None
+    cached = count(raw, "cache_read_input_tokens")
+    return Usage(
+        fresh + (cached or 0) + (count(raw, "cache_creation_input_tokens") or 0),
+        output,
+        reasoning=count(raw, "output_tokens_details", "thinking_tokens"),
+        cached=cached,
+        raw=raw,
+    )

@@ -1,0 +1,51 @@
+"""What a server sends beside the answer and wants back on the next turn."""
+
+from .._draft import Draft
+from .._json import Object, is_blank, mend
+
+_TEXTS = ("text", "summary")
+_WHOLE = ("type", "data", "signature")  # a second, different one of these begins another entry
+
+
+def merge(into: Object, new: Object) -> None:
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            merge(into[key], value)
+        elif key not in into or not is_blank(value):
+            into[key] = value
+
+
+class Echo:
+    """Gathers `reasoning_details` and a delta's `extra_content` into one `Opaque` part."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._data: Object = {}
+        self._entries: list[tuple[Object, dict[str, list[str]]]] = []
+        self._by_index: dict[int | None, tuple[Object, dict[str, list[str]]]] = {}
+
+    def add_extra_content(self, content: Object) -> None:
+        merge(self._data, {"extra_content": content})
+
+    def add_detail(self, piece: Object) -> None:
+        index = piece.get("index")
+        found = self._by_index.get(index)
+        if not found or any(
+            piece.get(key) and found[0].get(key) and piece[key] != found[0][key] for key in _WHOLE
+        ):
+            found = self._by_index[index] = ({}, {})
+            self._entries.append(found)
+        entry, texts = found
+        merge(entry, piece)
+        for key in _TEXTS:
+            if piece.get(key):
+                texts.setdefault(key, []).append(piece[key])
+
+    def end(self) -> None:
+        if self._entries:
+            self._data["reasoning_details"] = [
+                entry | {key: mend("".join(pieces)) for key, pieces in texts.items()}
+                for entry, texts in self._entries
+            ]
+        if self._data:
+            self._draft.begin_opaque(self._data)

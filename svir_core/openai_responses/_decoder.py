@@ -1,0 +1,197 @@
+"""Reading a stream of Responses events."""
+
+from collections import deque
+from functools import partial
+
+from .._answer import FinishReason
+from .._counts import read_logprobs, read_usage
+from .._decoder import BaseDecoder
+from .._errors import Error
+from .._json import Object, field, keep, mend, objects
+from .._repairs import Repair
+from .._settle import is_graver, read_finish
+from .._shortcut import Lane
+from .._status import error_in_stream
+from ._items import CHANNELS, Item, ids_of
+
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+_DELTAS = {f"response.{channel}.delta": channel for channel in CHANNELS}
+_WHOLES = {  # the events that repeat a channel's text, and the key that has it
+    "response.output_text.done": ("output_text", "text"),
+    "response.function_call_arguments.done": ("function_call_arguments", "arguments"),
+}
+_STATUSES = {"completed": FinishReason.STOP}
+_REASONS = {"max_output_tokens": FinishReason.LENGTH, "content_filter": FinishReason.CONTENT_FILTER}
+_FREE = ("sequence_number", "obfuscation")
+
+
+class Decoder(BaseDecoder):
+    """Reads one Responses response. The outcome never depends on how its bytes were cut."""
+
+    _protocol = "responses"
+
+    def _start(self) -> None:
+        self._items: list[Item] = []
+        # Items by type, index and id. None, as an index or an id, finds the latest of any.
+        self._filed: dict[tuple[str, int | None, str | None], Item] = {}
+        self._indices: set[int | None] = set()
+        self._has_opened = False
+
+    def _read(self, event: Object, name: str) -> Lane | None:
+        kind = self._type_of(event, name)
+        if kind in _DELTAS:
+            return self._delta(_DELTAS[kind], event)
+        if kind in _WHOLES:
+            channel, key = _WHOLES[kind]
+            item, text = self._find(CHANNELS[channel], event), field(event, key, str)
+            if item and text and not item.has_streamed(channel):
+                item.add(channel, text)
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            self._item_event(event, is_done=kind.endswith("done"))
+        elif kind in _OPENINGS:
+            self._has_opened = True
+            self._identify(field(event, "response", dict) or {})
+        elif kind in _ENDINGS:
+            self._end(kind.removeprefix("response."), field(event, "response", dict) or {})
+        return None
+
+    def _identify(self, response: Object) -> None:
+        draft = self._draft
+        id, model = field(response, "id", str), field(response, "model", str)
+        draft.id, draft.model = (
+            draft.id or (id and mend(id)),
+            draft.model or (model and mend(model)),
+        )
+
+    def _index(self, event: Object) -> int | None:
+        if not self._has_opened:
+            self._draft.repair(Repair.MISSING_OPENING)
+        index = field(event, "output_index", int)
+        if index is None:
+            self._draft.repair(Repair.BLOCK_INDEX)
+        return index
+
+    def _find(self, kind: str, event: Object, ids: set[str] | None = None) -> Item | None:
+        """Among the items with the event's index, find the one with its id, else the latest."""
+        index = self._index(event)
+        for id in (*sorted(ids or ()), field(event, "item_id", str), None):
+            if item := self._filed.get((kind, index, id)):
+                return item
+        return None
+
+    def _begin(self, kind: str, index: int | None, ids: set[str]) -> Item:
+        if index in self._indices:
+            self._draft.repair(Repair.BLOCK_INDEX)
+        self._indices.add(index)
+        self._items.append(item := Item(kind, self._draft))
+        item.ids = ids
+        for id in (None, *ids):
+            self._filed[kind, index, id] = self._filed[kind, None, id] = item
+        return item
+
+    def _item_event(self, event: Object, is_done: bool) -> None:
+        raw = field(event, "item", dict) or {}
+        kind, ids = _kind_of(raw), ids_of(raw)
+        item = self._find(kind, event, ids) if is_done else None
+        if item and item.is_done and not item.ids & ids:  # another one, which shares its index
+            item = None
+        if item is None:
+            if is_done:
+                self._draft.repair(Repair.MISSING_OPENING)
+            item = self._begin(kind, self._index(event), ids)
+        item.ids |= ids
+        if not is_done:
+            item.name(raw)
+        elif not item.is_done:
+            item.finish(raw)
+
+    def _delta(self, channel: str, event: Object) -> Lane | None:
+        text, logprobs = field(event, "delta", str), read_logprobs(event, "logprobs")
+        item = self._find(CHANNELS[channel], event)
+        if item is None:
+            self._draft.repair(Repair.MISSING_OPENING)
+            id = field(event, "item_id", str)
+            item = self._begin(CHANNELS[channel], self._index(event), {id} if id else set())
+        if text and item.is_done:
+            raise Error("protocol", "a delta came for an item that was finished")
+        if text:
+            item.add(channel, text)
+        if logprobs:
+            item.has_logprobs = True
+            self._draft.logprobs += logprobs
+        if logprobs or not text:
+            return None
+        # Where every item has an index of its own, the id decides nothing.
+        free = _FREE if Repair.BLOCK_INDEX in self._draft.repairs else (*_FREE, "item_id")
+        return Lane(("delta",), partial(item.add, channel), free)
+
+    def _end(self, status: str, response: Object) -> None:
+        draft = self._draft
+        if status == "completed":
+            status = field(response, "status", str) or status
+        if status == "failed" or response.get("error"):
+            raise error_in_stream({"error": response.get("error")})
+        if not self._has_opened:
+            draft.repair(Repair.MISSING_OPENING)
+        raw_finish, finish = self._finish_of(status, response)
+        self._identify(response)
+        self._read_output(objects(response, "output"))
+        usage = field(response, "usage", dict)
+        draft.usage = read_usage(usage, "input_tokens", "output_tokens", draft)
+        if tier := response.get("service_tier"):
+            draft.extra["service_tier"] = keep(tier)
+
+        if any(item.has_refusal for item in self._items) and is_graver(
+            FinishReason.REFUSAL, finish
+        ):
+            finish = FinishReason.REFUSAL
+        elif finish is FinishReason.STOP and any(item.is_cut for item in self._items):
+            draft.repair(Repair.CUT_ARGUMENTS)
+            finish = FinishReason.LENGTH
+        # llama.cpp and Ollama report an answer as completed when the limit cut it.
+        self._complete(finish, raw_finish, is_sure=False)
+
+    def _finish_of(self, status: str, response: Object) -> tuple[str, FinishReason]:
+        if status != "incomplete":
+            return status, read_finish(status, _STATUSES, self._draft)
+        reason = field(field(response, "incomplete_details", dict) or {}, "reason", str) or status
+        finish = read_finish(reason, _REASONS, self._draft)
+        if is_graver(FinishReason.LENGTH, finish):
+            raise Error("protocol", "the answer is incomplete, for a reason that says it is whole")
+        return reason, finish
+
+    def _read_output(self, output: list[Object]) -> None:
+        """Read what only the last event has. Ids may change, so the rest pairs up in order."""
+        by_id = {(item.kind, id): item for item in self._items for id in item.ids}
+        known = [
+            next((by_id[key] for key in _keys_of(raw) if key in by_id), None) for raw in output
+        ]
+        unpaired: dict[str, deque[Item]] = {}
+        paired = set(known)
+        for item in self._items:
+            if item not in paired:
+                unpaired.setdefault(item.kind, deque()).append(item)
+
+        order = -1.0
+        for raw, found in zip(output, known, strict=True):
+            kind = _kind_of(raw)
+            found = found or (unpaired[kind].popleft() if unpaired.get(kind) else None)
+            if found is None:
+                self._items.append(found := Item(kind, self._draft))
+                found.slot.order = order + 0.5  # right after the item before it
+            else:
+                order = found.slot.order
+            if not found.is_done:
+                found.finish(raw)
+
+
+def _kind_of(item: Object) -> str:
+    kind = field(item, "type", str)
+    if kind is None:
+        raise Error("protocol", "an item of the output has no type")
+    return kind
+
+
+def _keys_of(item: Object) -> list[tuple[str, str]]:
+    return [(_kind_of(item), id) for id in sorted(ids_of(item))]

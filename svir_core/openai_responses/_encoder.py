@@ -1,0 +1,124 @@
+"""Writing a Responses request."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._encoder import BaseEncoder, Writing, arguments_text, present, result_text
+from .._json import Object
+from .._parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from .._request import Request, Schema, Tool
+
+_LONGEST_ID = 64  # of a call, at OpenAI
+
+
+class Encoder(BaseEncoder):
+    """Turns requests into Responses bodies."""
+
+    _protocol = "responses"
+    _appended = ("tools", "include")
+
+    def _write(self, request: Request, writing: Writing) -> Object:
+        writing.refuse_options(request, "stop", "seed")
+        writing.defaults["store"] = False
+        choice, effort = request.tool_choice, writing.effort(request)
+        return {
+            "model": request.model,
+            "instructions": request.system,
+            "input": _input(request, writing),
+            "tools": [_tool(tool) for tool in request.tools] or None,
+            "tool_choice": (
+                {"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice
+            ),
+            "parallel_tool_calls": request.parallel_tool_calls,
+            "text": _text(request.response_format),
+            "max_output_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "reasoning": effort and {"effort": effort},
+            "include": None if request.logprobs is None else ["message.output_text.logprobs"],
+            "top_logprobs": request.logprobs or None,
+        }
+
+
+def _tool(tool: Tool) -> Object:
+    return present(
+        {
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description or None,
+            "parameters": tool.parameters,
+            "strict": tool.strict,  # always: here a tool is strict unless it says otherwise
+        }
+    )
+
+
+def _text(format: str | Schema | None) -> Object | None:
+    if isinstance(format, Schema):
+        schema = {"name": format.name, "schema": format.schema, "strict": format.strict or None}
+        return {"format": {"type": "json_schema", **present(schema)}}
+    return {"format": {"type": "json_object"}} if format else None
+
+
+def _input(request: Request, writing: Writing) -> list[Mapping[str, Any]]:
+    def attachment(part: Image | Document) -> Object:
+        if isinstance(part, Document):
+            return {
+                "type": "input_file",
+                "filename": part.name,
+                "file_data": writing.data_url(part),
+            }
+        url = part.url or writing.data_url(part)
+        return present({"type": "input_image", "image_url": url, "detail": part.detail})
+
+    items: list[Mapping[str, Any]] = []
+    for message in request.messages:
+        role, parts = message.role, message.parts
+        if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
+            items.append({"role": role, "content": part.text})
+        elif role in ("user", "system"):
+            content = writing.content(parts, "input_text", attachment)
+            items.append({"role": role, "content": content})
+        else:
+            start = len(items)
+            for part in parts:
+                if not (item := _item(part, writing)):
+                    continue
+                if len(items) > start and "type" not in item and "type" not in items[-1]:
+                    # Text that another protocol split, around citations say, is one message.
+                    item = {**item, "content": items.pop()["content"] + item["content"]}
+                items.append(item)
+            while len(items) > start and items[-1].get("type") == "reasoning":
+                items.pop()  # OpenAI refuses one that nothing follows
+    return items
+
+
+def _item(part: Part, writing: Writing) -> Mapping[str, Any] | None:
+    """Write a part of an assistant or tool message, if it goes back."""
+    if isinstance(part, Text):
+        return _message(part.text, writing.own(part.opaque))
+    if isinstance(part, ToolCall):
+        own = writing.own(part.opaque)
+        return {
+            "type": "function_call",
+            **own,
+            "call_id": writing.call_id(part, len(part.id) <= _LONGEST_ID or bool(own)),
+            "name": part.name,
+            "arguments": arguments_text(part),
+        }
+    if isinstance(part, ToolResult):
+        id = writing.result_id(part)
+        return {"type": "function_call_output", "call_id": id, "output": result_text(part)}
+    if isinstance(part, Reasoning):
+        return writing.own(part.opaque)
+    return writing.own(part if isinstance(part, Opaque) else None)
+
+
+def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    if not item:
+        return {"role": "assistant", "content": text} if text else None
+    match item.get("content"):
+        case [*parts] if all(isinstance(part, dict) for part in parts):
+            if text == "".join(str(p.get("text") or p.get("refusal") or "") for p in parts):
+                return item
+    # The text is not the item's any more: a <think> span was taken out, or the caller changed it.
+    return {**item, "content": [{"type": "output_text", "text": text, "annotations": []}]}

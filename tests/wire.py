@@ -1,0 +1,140 @@
+"""Writing streams by hand, and reading them to an outcome."""
+
+import json
+from dataclasses import dataclass
+
+from svir_core import Completed, Completion, Error, ReasoningDelta, TextDelta
+
+from .recordings import PROTOCOLS
+
+DONE = b"data: [DONE]\n\n"
+USAGE = {"prompt_tokens": 9, "completion_tokens": 4}
+
+
+def sse(*events):
+    """Objects become data events; bytes are taken as they are."""
+    return b"".join(
+        event if isinstance(event, bytes) else b"data: %s\n\n" % json.dumps(event).encode()
+        for event in events
+    )
+
+
+def chunk(finish=None, **delta):
+    return {"id": "c1", "model": "m", "choices": [choice(finish, **delta)]}
+
+
+def choice(finish=None, **delta):
+    return {"index": 0, "delta": delta, "finish_reason": finish}
+
+
+def text(content):
+    return chunk(content=content)
+
+
+def piece(index=0, id=None, name=None, arguments=None, **more):
+    function = {"name": name, "arguments": arguments}
+    return chunk(tool_calls=[{"index": index, "id": id, "function": function, **more}])
+
+
+def chat(*events, finish="stop"):
+    return sse(*events, chunk(finish), DONE)
+
+
+def block(index, start, *deltas, stop=True):
+    """The events of one block of Messages."""
+    return sse(
+        {"type": "content_block_start", "index": index, "content_block": start},
+        *(block_delta(index, **delta) for delta in deltas),
+        *([{"type": "content_block_stop", "index": index}] if stop else []),
+    )
+
+
+def block_delta(index, **delta):
+    return {"type": "content_block_delta", "index": index, "delta": delta}
+
+
+def messages(*events, stop="end_turn", output=4):
+    start = {"id": "m1", "model": "m", "usage": {"input_tokens": 9, "output_tokens": 1}}
+    return sse(
+        {"type": "message_start", "message": start},
+        *events,
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": stop},
+            "usage": {"output_tokens": output},
+        },
+        {"type": "message_stop"},
+    )
+
+
+def item(stage, index, **fields):
+    return {"type": f"response.output_item.{stage}", "output_index": index, "item": fields}
+
+
+def item_delta(channel, index, delta, **more):
+    return {"type": f"response.{channel}.delta", "output_index": index, "delta": delta, **more}
+
+
+def responses(*events, end="completed", **response):
+    usage = {"input_tokens": 9, "output_tokens": 4}
+    return sse(
+        {"type": "response.created", "response": {"id": "r1", "model": "m"}},
+        *events,
+        {"type": f"response.{end}", "response": {"usage": usage, **response}},
+    )
+
+
+@dataclass
+class Outcome:
+    deltas: list
+    completion: Completion | None
+    error: Error | None
+    failed_at_end: bool = False
+
+    @property
+    def text(self):
+        return "".join(event.text for event in self.deltas if isinstance(event, TextDelta))
+
+    @property
+    def reasoning(self):
+        return "".join(event.text for event in self.deltas if isinstance(event, ReasoningDelta))
+
+    @property
+    def result(self):
+        """The kind of the error, or the finish."""
+        return self.error.kind if self.error else self.completion.finish
+
+    def comparable(self):
+        error = self.error and (self.error.args, vars(self.error))
+        return self.deltas, self.completion, error
+
+
+def drive(decoder, pieces):
+    """Push and finish, and hold the decoder to its contract: one ending, and that last."""
+    items = [item for piece in pieces for item in decoder.push(piece)]
+    failed_at_end = False
+    try:
+        items += decoder.finish()
+    except Error as error:
+        items.append(error)
+        failed_at_end = True
+    *deltas, last = items
+    assert not any(isinstance(item, Error | Completed) for item in deltas)
+    assert decoder.is_done
+    assert decoder.push(DONE) == decoder.finish() == []
+    if isinstance(last, Error):
+        return Outcome(deltas, None, last, failed_at_end)
+    return Outcome(deltas, last.completion, None)
+
+
+def bytewise(body):
+    return [body[n : n + 1] for n in range(len(body))]
+
+
+def read(body, mode="lenient", protocol="chat", **options):
+    """Read a stream whole and a byte at a time, which must give the same."""
+    decoder = PROTOCOLS[protocol].Decoder
+    outcome = drive(decoder(mode, **options), [body])
+    if len(body) < 50_000:
+        assert drive(decoder(mode, **options), bytewise(body)).comparable() == outcome.comparable()
+    return outcome
