@@ -1,0 +1,43 @@
+"""The I/O of svir: clients that drive `svir_core` over an HTTP stack, on asyncio or trio."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._extras import needs
+from ._transport import HttpRequest, HttpResponse, Transport
+
+__all__ = [
+    "ByteStream",
+    "Client",
+    "EventStream",
+    "HttpRequest",
+    "HttpResponse",
+    "SyncClient",
+    "SyncStream",
+    "Transport",
+    "encode_files",
+    "stream_body",
+]
+
+if TYPE_CHECKING:
+    from ._client import Client
+    from ._files import encode_files, stream_body
+    from ._stream import ByteStream, EventStream
+    from ._sync import SyncClient, SyncStream
+else:
+    # These need anyio, which `svir decode` does not, so they are imported on first use.
+    _MODULES = {
+        "ByteStream": "._stream",
+        "Client": "._client",
+        "EventStream": "._stream",
+        "SyncClient": "._sync",
+        "SyncStream": "._sync",
+        "encode_files": "._files",
+        "stream_body": "._files",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with needs("httpx"):
+            return getattr(import_module(_MODULES[name], __name__), name)

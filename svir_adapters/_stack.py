@@ -1,0 +1,210 @@
+"""What the built-in transports share, so that they behave alike: each adds only its own calls."""
+
+import os
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable
+from enum import Enum, auto
+from functools import cached_property
+from typing import Generic, Self, TypeVar
+from urllib.parse import SplitResult, urlsplit
+
+import anyio.lowlevel
+
+from svir_core import Error
+from svir_core._checks import check
+
+from ._files import BLOCK
+from ._proxy import proxy_for
+from ._transport import HttpRequest, HttpResponse
+from ._waiting import note_connecting, note_sending
+
+Pool = TypeVar("Pool")
+
+CONNECT_SECONDS = 10.0
+IDLE_SECONDS = 15.0  # how long a pool keeps a connection that is not used
+MOST_IDLE = 100
+HEADER_BYTES = 100 * 1024
+_RESENDS = 3
+
+
+class Fault(Enum):
+    CONNECT = auto()
+    CONNECT_TIMEOUT = auto()
+    HANG_UP = auto()  # the connection ended before any byte of the response
+    BAD_REPLY = auto()
+
+
+class Attempt:
+    """One try at sending a request, and an iterator over its body."""
+
+    def __init__(self, request: HttpRequest, url: SplitResult, proxy: str | None) -> None:
+        self.request = request
+        self.url = url
+        self.proxy = proxy
+        self.is_connected = self.is_reused = self.has_reply = False
+        self.sent = 0
+        self.body_error: Exception | None = None
+        self._blocks: AsyncIterator[bytes] | None = None
+
+    def begin(self) -> None:
+        """Note that the request is being written."""
+        self.is_connected = True
+        note_sending()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        self.begin()
+        body = self.request.body
+        if isinstance(body, bytes):
+            if not (block := body[self.sent : self.sent + BLOCK]):
+                raise StopAsyncIteration
+            if self.sent:
+                await anyio.lowlevel.checkpoint()  # so that an early answer is seen
+        else:
+            self._blocks = self._blocks or aiter(body)
+            try:
+                block = await anext(self._blocks)
+            except StopAsyncIteration:
+                raise
+            except Exception as error:
+                self.body_error = error  # kept, because a stack may wrap or swallow it
+                raise
+        self.sent += len(block)
+        return block
+
+
+class Response(ABC):
+    def __init__(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        self.status = status
+        self.headers = [(k.decode("latin-1").lower(), v.decode("latin-1")) for k, v in headers]
+        self._problem: str | None = None
+        self._is_closed = False
+
+    async def read(self) -> bytes:
+        # After a failed or cancelled read, some stacks would report a clean end.
+        if self._problem is None:
+            self._problem = "a read of the response was cancelled"
+            try:
+                data = await self._read()
+            except Exception as failure:
+                self._problem = f"the connection broke in the response ({type(failure).__name__})"
+            else:
+                self._problem = None
+                return data
+        raise Error("transport", self._problem)
+
+    async def aclose(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._problem = "the response is closed"
+            with anyio.CancelScope(shield=True):
+                await self._close()
+
+    @abstractmethod
+    async def _read(self) -> bytes: ...
+
+    @abstractmethod
+    async def _close(self) -> None: ...
+
+
+class Stack(ABC, Generic[Pool]):
+    def __init__(self, ssl_context: ssl.SSLContext | None) -> None:
+        check("ssl_context", ssl_context, ssl.SSLContext | None)
+        self._given_context = ssl_context
+        self._proxies: dict[tuple[str, str], str | None] = {}
+        self._pool: Pool | None = None
+        self._owner: tuple[int, object] | None = None
+        self._inherited: list[object] = []
+
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        url, pool = urlsplit(request.url), self._pool_here()
+        if url[:2] not in self._proxies:
+            self._proxies[url[:2]] = proxy_for(url)
+        if request.body:
+            note_connecting()
+        for resends in range(_RESENDS + 1):
+            attempt = Attempt(request, url, self._proxies[url[:2]])
+            may_resend = resends < _RESENDS
+            try:
+                response = await self._exchange(pool, attempt, is_resend=resends > 0)
+            except Exception as failure:
+                fault = self._diagnose(failure, attempt)
+                error = attempt.body_error or _explain(failure, fault, attempt)
+                if attempt.body_error or fault is not Fault.HANG_UP or not attempt.is_reused:
+                    break
+            else:
+                if not (may_resend and attempt.is_reused and _is_farewell(response)):
+                    return response
+                await response.aclose()
+        raise error  # outside `except`: the stack's own exception can quote the key
+
+    async def aclose(self) -> None:
+        if self._pool is not None and self._owner == _here():
+            pool, self._pool = self._pool, None
+            with anyio.CancelScope(shield=True):
+                await self._close_pool(pool)
+
+    @cached_property
+    def _ssl_context(self) -> ssl.SSLContext:
+        return self._given_context or ssl.create_default_context()
+
+    def _pool_here(self) -> Pool:
+        """A pool serves one event loop of one process."""
+        here = _here()
+        if self._pool is None or self._owner != here:
+            if self._owner and self._owner[0] != here[0]:
+                self._inherited.append(self._pool)  # to collect it would disturb the parent
+            self._pool, self._owner = self._open_pool(), here
+        return self._pool
+
+    @abstractmethod
+    def _open_pool(self) -> Pool: ...
+
+    @abstractmethod
+    async def _close_pool(self, pool: Pool) -> None: ...
+
+    @abstractmethod
+    async def _exchange(self, pool: Pool, attempt: Attempt, *, is_resend: bool) -> Response: ...
+
+    @abstractmethod
+    def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault: ...
+
+
+def _here() -> tuple[int, object]:
+    return os.getpid(), anyio.lowlevel.current_token()
+
+
+def _is_farewell(response: Response) -> bool:
+    """Say whether this is the 408 with which a server closes an idle connection."""
+    return response.status == 408 and ("connection", "close") in [
+        (name, value.lower()) for name, value in response.headers
+    ]
+
+
+def _explain(failure: Exception, fault: Fault, attempt: Attempt) -> Error:
+    host = attempt.url.netloc + (" through the proxy" if attempt.proxy else "")
+    name = type(failure).__name__
+    if _is_bad_certificate(failure):
+        detail = f"the certificate of {host} is not trusted; give the transport an ssl_context"
+        return Error("transport", f"{detail} that trusts it", unsent=True, retryable=False)
+    if fault is Fault.CONNECT_TIMEOUT:
+        return Error("timeout", f"no connection to {host} in {CONNECT_SECONDS:g} s", unsent=True)
+    if fault is Fault.CONNECT:
+        return Error("transport", f"could not connect to {host} ({name})", unsent=True)
+    if fault is Fault.HANG_UP:
+        sent = (
+            f"after {attempt.sent} bytes of the request" if attempt.sent > BLOCK else "unanswered"
+        )
+        return Error("transport", f"the connection to {host} ended {sent} ({name})")
+    return Error("transport", f"the reply of {host} is not HTTP, or is cut short ({name})")
+
+
+def _is_bad_certificate(failure: BaseException | None) -> bool:
+    for _ in range(10):
+        if failure is None or isinstance(failure, ssl.SSLCertVerificationError):
+            break
+        failure = failure.__cause__ or failure.__context__
+    return isinstance(failure, ssl.SSLCertVerificationError)

@@ -1,0 +1,160 @@
+"""The blocking client: the async one, driven from any thread."""
+
+import weakref
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Generic, Self, TypeVar, Unpack
+
+from svir_core import Completion, Error, Event, Model, Request, WireProtocol, openai_chat
+from svir_core._checks import header_dict
+
+from . import _loop
+from ._client import Client, closed_error
+from ._default import default_transport
+from ._options import Constructors, Options
+from ._stream import EventStream, Stream
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class SyncClient(Constructors):
+    """`Client` for blocking code, with the same options. Any thread may use it.
+
+    Layers, their hooks and an `api_key` function run on svir's own event loop, in another thread.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        protocol: WireProtocol = openai_chat.PROTOCOL,
+        **options: Unpack[Options],
+    ) -> None:
+        if options.get("transport") is None:
+            options["transport"] = default_transport("asyncio", "trio")
+        options["headers"] = header_dict(options.get("headers", ()))
+        self._backend: str = getattr(options["transport"], "backend", "asyncio")
+        self._make_client = partial(Client, base_url, protocol=protocol, **options)
+        self._client = self._make_client()
+        self._loop: _loop.Loop | None = None
+        self._is_closed = False
+
+    def __repr__(self) -> str:
+        return repr(self._client).replace("Client", "SyncClient", 1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the client's streams and its transport. Calls that are under way raise `Error`."""
+        with _loop._lock:
+            if self._is_closed:
+                return
+            loop, client = self._here()
+            self._is_closed = True
+            self._finalizer.detach()
+        with suppress(Error):  # the loop may stop before it has confirmed the job
+            loop.run(partial(loop.leave, client))
+        loop.wait_if_stopping()
+
+    def complete(self, request: Request) -> Completion:
+        """Return the whole answer."""
+        loop, client = self._here()
+        return loop.run(partial(client.complete, request))
+
+    def stream(self, request: Request) -> "SyncStream[Event]":
+        """Open the answer's events. Use it in `with`, or call its `close()`."""
+        loop, client = self._here()
+        return SyncStream(self, loop, client.stream(request))
+
+    def send(self, request: Request) -> "SyncStream[bytes]":
+        """Like `stream`, but yield the server's bytes unchanged. It passes through no layer."""
+        loop, client = self._here()
+        return SyncStream(self, loop, client.send(request))
+
+    def list_models(self) -> list[Model]:
+        """Return the server's models. It passes through no layer."""
+        loop, client = self._here()
+        return loop.run(client.list_models)
+
+    async def _open(self, request: Request) -> EventStream:
+        """For `Fallback`, which is on the loop already."""
+        return await self._here()[1]._open(request)
+
+    def _here(self) -> tuple[_loop.Loop, Client]:
+        """Return the loop and the async client of this process."""
+        with _loop._lock:
+            if self._is_closed:
+                raise closed_error()
+            if self._loop is None or self._loop.is_inherited:
+                if self._loop is not None:
+                    self._client = self._make_client()  # the old one has the parent's streams
+                self._loop = loop = _loop.join(self._backend, self._client)
+                leave = partial(loop.leave, self._client)
+                self._finalizer = weakref.finalize(self, loop.start, leave)
+                self._finalizer.atexit = False
+            return self._loop, self._client
+
+
+class SyncStream(Generic[T]):
+    """A stream for blocking code, with the response's `status` and `headers`.
+
+    Each trip to the event loop fetches all that has arrived, and waits for no more than that.
+    """
+
+    status: int
+    headers: Sequence[tuple[str, str]]
+
+    def __init__(self, client: SyncClient, loop: _loop.Loop, opening: Awaitable[Stream[T]]) -> None:
+        self._client = client  # kept alive
+        self._loop = loop
+        self._items: deque[T] = deque()
+        self._stream: Stream[T] | None = None
+        self._is_abandoned = False
+        self._run(partial(self._open, opening))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        if not self._items and self._stream:
+            self._items.extend(self._run(self._stream._batch))
+        if not self._items:
+            raise StopIteration
+        return self._items.popleft()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop reading. Before the end this closes the connection, which stops the server."""
+        self._items.clear()
+        with suppress(Error):  # the client is closed, and so is the stream
+            self._loop.run(self._aclose)
+
+    def _run(self, fn: Callable[[], Awaitable[R]]) -> R:
+        try:
+            return self._loop.run(fn)
+        except KeyboardInterrupt:
+            self._loop.start(self._aclose)  # the job may have won the race with its cancellation
+            raise
+
+    async def _open(self, opening: Awaitable[Stream[T]]) -> None:
+        self._stream = stream = await opening
+        self.status, self.headers = stream.status, stream.headers
+        if self._is_abandoned:
+            await stream.aclose()
+
+    async def _aclose(self) -> None:
+        self._is_abandoned = True
+        if self._stream:
+            await self._stream.aclose()

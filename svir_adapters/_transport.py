@@ -1,0 +1,47 @@
+"""The seam between the client and an HTTP stack. A transport moves bytes, and nothing else."""
+
+from collections.abc import AsyncIterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    """`body` is bytes, or with files an async iterable of bytes that can be repeated.
+
+    The headers have the body's length.
+    """
+
+    method: str
+    url: str = field(repr=False)  # its query can hold a key
+    headers: Sequence[tuple[str, str]] = field(repr=False)
+    body: bytes | AsyncIterable[bytes] = field(repr=False)
+
+
+class HttpResponse(Protocol):
+    @property
+    def status(self) -> int: ...
+
+    @property
+    def headers(self) -> Sequence[tuple[str, str]]: ...
+
+    async def read(self) -> bytes:
+        """Return the next bytes of the body, and b"" only at its clean end."""
+        ...
+
+    async def aclose(self) -> None:
+        """Keep the connection if the body was read to its end, else close it, without waiting."""
+        ...
+
+
+class Transport(Protocol):
+    """Raises only `Error` of the kinds `transport` and `timeout`, or the body's own error.
+
+    It belongs to one event loop. Both `aclose` methods may be called twice.
+    """
+
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        """Return when the response's headers have come."""
+        ...
+
+    async def aclose(self) -> None: ...

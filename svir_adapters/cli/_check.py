@@ -1,0 +1,108 @@
+"""`svir check`"""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+
+from svir_core import Completed, Completion, Error, Request, Schema, Tool
+
+from .._sync import SyncClient
+from ._server import choose_model, connect
+from ._terminal import describe, note, result, result_json
+
+_CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string"}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+_WEATHER = Tool("get_weather", "Get the weather in a city.", _CITY)
+_ROOM = 512  # tokens: enough for a model that reasons first
+
+# Says what is wrong with an answer, if anything is.
+_Judge = Callable[[Completion], str | None]
+
+
+@dataclass
+class Row:
+    name: str
+    ok: bool = False
+    problem: str | None = None
+    error: str | None = None
+    repairs: list[str] = field(default_factory=list)
+    first_token_ms: int | None = None
+
+
+def run(arguments: Namespace) -> int:
+    rows = []
+    with connect(arguments, adapt=False) as client:
+        for name, request, judge in _trials(choose_model(arguments, client)):
+            rows.append(row := _try(client, name, request, judge))
+            if not arguments.json:
+                result(_line(row))
+    if arguments.json:
+        result_json([asdict(row) for row in rows])
+    return 0 if all(row.ok for row in rows) else 1
+
+
+def _trials(model: str) -> Iterator[tuple[str, Request, _Judge | None]]:
+    """A trial without a judge is one that the server must refuse."""
+    base = Request(model, max_tokens=_ROOM)
+    hello = base.user("Say hello in one short sentence.")
+    yield "text", hello, lambda answer: None if answer.text.strip() else "no text came"
+    yield "usage", hello, lambda answer: None if answer.usage else "no usage came"
+    story = base.replace(max_tokens=16).user("Write a story of 500 words about a lighthouse.")
+    yield "length", story, lambda answer: _finishes(answer, "length")
+    weather = base.replace(tools=[_WEATHER], tool_choice="required")
+    yield "tool call", weather.user("What is the weather in Paris?"), _calls_the_tool
+    city = base.replace(response_format=Schema("city", _CITY, strict=True))
+    yield "schema", city.user("Name the capital of France."), lambda answer: _fits(answer.json())
+    yield "unknown model", hello.replace(model="svir-no-such-model", max_tokens=16), None
+
+
+def _finishes(answer: Completion, finish: str) -> str | None:
+    return None if answer.finish == finish else f"the finish is {answer.finish}, not {finish}"
+
+
+def _calls_the_tool(answer: Completion) -> str | None:
+    if problem := _finishes(answer, "tool_calls"):
+        return problem
+    call = answer.calls[0]
+    return _fits(call.json()) if call.name == _WEATHER.name else "another tool was called"
+
+
+def _fits(value: object) -> str | None:
+    match value:
+        case {"city": str(), **others} if not others:
+            return None
+    return "the JSON does not follow the schema"
+
+
+def _try(client: SyncClient, name: str, request: Request, judge: _Judge | None) -> Row:
+    row, started = Row(name), time.monotonic()
+    try:
+        with client.stream(request) as stream:
+            for event in stream:
+                if isinstance(event, Completed):
+                    row.repairs = [repair.value for repair in event.completion.repairs]
+                    row.problem = judge(event.completion) if judge else "it was not refused"
+                elif row.first_token_ms is None:
+                    row.first_token_ms = round((time.monotonic() - started) * 1000)
+        row.ok = row.problem is None
+    except Error as error:
+        row.error = error.kind.value
+        row.ok = judge is None and error.kind == "invalid_request"
+        if not row.ok:
+            note(f"{name}: {describe(error)}")
+    return row
+
+
+def _line(row: Row) -> str:
+    facts = [
+        row.error,
+        row.problem,
+        None if row.first_token_ms is None else f"first token in {row.first_token_ms} ms",
+        f"repairs: {', '.join(row.repairs)}" if row.repairs else None,
+    ]
+    return f"{row.name:14} {'ok' if row.ok else 'FAIL':5} {'; '.join(filter(None, facts))}"

@@ -1,0 +1,109 @@
+"""A small pool of connections, behind the transport protocol."""
+
+import ssl
+from collections.abc import Callable
+from functools import partial
+
+import h11
+import trio
+
+from svir_core import Error
+
+from .._stack import CONNECT_SECONDS, IDLE_SECONDS, MOST_IDLE, Attempt, Fault, Response, Stack
+from ._connection import Connection
+
+_Origin = tuple[str, str]
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.busy: set[Connection] = set()
+        self._idle: dict[Connection, _Origin] = {}  # the oldest first
+
+    def take(self, origin: _Origin) -> Connection | None:
+        self._expire()
+        for connection in [c for c in reversed(self._idle) if self._idle[c] == origin]:
+            del self._idle[connection]
+            if connection.is_usable():
+                return connection
+            connection.close()
+        return None
+
+    def give_back(self, origin: _Origin, connection: Connection) -> None:
+        if connection in self.busy and connection.make_idle():
+            self._idle[connection] = origin
+        else:
+            connection.close()
+        self.busy.discard(connection)
+        self._expire()
+
+    def close(self) -> None:
+        for connection in (*self._idle, *self.busy):
+            connection.close()
+        self._idle.clear()
+        self.busy.clear()
+
+    def _expire(self) -> None:
+        while oldest := next(iter(self._idle), None):
+            is_fresh = trio.current_time() - oldest.idle_since < IDLE_SECONDS
+            if is_fresh and len(self._idle) <= MOST_IDLE:
+                return
+            del self._idle[oldest]
+            oldest.close()
+
+
+class H11TrioTransport(Stack[_Pool]):
+    """Sends with h11 over trio's own sockets."""
+
+    backend = "trio"
+
+    def __init__(self, *, ssl_context: ssl.SSLContext | None = None) -> None:
+        super().__init__(ssl_context)
+
+    def _open_pool(self) -> _Pool:
+        if not trio.lowlevel.in_trio_run():
+            raise Error("config", "H11TrioTransport runs on trio; on asyncio, choose another")
+        return _Pool()
+
+    async def _close_pool(self, pool: _Pool) -> None:
+        pool.close()
+
+    async def _exchange(self, pool: _Pool, attempt: Attempt, *, is_resend: bool) -> Response:
+        origin = attempt.url.scheme, attempt.url.netloc
+        connection = None if is_resend else pool.take(origin)
+        attempt.is_reused = connection is not None
+        if connection is None:
+            with trio.fail_after(CONNECT_SECONDS):
+                connection = await Connection.open(attempt, lambda: self._ssl_context)
+        pool.busy.add(connection)
+        attempt.begin()
+        try:
+            head = await connection.exchange(attempt)
+        except BaseException:
+            attempt.has_reply = connection.has_reply
+            pool.busy.discard(connection)
+            connection.close()
+            raise
+        return _H11Response(head, connection, partial(pool.give_back, origin))
+
+    def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault:
+        if not attempt.is_connected:
+            return (
+                Fault.CONNECT_TIMEOUT if isinstance(failure, trio.TooSlowError) else Fault.CONNECT
+            )
+        return Fault.BAD_REPLY if attempt.has_reply else Fault.HANG_UP
+
+
+class _H11Response(Response):
+    def __init__(
+        self, head: h11.Response, connection: Connection, give_back: Callable[[Connection], None]
+    ) -> None:
+        super().__init__(head.status_code, head.headers)
+        self._connection = connection
+        self._give_back = give_back
+
+    async def _read(self) -> bytes:
+        return await self._connection.read()
+
+    async def _close(self) -> None:
+        self._give_back(self._connection)

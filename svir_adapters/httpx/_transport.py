@@ -1,0 +1,168 @@
+"""httpx2 is a fork of httpx with the same interface, so the module is a parameter."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import anyio
+
+from .._files import BLOCK
+from .._stack import CONNECT_SECONDS, IDLE_SECONDS, MOST_IDLE, Attempt, Fault, Response, Stack
+
+# One of the library's transports for each pair of a scheme and a proxy.
+_Pool = dict[tuple[str, str | None], Any]
+
+_TIMEOUTS = {"connect": CONNECT_SECONDS, "read": None, "write": None, "pool": None}
+_MOST_IDLE_ON_HTTPX = 20  # its pool takes time quadratic in its idle connections
+_MOST_BUFFERED_CHUNKS = 64 * 1024  # in one read from a socket; a mock may never wait at all
+
+
+def installed_library() -> Any:
+    with suppress(ModuleNotFoundError):
+        return import_module("httpx2")
+    return import_module("httpx")
+
+
+class HttpxTransport(Stack[_Pool]):
+    """Sends with httpx2 if it is installed, else with httpx.
+
+    `client` is the caller's own `AsyncClient`, of either. It is left open, and its settings apply,
+    but for timeouts and redirects.
+    """
+
+    def __init__(self, client: Any = None, *, ssl_context: ssl.SSLContext | None = None) -> None:
+        super().__init__(ssl_context)
+        self._client = client
+        self._httpx = installed_library() if client is None else _library_of(client)
+        if client is not None and ssl_context is not None:
+            raise ValueError("your own client has its own TLS settings: give it verify=")
+
+    def _open_pool(self) -> _Pool:
+        return {}
+
+    async def _close_pool(self, pool: _Pool) -> None:
+        for transport in pool.values():
+            await transport.aclose()
+
+    async def _exchange(self, pool: _Pool, attempt: Attempt, *, is_resend: bool) -> Response:
+        watch = _Watch(attempt)
+        request = self._request(attempt, {"timeout": _TIMEOUTS, "trace": watch.trace})
+        try:
+            if self._client is not None:
+                response = await self._client.send(request, stream=True, follow_redirects=False)
+            else:
+                route = attempt.url.scheme, attempt.proxy
+                if route not in pool:
+                    pool[route] = self._new_transport(*route)
+                response = await pool[route].handle_async_request(request)
+        except BaseException:
+            await watch.close_unused_socket()
+            raise
+        return _HttpxResponse(response)
+
+    def _request(self, attempt: Attempt, extensions: dict[str, Any]) -> Any:
+        httpx, given = self._httpx, attempt.request
+        build = httpx.Request if self._client is None else self._client.build_request
+        is_small = isinstance(given.body, bytes) and len(given.body) <= BLOCK
+        request = build(
+            given.method,
+            given.url,
+            headers=given.headers,
+            content=given.body if is_small else None,
+            extensions=extensions,
+        )
+        if is_small:
+            return request
+        # As `content`, the body would be wrapped in a generator that nothing closes.
+        upload = type("Upload", (httpx.AsyncByteStream,), {"__aiter__": lambda _: attempt})()
+        return httpx.Request(
+            given.method, request.url, headers=request.headers, stream=upload, extensions=extensions
+        )
+
+    def _new_transport(self, scheme: str, proxy: str | None) -> Any:
+        httpx = self._httpx
+        proxy_context = self._ssl_context if proxy and proxy.lower().startswith("https") else None
+        return httpx.AsyncHTTPTransport(
+            # Loading certificates takes 40 ms, which plain HTTP need not pay.
+            verify=(
+                self._ssl_context if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            ),
+            proxy=proxy and httpx.Proxy(proxy, ssl_context=proxy_context),
+            trust_env=False,
+            limits=httpx.Limits(
+                max_connections=None,
+                max_keepalive_connections=(
+                    _MOST_IDLE_ON_HTTPX if httpx.__name__ == "httpx" else MOST_IDLE
+                ),
+                keepalive_expiry=IDLE_SECONDS,
+            ),
+        )
+
+    def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault:
+        httpx = self._httpx
+        if isinstance(failure, httpx.ConnectTimeout | httpx.PoolTimeout):
+            return Fault.CONNECT_TIMEOUT
+        if isinstance(failure, httpx.ConnectError | httpx.ProxyError) or (
+            attempt.proxy and self._client is None and not attempt.is_connected
+        ):
+            return Fault.CONNECT
+        if isinstance(failure, httpx.NetworkError) or "Server disconnected" in str(failure):
+            return Fault.HANG_UP
+        return Fault.BAD_REPLY
+
+
+def _library_of(client: object) -> Any:
+    for base in type(client).__mro__:
+        package = base.__module__.partition(".")[0]
+        if package in ("httpx", "httpx2") and base.__name__ == "AsyncClient":
+            return import_module(package)
+    raise TypeError(
+        f"client must be an AsyncClient of httpx or httpx2, not {type(client).__name__}"
+    )
+
+
+class _Watch:
+    """Follows httpcore's trace, which alone tells whether a connection is new."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._socket: Any = None
+
+    async def trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "connect_unix_socket.complete")):
+            self._socket = info["return_value"]
+        elif (
+            event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT"
+        ):
+            self._attempt.is_reused = self._socket is None
+            self._attempt.begin()
+
+    async def close_unused_socket(self) -> None:
+        """httpcore forgets a socket when it is cancelled between connecting and sending."""
+        if self._socket is not None and not self._attempt.is_connected:
+            with anyio.CancelScope(shield=True):
+                await self._socket.aclose()
+
+
+class _HttpxResponse(Response):
+    def __init__(self, response: Any) -> None:
+        super().__init__(response.status_code, response.headers.raw)
+        self._response = response
+        self._chunks: AsyncIterator[bytes] = aiter(response.stream)
+
+    async def _read(self) -> bytes:
+        async for chunk in self._chunks:
+            if chunk:
+                return chunk
+        return b""
+
+    async def _close(self) -> None:
+        # The chunks come from a chain of async generators, and closing one does not close those
+        # inside it. A read that is cancelled unwinds them all.
+        with anyio.CancelScope() as scope, suppress(Exception):
+            scope.cancel()
+            for _ in range(_MOST_BUFFERED_CHUNKS):
+                await anext(self._chunks)
+        await self._response.aclose()

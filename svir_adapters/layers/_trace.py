@@ -1,0 +1,58 @@
+"""A record of every call on the `svir` logger, without any content."""
+
+import logging
+
+import anyio
+
+from svir_core import Completed, Error, Event, Request
+
+from .._layering import BaseLayer, CallNext
+from .._stream import EventStream
+
+_logger = logging.getLogger("svir")
+
+
+class Trace(BaseLayer):
+    """Logs each call's start and, exactly once, its end. The fields are the records' attributes."""
+
+    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+        started = anyio.current_time()
+        has_ended = False
+
+        def log(level: int, message: str, **fields: object) -> None:
+            if _logger.isEnabledFor(level):
+                elapsed_ms = round((anyio.current_time() - started) * 1000)
+                fields |= {"model": request.model, "elapsed_ms": elapsed_ms}
+                _logger.log(level, message, extra=fields)
+
+        def see(item: Event | Error) -> None:
+            nonlocal has_ended
+            if isinstance(item, Completed):
+                has_ended = True
+                usage = item.completion.usage
+                log(
+                    logging.INFO,
+                    "answer complete",
+                    finish=item.completion.finish.value,
+                    input_tokens=usage and usage.input,
+                    output_tokens=usage and usage.output,
+                )
+            elif isinstance(item, Error):
+                has_ended = True
+                log(logging.WARNING, "answer failed", kind=item.kind.value)
+
+        def close() -> None:
+            if not has_ended:
+                log(logging.DEBUG, "answer abandoned")
+
+        log(logging.DEBUG, "request", messages=len(request.messages))
+        try:
+            stream = await call_next(request)
+        except Error as error:
+            log(logging.WARNING, "request failed", kind=error.kind.value)
+            raise
+        except BaseException:
+            close()
+            raise
+        log(logging.DEBUG, "response started")
+        return stream.inspect(see).on_close(close)

@@ -1,0 +1,65 @@
+"""What a test's server is told to say, and what it heard."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from svir_core import FinishReason, ToolCall, Usage
+from svir_core._checks import assign, check, check_number, each, header_dict
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One response, written in whichever protocol is asked.
+
+    By default it is an answer: `reasoning`, `text` (a word to an event) and `calls`. With a failing
+    `status`, `text` is the error's message. With `body`, those bytes are sent in place of either.
+
+    `delay` comes before the headers and `pace` before each event. After `cut_after` events the
+    connection breaks; after `stall_after` events nothing more is sent.
+    """
+
+    text: str = ""
+    _: KW_ONLY
+    reasoning: str = ""
+    calls: Sequence[ToolCall] = ()
+    finish: FinishReason | str | None = None
+    usage: Usage | None = None
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+    delay: float = 0
+    pace: float = 0
+    cut_after: int | None = None
+    stall_after: int | None = None
+
+    def __post_init__(self) -> None:
+        check("text", self.text, str)
+        check("reasoning", self.reasoning, str)
+        check("usage", self.usage, Usage | None)
+        check("body", self.body, bytes | None)
+        check_number("status", self.status, least=200, most=599)
+        check_number("delay", self.delay, int | float)
+        check_number("pace", self.pace, int | float)
+        check_number("cut_after", self.cut_after, int | None)
+        check_number("stall_after", self.stall_after, int | None)
+        assign(self, "calls", each("calls", self.calls, ToolCall))
+        assign(self, "headers", header_dict(self.headers))
+        if self.finish is not None:
+            assign(self, "finish", FinishReason(self.finish))
+        if self.cut_after is not None and self.stall_after is not None:
+            raise ValueError("a reply is cut or stalled, not both")
+
+
+@dataclass(frozen=True)
+class Received:
+    """A request as it arrived. The names of the headers are in lower case."""
+
+    method: str
+    path: str = field(repr=False)  # with its query
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+
+    def json(self) -> Any:
+        return json.loads(self.body)
