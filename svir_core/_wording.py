@@ -10,6 +10,7 @@ import re
 _DISTRACTIONS = re.compile(
     r"context (deadline exceeded|cancell?ed)"
     r"|input (validation|should|must be a)"
+    r"|(?<!\+ )(?<!and )max_\w{0,12}tokens must be (less|<)"  # the output's own limit
     r"|(took|takes|taking|waited) too long"
     r"|(input|message) (image|audio|video|file)s?"
     r"|\b(messages|input)(\[\d{1,9}\]|\.\d{1,9})[\w.\[\]]{0,80}"  # the path of one field
@@ -50,8 +51,8 @@ _OUTPUT = re.compile(r"max ?(new )?tokens|output|completion")
 
 
 def says_overflow(message: str) -> bool:
-    text = _DISTRACTIONS.sub("-", message.lower())
-    text = re.sub(r"[\s_`\"]+", " ", text)
+    text = _DISTRACTIONS.sub("-", message.lower().replace("`", ""))
+    text = re.sub(r"[\s_\"]+", " ", text)
     if _ANOTHER_LIMIT.search(text):
         return False
     return bool(

@@ -69,8 +69,10 @@ class Connection:
                 if head.status_code >= 300:
                     nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-        return head
+            failure = group.exceptions[0]
+        else:
+            return head
+        raise failure
 
     async def read(self) -> bytes:
         """Return all of the body that has arrived, waiting only if none has."""

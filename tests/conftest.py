@@ -1,0 +1,43 @@
+import gc
+import ssl
+from types import SimpleNamespace
+
+import pytest
+import trustme
+
+from .sockets import RawServer
+from .stacks import SETUPS
+
+
+@pytest.fixture(params=SETUPS, ids=lambda setup: setup.name)
+def setup(request):
+    """Each HTTP stack in turn. Whatever it leaks is a warning, and so an error, of this test."""
+    gc.freeze()
+    yield request.param
+    gc.collect()
+    gc.unfreeze()
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(handler, tls=None):
+        servers.append(RawServer(handler, tls))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture(scope="session")
+def tls():
+    authority = trustme.CA()
+    server, client = (
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH),
+        ssl.create_default_context(),
+    )
+    authority.issue_cert("127.0.0.1", "models.test").configure_cert(server)
+    authority.configure_trust(client)
+    return SimpleNamespace(server=server, client=client)

@@ -1,0 +1,207 @@
+"""The status table and the error reader."""
+
+import json
+import pickle
+import traceback
+
+import pytest
+
+from svir_core import Error, ErrorKind, Partial, error_for, is_event_stream
+
+from ..wire import read, sse, text
+
+JSON = {"content-type": "application/json"}
+
+
+def error(status, body=None, **headers):
+    data = body if isinstance(body, bytes) else json.dumps(body or {}).encode()
+    return error_for(status, JSON | {k.replace("_", "-"): v for k, v in headers.items()}, data)
+
+
+def coded(code, message="no"):
+    return {"error": {"code": code, "message": message}}
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "retryable"),
+    [
+        (402, None, "quota_exceeded", False),
+        (429, coded("insufficient_quota"), "quota_exceeded", False),
+        (413, coded("rate_limit_exceeded"), "quota_exceeded", False),
+        (429, coded(None, "You exceeded your current quota"), "rate_limited", True),
+        (429, coded(None, "The prompt is too long"), "rate_limited", True),
+        (400, {"error": {"type": "rate_limit_error"}}, "rate_limited", True),
+        (500, coded("429"), "rate_limited", True),
+        (503, coded("RateLimitReached"), "rate_limited", True),
+        (401, None, "authentication", False),
+        (403, None, "authentication", False),
+        (400, coded("invalid_api_key"), "authentication", False),
+        (400, {"code": "x", "error": "Incorrect API key provided"}, "authentication", False),
+        (400, coded("context_length_exceeded"), "context_overflow", False),
+        (500, {"error": {"type": "exceed_context_size_error"}}, "context_overflow", False),
+        (400, coded("content_filter"), "content_filter", False),
+        (404, None, "invalid_request", False),
+        (413, b"Request Entity Too Large", "invalid_request", False),
+        (400, coded(None, "bad prompt: is it overloaded?"), "invalid_request", False),
+        (500, coded(500, "audio input is not supported"), "invalid_request", False),
+        (408, None, "timeout", True),
+        (504, None, "timeout", True),
+        (500, coded(500, "context deadline exceeded"), "unavailable", True),
+        (529, None, "unavailable", True),
+        (200, coded(None, "The engine is overloaded"), "unavailable", True),
+        (200, coded(500), "server", False),
+        (200, {"object": "error", "message": "no"}, "server", False),
+        (200, {"error_message": "no"}, "server", False),
+        (302, None, "unsupported", False),
+        (200, {"message": "hello"}, "unsupported", False),
+        (600, None, "unsupported", False),
+    ],
+)
+def test_status_table(status, body, kind, retryable):
+    found = error(status, body)
+    assert (found.kind, found.retryable, found.status) == (kind, retryable, status)
+
+
+OVERFLOWS = """\
+This model's maximum context length is 8192 tokens. However, you requested 9000 tokens.
+prompt is too long: 200500 tokens > 200000 maximum
+input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000
+Input is too long for requested model.
+Your input exceeds the context window of this model.
+The input token count (1196265) exceeds the maximum number of tokens allowed (1048575).
+This model's maximum prompt length is 131072 but the request contains 537812 tokens.
+Please reduce the length of the messages or completion.
+prompt token count of 70000 exceeds the limit of 64000
+The number of tokens to keep from the initial prompt is greater than the context length
+invalid params, context window exceeds limit
+Invalid request: Your request exceeded model token limit: 262144
+Prompt contains 40000 tokens, too large for model with 32768 maximum context length
+Range of input length should be [1, 129024]
+Prompt exceeds max length
+too many tokens: total number of tokens in the prompt cannot exceed 4081
+Input validation error: `inputs` must have less than 4096 tokens. Given: 5000
+prompt too long; exceeded max context length by 12 tokens
+The decoder prompt (length 5000) is longer than the maximum model length of 4096.
+'max_tokens' is too large: 9000. This model's maximum context length is 8192 tokens
+Requested tokens (5000) exceed context window of 2048
+Input tokens exceed the configured limit of 272000 tokens.
+Too many input tokens. Max input tokens: 8192, request input token count: 9000
+Total tokens of image and text exceed max message tokens.
+Request body too large for gpt-4o model. Max size: 8000 tokens.
+The conversation is too long for this model
+Input length (9000) is greater than the maximum allowed length (8192)
+The messages do not fit in the model's context
+Token indices sequence length is longer than the specified maximum
+The total length of your prompt is above the limit
+输入长度超过模型上限
+"""
+OTHERS = """\
+max_tokens is too large: 100000. This model supports at most 16384 completion tokens.
+max_tokens: 100000 > 64000, which is the maximum allowed number of output tokens for claude
+`max_tokens` must be less than or equal to `8192`, the maximum value for `max_tokens` is less \
+than the `context_window` for this model
+max_tokens exceeds the model's token limit
+max_completion_tokens exceeds the maximum output length
+Input validation error: `max_new_tokens` must be <= 1024. Given: 2000
+Post "http://runner/completion": context deadline exceeded
+context canceled
+Invalid 'messages[0].name': string too long. Expected a string with maximum length 64
+Invalid 'input[3].call_id': string too long.
+Invalid 'tools': array too long. Expected an array with maximum length 128
+messages.0.content.1.image.source.base64: image exceeds 5 MB maximum
+The input image is too large
+Input should be less than or equal to 2
+The prompt took too long to process
+This request would exceed your limit of 20000 input tokens per minute
+Token limit reached
+"""
+
+
+@pytest.mark.parametrize("message", [*OVERFLOWS.splitlines(), *OTHERS.splitlines()])
+def test_overflow_is_matched_by_its_idea(message):
+    kind = "context_overflow" if message in OVERFLOWS.splitlines() else "invalid_request"
+    assert error(400, coded(None, message)).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"error": {"message": "a"}, "message": "b"}, "a"),
+        ({"error": "a", "message": "b"}, "a"),
+        ({"message": "a", "error_message": "b"}, "a"),
+        ({"error_message": "a", "detail": "b"}, "a"),
+        ({"detail": "a"}, "a"),
+        ({"detail": [{"loc": ["body", 0], "msg": "a"}, "b"]}, "body.0: a; b"),
+        ({"message": {"detail": [{"msg": "a"}]}}, "a"),
+        ([{"error": "a"}, {"error": "b"}], "a"),
+        ({"error": {"message": "a", "metadata": {"raw": "b"}}}, "a: b"),
+        (b" plain \xff\n", "plain \ufffd"),
+        (b'\xef\xbb\xbfdata: {"error": "a"}\n\n', "a"),
+        ({"error": "\ud83d"}, "\ufffd"),
+        ({"error": 5}, None),
+    ],
+)
+def test_message(body, message):
+    assert error(400, body).server_message == message
+
+
+@pytest.mark.parametrize("mode", ["lenient", "strict"])
+@pytest.mark.parametrize(
+    "event",
+    [
+        b"event: error\ndata: boom\n\n",
+        b'event: error\ndata: {"message": "boom"}\n\n',
+        b"error: boom\n\n",
+        b'{"error":\n {"message": "boom"}}\n\n',
+        {"error_message": "boom"},
+        {"object": "error", "message": "boom"},
+        {"type": "error", "message": "boom"},
+    ],
+)
+def test_errors_inside_a_stream(event, mode):
+    outcome = read(sse(text("a"), event), mode)
+    assert (outcome.result, outcome.error.server_message, outcome.text) == ("server", "boom", "a")
+
+
+DATE = "Wed, 21 Oct 2026 07:28:{} GMT"
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry_after_ms": "250", "retry_after": "9"}, 0.25),
+        ({"retry_after_ms": "soon", "retry_after": "1.5"}, 1.5),
+        ({"retry_after": DATE.format(30), "date": DATE.format(10)}, 20),
+        ({"retry_after": DATE.format(10), "date": DATE.format(30)}, 0),
+        ({"retry_after": "Sun Nov  6 08:49:37 1994"}, 0),
+        *[({"retry_after": nonsense}, 7) for nonsense in ("-1", "nan", "inf", "tomorrow")],
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert (
+        error(429, {"error": {"details": [{"retryDelay": "7s"}]}}, **headers).retry_after == seconds
+    )
+
+
+def test_is_event_stream():
+    assert is_event_stream(200, [("Content-Type", "Text/Event-Stream; charset=utf-8")])
+    assert not is_event_stream(500, {"content-type": "text/event-stream"})
+    assert not is_event_stream(200, {"content-type": "text/event-stream", "content-encoding": "br"})
+    assert not is_event_stream(200, ())
+    assert "text/html" in str(error(200, b"<p>", content_type="text/html"))
+
+
+def test_the_servers_words_are_only_in_server_message():
+    secret = "the " + "prompt"
+    found = error(400, coded(None, secret + "é" * 9999), x_request_id="req-7")
+    assert found.server_message.startswith(secret)
+    assert 4000 < len(found.server_message.encode()) <= 4096
+    shown = "".join(traceback.format_exception(found)) + repr(found)
+    assert secret not in shown and "req-7" not in shown and "server_message" in shown
+    assert found.request_id == "req-7"
+
+
+def test_an_error_pickles():
+    original = Error("timeout", "slow", unsent=True, status=504, partial=Partial(text="a"))
+    copy = pickle.loads(pickle.dumps(original))
+    assert (copy.kind, vars(copy), str(copy)) == (ErrorKind.TIMEOUT, vars(original), str(original))

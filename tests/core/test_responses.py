@@ -1,0 +1,143 @@
+"""The rules for reading Responses."""
+
+import pytest
+
+from svir_core import Opaque, Reasoning, Text
+
+from ..wire import DONE, item, item_delta, responses, sse
+from ..wire import read as read_any
+
+MODES = ["lenient", "strict"]
+X = '{"x": 1}'
+
+
+def read(body, mode="lenient", **options):
+    return read_any(body, mode, "responses", **options)
+
+
+def said(text, **more):
+    return {"type": "message", "content": [{"type": "output_text", "text": text, **more}]}
+
+
+def call(id, arguments="", **more):
+    return {"type": "function_call", "call_id": id, "name": "f", "arguments": arguments, **more}
+
+
+def streamed(index, text, *deltas):
+    pieces = (item_delta("output_text", index, delta) for delta in deltas)
+    return sse(item("added", index, **said("")), *pieces, item("done", index, **said(text)))
+
+
+A = streamed(0, "a", "a")
+THOUGHT = {"type": "reasoning", "id": "rs", "summary": [{"text": "r"}], "encrypted_content": "e"}
+
+
+def incomplete(reason):
+    return responses(A, end="incomplete", incomplete_details={"reason": reason})
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("body", "result"),
+    [
+        (responses(A, {"type": "response.something.new"}), "stop"),
+        (incomplete("max_output_tokens"), "length"),
+        (incomplete("content_filter"), "content_filter"),
+        (incomplete("steered"), "unsupported"),
+        (incomplete(None), "unsupported"),
+        (
+            responses(A, status="incomplete", incomplete_details={"reason": "max_output_tokens"}),
+            "length",
+        ),
+        (responses(A, end="cancelled"), "server"),
+        (responses(A, end="failed"), "server"),
+        (responses(A, end="failed", error={"code": "rate_limit_exceeded"}), "rate_limited"),
+        (responses(A, {"type": "error", "code": "insufficient_quota"}), "quota_exceeded"),
+        (responses(A, DONE), "truncated_stream"),
+        (responses(A, end="in_progress"), "truncated_stream"),
+        (responses(A, item("added", 1)), "protocol"),
+        (responses(A, item_delta("output_text", 0, "late")), "protocol"),
+        (responses(streamed(0, "lost a", "a")), "protocol"),
+        (responses(streamed(0, " a\n", "a")), "stop"),
+        (responses(streamed(0, "", "a")), "stop"),
+    ],
+)
+def test_endings(body, result, mode):
+    outcome = read(body, mode)
+    assert (outcome.result, outcome.text) == (result, "a")
+
+
+def test_an_incomplete_answer_is_never_stop():
+    assert read(incomplete("stop")).result == "protocol"
+    assert read(responses(A), max_tokens=4).result == "length"
+    cut = responses(
+        item("added", 0, **call("c")), item("done", 0, **call("c", status="incomplete"))
+    )
+    assert (read(cut).result, read(cut, "strict").result) == ("length", "protocol")
+
+
+@pytest.mark.parametrize(
+    ("body", "repair"),
+    [
+        (responses(A).split(b"\n\n", 1)[1], "missing_opening"),
+        (responses(item_delta("output_text", 0, "a", item_id="i")), "missing_opening"),
+        (responses(item("done", 0, **said("a"))), "missing_opening"),
+        (responses(streamed(None, "a", "a")), "block_index"),
+        (responses(streamed(0, ""), A), "block_index"),
+        (responses(A, usage={}), "incomplete_usage"),
+    ],
+)
+def test_repairs(body, repair):
+    answer = read(body).completion
+    assert (answer.finish, answer.text, answer.repairs) == ("stop", "a", (repair,))
+    assert read(body, "strict").result == "protocol"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_what_came_in_no_delta_is_read_from_the_finished_item(mode):
+    assert read(responses(streamed(0, "abc", "a")), mode).text == "abc"
+    whole = {"type": "response.output_text.done", "output_index": 0, "text": "a"}
+    assert read(responses(item("added", 0, **said("")), whole), mode).text == "a"
+
+    search = {"type": "web_search_call", "id": "ws"}
+    body = responses(A, output=[THOUGHT, said("a"), search, call("c", X)], service_tier="flex")
+    answer = read(body, mode).completion
+    assert answer.parts[:3] == (
+        Reasoning("r", "summary", opaque=Opaque("responses", THOUGHT)),
+        Text("a", opaque=Opaque("responses", said("a"))),
+        Opaque("responses", search),
+    )
+    assert (answer.calls[0].arguments, answer.extra) == (X, {"service_tier": "flex"})
+
+
+def test_calls_that_share_an_index_go_by_their_ids():
+    body = responses(
+        item("added", 0, **call("a")),
+        item("added", 0, **call("b")),
+        item_delta("function_call_arguments", 0, X, item_id="a"),
+        item_delta("function_call_arguments", 0, "{", item_id="b"),
+        item("done", 0, **call("b", "{}")),
+        item("done", 0, **call("b", "{}")),
+        item("done", 0, **call("c", X)),
+    )
+    found = [(c.id, c.arguments) for c in read(body).completion.calls]
+    assert found == [("a", X), ("b", "{}"), ("c", X)]
+
+
+def test_the_finished_arguments_hold():
+    wrong = item_delta("function_call_arguments", 0, '{"y"')
+    body = responses(item("added", 0, **call("a")), wrong, item("done", 0, **call("a", X)))
+    assert read(body).completion.calls[0].arguments == X
+
+
+def test_reasoning_that_is_finished_under_another_key_counts_once():
+    events = item("added", 0, type="reasoning"), item_delta("reasoning_text", 0, "r")
+    (part,) = read(responses(*events, item("done", 0, **THOUGHT))).completion.parts
+    assert (part.text, part.source) == ("r", "reasoning_text")
+
+
+def test_logprobs_count_once():
+    entries = [{"token": "a", "logprob": -1}]
+    start, end = item("added", 0, **said("")), item("done", 0, **said("a", logprobs=entries))
+    for delta in item_delta("output_text", 0, "a", logprobs=entries), {"type": "other"}:
+        assert [t.token for t in read(responses(start, delta, end)).completion.logprobs] == ["a"]
