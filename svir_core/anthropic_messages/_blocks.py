@@ -93,7 +93,7 @@ class ThinkingBlock(Block):
 
     def _start(self, start: Object) -> None:
         text = field(start, "thinking", str)
-        self._data = {key: keep(value) for key, value in start.items() if key != "thinking"}
+        self._data = keep({key: value for key, value in start.items() if key != "thinking"})
         self._pieces: list[str] = []
         run = self._draft.begin_run(start["type"])
         run.opaque = self._data

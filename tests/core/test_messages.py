@@ -161,3 +161,8 @@ def test_usage_includes_the_cache():
 def test_a_think_span_stands_before_its_text():
     answer = read(messages(block(0, TEXT, words("<think>r"), words("s</think>a")))).completion
     assert answer.parts == (Reasoning("rs", "think"), Text("a"))
+
+
+def test_half_a_character_in_a_key_is_mended_too():
+    (part,) = read(messages(block(0, {**THINKING, "a\ud83d": 1}))).completion.parts
+    assert part.opaque.data == {"type": "thinking", "a\ufffd": 1}

@@ -1,0 +1,145 @@
+import asyncio
+import datetime
+import threading
+import traceback
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from svir_adapters.typed import Tools, parse, schema_of
+from svir_core import Completion, Error, Request, Text, ToolCall, ToolResult
+
+
+class Place(BaseModel):
+    name: str
+    default: int = 0
+
+
+class Tree(BaseModel):
+    place: Place = Field(description="Where.")
+    children: list["Tree"] = []
+
+
+@dataclass
+class Cat:
+    kind: Literal["cat"]
+
+
+@dataclass
+class Dog:
+    kind: Literal["dog"]
+
+
+def weather(place: Place, day: datetime.date | None = None, *, json: bool = False) -> dict:
+    """Get the weather.
+
+    In Celsius.
+    """
+    return {"place": place.name, "day": day}
+
+
+async def echo(text: Annotated[str, Field(description="What to say.")]) -> str:
+    return text
+
+
+def test_tools_are_made_from_functions():
+    first, second = Request("m", tools=Tools(weather, echo)).tools
+    assert (first.name, first.description) == ("weather", "Get the weather.\n\nIn Celsius.")
+    assert list(first.parameters["properties"]) == ["place", "day", "json"]
+    assert first.parameters["required"] == ["place"]
+    assert second.parameters["properties"]["text"]["description"] == "What to say."
+
+
+@pytest.mark.parametrize("functions", [[lambda: 1], [print], [echo, echo], [5]])
+def test_what_is_no_tool(functions):
+    with pytest.raises((TypeError, ValueError)):
+        Tools(*functions)
+
+
+@pytest.mark.anyio
+async def test_results_and_mistakes_come_in_order():
+    calls = [
+        ToolCall("1", "weather", '{"place": {"name": "Oslo"}, "day": "2026-01-02"}'),
+        ToolCall("2", "echo", '{"text": "é"}'),
+        ToolCall("3", "nope", "{}"),
+        ToolCall("4", "echo", '["a"]'),
+        ToolCall("5", "weather", '{"place": {}, "colour": 1}'),
+    ]
+    first, second, *mistakes = await Tools(weather, echo).run(calls)
+    assert first == ToolResult("1", '{"place":"Oslo","day":"2026-01-02"}')
+    assert second == ToolResult("2", "é")
+    hints = ["weather, echo", "JSON object", "place.name: Field required; colour"]
+    for mistake, id, hint in zip(mistakes, "345", hints, strict=True):
+        assert (mistake.call_id, mistake.is_error) == (id, True) and hint in mistake.content
+
+
+def test_calls_run_side_by_side_also_inside_a_running_loop():
+    class Meeting:
+        barrier = threading.Barrier(3)
+
+        def meet(self) -> int:
+            return self.barrier.wait(10)
+
+    async def notebook():
+        return Tools(Meeting().meet).run_sync([ToolCall(id, "meet", "{}") for id in "abc"])
+
+    assert sorted(result.content for result in asyncio.run(notebook())) == ["0", "1", "2"]
+
+
+def test_a_functions_own_exception_is_raised():
+    def broken() -> None:
+        Place.model_validate({})
+
+    with pytest.raises(ValueError, match="Place"):
+        Tools(broken).run_sync([ToolCall("1", "broken", "{}")])
+
+
+def objects_in(schema):
+    if isinstance(schema, list):
+        return [found for item in schema for found in objects_in(item)]
+    if not isinstance(schema, dict):
+        return []
+    assert not {"oneOf", "discriminator"} & schema.keys()
+    assert "$ref" not in schema or len(schema) == 1
+    inner = objects_in(list(schema.values()))
+    return [schema, *inner] if schema.get("type") == "object" else inner
+
+
+@pytest.mark.parametrize(
+    "type", [Place, Tree, list[Place], int, Annotated[Cat | Dog, Field(discriminator="kind")]]
+)
+def test_schemas_are_strict(type):
+    schema = schema_of(type)
+    assert schema.strict and schema.schema["type"] == "object"
+    for found in objects_in(schema.schema):
+        assert found["required"] == list(found["properties"])
+        assert found["additionalProperties"] is False
+        assert not any("default" in field for field in found["properties"].values())
+
+
+@pytest.mark.parametrize("type", [dict[str, int], Any, tuple[int, str]])
+def test_what_strict_servers_cannot_take(type):
+    with pytest.raises(TypeError, match="strict"):
+        schema_of(type)
+
+
+def answer(text, finish="stop"):
+    return Completion(finish, [Text(text)])
+
+
+def test_parse():
+    assert parse(answer('{"name": "Oslo", "default": 1}'), Place) == Place(name="Oslo", default=1)
+    assert parse(answer('{"value": [1]}'), list[int]) == parse(answer("[1]"), list[int]) == [1]
+
+
+@pytest.mark.parametrize(
+    "completion",
+    [answer('{"name": ["hidden"]}'), answer("hidden"), answer('{"name": "a"}', "length")],
+)
+def test_parse_fails_without_quoting_the_answer(completion):
+    with pytest.raises(Error, match="invalid_output") as caught:
+        parse(completion, Place)
+    assert caught.value.__context__ is None
+    assert "hidden" not in "".join(traceback.format_exception(caught.value))

@@ -1,0 +1,47 @@
+"""Hostile input ends in `response_limit`, in a process whose memory is capped."""
+
+import subprocess
+import sys
+
+import pytest
+
+from svir_core import error_for
+
+SCRIPT = r"""
+import itertools, resource
+from svir_core import Decoder, Error, Limits
+
+resource.setrlimit(resource.RLIMIT_AS, (200 * 2**20, 200 * 2**20))
+delta = b'data: {"choices":[{"delta":%%s}]}\n\n'
+try:
+    for _ in Decoder(limits=Limits(wire_bytes=32 * 2**20)).decode(map(%s, itertools.count())):
+        pass
+except Error as error:
+    print(error.kind)
+"""
+
+ENDLESS = {
+    "line": r"lambda n: b'x' * 65536",
+    "comment": r"lambda n: b':' * 65536",
+    "event": r"lambda n: b'data: x\n' * 8192",
+    "answer": r"""lambda n: delta % b'{"content":"word "}' * 1000""",
+    "white space": r"""lambda n: delta % b'{"content":"  "}' * 1000""",
+    "calls": r"""lambda n: delta % (b'{"tool_calls":[{"index":%d,"id":"x"}]}' % n)""",
+    "nesting": r"""lambda n: delta % (b'[' * 10**7)""",
+    "number": r"""lambda n: delta % (b'9' * 10**7)""",
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_endless_input(name):
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT % ENDLESS[name]], text=True)
+    assert output == "response_limit\n"
+
+
+@pytest.mark.parametrize(
+    "unit", [b"context ", b"prompt exceeds ", b"input ", b"[", b'{"a":', b"9", b" ", b"messages.1"]
+)
+@pytest.mark.parametrize("start", [b"", b'{"error": {"message": "'])
+def test_an_odd_error_body(unit, start):
+    body = start + unit * (65_000 // len(unit)) + b'"}}'
+    assert error_for(400, {}, body).kind == "invalid_request"

@@ -1,0 +1,174 @@
+"""Properties of the decoders, on generated, recorded and damaged streams."""
+
+import json
+import re
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from svir_core import Limits
+
+from ..recordings import OWN, PROTOCOLS
+from ..wire import chat, drive, sse, text
+from . import oracle
+from .invariants import check_stream
+
+randoms = st.integers(0, 2**32).map(Random)
+cuts = st.lists(st.integers(0, 7) | st.integers(0, 400), max_size=5)
+modes = st.sampled_from(["lenient", "strict"])
+limits = st.builds(Limits, st.integers(1, 9000), st.integers(1, 600), st.integers(0, 3))
+options = st.fixed_dictionaries(
+    {}, optional={"limits": limits, "think": st.sampled_from(["split", "keep"])}
+)
+framings = st.sampled_from(oracle.FRAMINGS + oracle.LENIENT_FRAMINGS)
+
+
+def streams(protocol):
+    dialects = st.sampled_from([name for p, name, _ in oracle.DIALECTS if p == protocol])
+    generated = st.builds(
+        oracle.write, st.just(protocol), oracle.answers(), dialects, framings, randoms
+    )
+    cases = [case for case in OWN if case.protocol == protocol and case.is_stream]
+    return generated | st.sampled_from([case.body for case in cases if len(case.body) < 20_000])
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    200,
+    1.5,
+    "",
+    "x",
+    "\ud83d",
+    "stop",
+    [],
+    [{}],
+    [1],
+    {},
+    {"a": 1},
+]
+ODD_BYTES = [b"\n", b"\r", b"\n\n", b'"', b"\\", b"}", b":", b"\xff", b"\xf0\x9f", b"\\ud83d", b" "]
+
+
+def damage(body, random):
+    """Change, drop or repeat a few bytes, a line, an event or a JSON value."""
+    level = random.choice([b"", b"\n", b"\n\n", None, None, None])
+    if level == b"":
+        at, size = random.randrange(len(body) + 1), random.randrange(3)
+        return body[:at] + random.choice([b"", body[at - 3 : at], *ODD_BYTES]) + body[at + size :]
+    units = body.split(level or b"\n")
+    if level:
+        at = random.randrange(len(units))
+        units[at : at + 1] = random.choice([[], [units[at]] * 2, [random.choice(units)]])
+    elif found := [n for n, unit in enumerate(units) if re.fullmatch(rb"data: \{.*\}", unit)]:
+        at = random.choice(found)
+        try:
+            units[at] = sse(damage_value(json.loads(units[at][6:]), random)).strip()
+        except ValueError:
+            return body
+    return (level or b"\n").join(units)
+
+
+def damage_value(value, random):
+    places, stack = [], [value]
+    while stack:
+        holder = stack.pop()
+        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+            places.append((holder, key))
+            stack += [holder[key]] if isinstance(holder[key], dict | list) else []
+    if places:
+        holder, key = random.choice(places)
+        if random.random() < 0.2:
+            del holder[key]
+        else:
+            holder[key] = random.choice([*ODD_VALUES, [holder[key]] * 2])
+    return value
+
+
+@pytest.mark.parametrize(("protocol", "dialect", "is_plain"), oracle.DIALECTS)
+@settings(max_examples=25)
+@given(answer=oracle.answers(), framing=framings, random=randoms, sizes=cuts)
+def test_an_answer_reads_back(protocol, dialect, is_plain, answer, framing, random, sizes):
+    body = oracle.write(protocol, answer, dialect, framing, random)
+    is_plain = is_plain and framing in oracle.FRAMINGS
+    for mode in ["lenient", "strict"] if is_plain else ["lenient"]:
+        found = check_stream(protocol, body, sizes, mode).completion
+        assert (found.text, found.reasoning) == (answer.text, answer.reasoning)
+        assert (found.usage.input, found.usage.output) == answer.usage
+        assert [(c.name, c.json()) for c in found.calls] == [call[1:] for call in answer.calls]
+        assert dialect == "no ids" or [c.id for c in found.calls] == [c[0] for c in answer.calls]
+        assert found.finish == ("tool_calls" if answer.calls else "stop")
+        assert not (is_plain and found.repairs)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@settings(max_examples=400)
+@given(
+    data=st.data(), random=randoms, hits=st.integers(0, 3), sizes=cuts, mode=modes, options=options
+)
+def test_any_stream_at_any_cut(protocol, data, random, hits, sizes, mode, options):
+    body = data.draw(streams(protocol))
+    for _ in range(hits):
+        body = damage(body, random)
+    check_stream(protocol, body, sizes, mode, **options)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@given(data=st.data(), mode=modes)
+def test_a_stream_cut_before_its_finish_is_no_success(protocol, data, mode):
+    body = data.draw(streams(protocol))
+    finish = re.search(
+        rb'"(finish|stop)_reason": ?"\w|response\.(completed|incomplete)|\[DONE', body
+    )
+    end = data.draw(st.integers(0, finish.end() if finish else len(body)))
+    assert drive(PROTOCOLS[protocol].Decoder(mode), [body[:end]]).error
+
+
+# Bytes for the places that the short cut reads, or skips, without the JSON parser.
+RAW = st.lists(
+    st.sampled_from(
+        [*ODD_BYTES, b"a", b"1", b"0", b"-", b"\\n", b"\\u00e9", b"\\ude00", b"\\x", b'","p":"']
+    ),
+    max_size=3,
+).map(b"".join)
+
+
+@settings(max_examples=400)
+@given(holes=st.lists(st.tuples(st.integers(0, 3), RAW), max_size=3), sizes=cuts, mode=modes)
+def test_the_short_cut_changes_nothing(holes, sizes, mode):
+    event = b'data: {"created":%s,"choices":[{"delta":{"content":"%s"}}],"p":"%s"%s}\n\n'
+    usual = [b"17", b"word", b"pad", b""]
+    events = [event % tuple(usual)] * 2
+    for position, raw in holes:
+        events += [event % (*usual[:position], raw, *usual[position + 1 :]), events[0]]
+    check_stream("chat", chat(*events), sizes, mode)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        b'{"x":{"content":"%s"},"choices":[{"delta":{"content":"a"}}]}',
+        b'{"choices":[{"delta":{"content":"%s","content":"a"}}]}',
+        b'{"x":{"p":"%s"},"p":"a","choices":[{"delta":{"content":"a"}}]}',
+        b'{"x\\"content":"%s","choices":[{"delta":{"content":"a"}}]}',
+        b'{"choices":[{"delta":{"reasoning_content":"%s","reasoning":"a"}}]}',
+    ],
+)
+def test_the_short_cut_is_not_taken_in_by_a_look_alike(event):
+    body = chat(*(b"data: %s\n\n" % (event % word) for word in (b"a", b"a", b"b", b"c")))
+    assert check_stream("chat", body, [], "lenient").completion
+
+
+def test_the_short_cut_is_taken(monkeypatch):
+    decoder, parsed = PROTOCOLS["chat"].Decoder(), []
+    read = decoder._read
+    monkeypatch.setattr(decoder, "_read", lambda *event: parsed.append(event) or read(*event))
+    assert (
+        drive(decoder, [chat(*(text(f"word {n}") for n in range(100)))]).text.count("word") == 100
+    )
+    assert len(parsed) == 2
