@@ -13,6 +13,7 @@ from ._json import parse
 from ._parts import AnswerPart, Reasoning, Text, ToolCall
 from ._repairs import Repair
 
+_MAYBE_STR = str | None
 _SHORTEST_HONEST_WINDOW = 0.05  # seconds; below it, the network's batching sets the figure
 
 
@@ -104,7 +105,7 @@ class Completion:
         check("usage", self.usage, Usage | None)
         check("timing", self.timing, Timing | None)
         for name in ("id", "model", "request_id", "raw_finish"):
-            check(name, getattr(self, name), str | None)
+            check(name, getattr(self, name), _MAYBE_STR)
 
     @property
     def text(self) -> str:

@@ -40,24 +40,31 @@ class FrozenList(list[Any]):
 
 def freeze(name: str, value: object) -> FrozenDict:
     """Return an immutable deep copy of a JSON object."""
-
-    def copy(value: object, depth: int) -> Any:
-        if isinstance(value, float) and not math.isfinite(value):
-            raise ValueError(f"{name} must be JSON, which has no NaN or infinity")
-        if value is None or isinstance(value, str | int | float):
-            return value
-        if depth > _MAX_DEPTH:
-            raise ValueError(f"{name} holds itself, or nests deeper than {_MAX_DEPTH} levels")
-        if isinstance(value, list | tuple):
-            return FrozenList([copy(item, depth + 1) for item in value])
-        if not isinstance(value, Mapping):
-            raise TypeError(f"{name} must be JSON, but holds a {type(value).__name__}")
-        each(f"the keys of {name}", value.keys(), str)
-        return FrozenDict({key: copy(item, depth + 1) for key, item in value.items()})
-
-    check(name, value, Mapping)
-    frozen: FrozenDict = copy(value, 0)
+    if not isinstance(value, dict):
+        check(name, value, Mapping)
+    frozen: FrozenDict = _frozen(name, value, 0)
     return frozen
+
+
+def _frozen(name: str, value: Any, depth: int) -> Any:
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise ValueError(f"{name} must be JSON, which has no NaN or infinity")
+        return value
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"{name} holds itself, or nests deeper than {_MAX_DEPTH} levels")
+    if isinstance(value, (list, tuple)):
+        return FrozenList([_frozen(name, item, depth + 1) for item in value])
+    if not isinstance(value, (dict, Mapping)):
+        raise TypeError(f"{name} must be JSON, but holds a {type(value).__name__}")
+    copy = {}
+    for key, item in value.items():
+        if not isinstance(key, str):
+            raise TypeError(f"{name} must be JSON, whose keys are strings")
+        copy[key] = _frozen(name, item, depth + 1)
+    return FrozenDict(copy)
 
 
 def thaw(value: Any) -> Any:
@@ -84,7 +91,7 @@ def check_name(name: str, value: object) -> None:
 def check_choice(name: str, value: object, literal: Any) -> None:
     """Require one of the strings of a `Literal`."""
     check(name, value, str)
-    if value not in get_args(literal):
+    if value not in literal.__args__:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(literal)))}")
 
 
@@ -107,7 +114,9 @@ def check_number(
 
 def each(name: str, values: Iterable[T], kind: Any) -> tuple[T, ...]:
     """Return `values` as a tuple, every item of which is a `kind`."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if not isinstance(values, (tuple, list)) and (
+        isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable)
+    ):
         raise TypeError(f"{name} must be a list, not {type(values).__name__}")
     items = tuple(values)
     for item in items:

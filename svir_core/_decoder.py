@@ -64,7 +64,7 @@ class BaseDecoder(ABC):
         check_number("max_tokens", max_tokens, int | None, least=1)
         self._draft = draft = Draft(mode == "strict", think, limits.tool_calls)
         self._framer = Framer(limits.event_bytes)
-        self._shortcut: Shortcut | None = Shortcut(limits.event_bytes)
+        self._shortcut: Shortcut | None = Shortcut(draft, limits.event_bytes)
         self._parser = json.JSONDecoder(parse_constant=lambda _: draft.repair(Repair.NOT_A_NUMBER))
         self._limits = limits
         self._room = limits.wire_bytes
@@ -126,17 +126,20 @@ class BaseDecoder(ABC):
         if self._is_done:
             return []
         events = self._draft.events = []
-        self._room -= len(data)
+        self._room -= (size := len(data))
         try:
-            if self._room >= 0:
-                self._feed(data)
-            else:
+            if self._room < 0:
                 self._feed_to_limit(data[: self._room])
+            elif self._framer.held or not self._shortcut:
+                self._feed(data, 0)
+            elif (position := self._shortcut.read(data, 0)) < size:
+                self._feed(data, position)
         except Error as error:
             events.append(self._fail(error))
         if events:
-            self._last_delta = now = monotonic()
-            self._first_delta = self._first_delta or now
+            self._last_delta = monotonic()
+            if not self._first_delta:
+                self._first_delta = self._last_delta
         return events
 
     def finish(self) -> list[Event]:
@@ -211,19 +214,20 @@ class BaseDecoder(ABC):
 
     # From bytes to `_read`.
 
-    def _feed(self, data: bytes) -> None:
+    def _feed(self, data: bytes, position: int) -> None:
         framer, shortcut = self._framer, self._shortcut
-        position, end = 0, len(data)
-        while position < end and not self._is_done:
+        while position < len(data):
             was_cut = bool(framer.held)
-            if shortcut and not was_cut and (position := shortcut.read(data, position)) == end:
-                return
             block, position = framer.cut(data, position)
             if block and not (shortcut and was_cut and shortcut.read(block, 0)):
                 self._read_block(block)
+            if self._is_done:
+                return
+            if shortcut and position < len(data):
+                position = shortcut.read(data, position)
 
     def _feed_to_limit(self, data: bytes) -> None:
-        self._feed(data)
+        self._feed(data, 0)
         if not self._is_done:
             raise Error(
                 "response_limit",
@@ -266,14 +270,21 @@ class BaseDecoder(ABC):
             elif is_failure(event):
                 raise error_in_stream(event)
             else:
+                mark = len(self._draft.events)
                 lane = self._read(event, name)
                 if self._shortcut:
-                    self._shortcut.learn(block, event, lane)
+                    self._shortcut.learn(block, event, lane, self._draft.events[mark:])
             if self._is_done:
                 return
 
-    def _values(self, data: str, is_last: bool) -> Iterator[Object | None]:
-        """Yield the objects in an event's data, and None for [DONE]."""
+    def _values(self, data: str, is_last: bool) -> Iterable[Object | None]:
+        """Return the objects in an event's data, and None for [DONE]."""
+        parsed = parse_at(data, 0, self._parser) if data.startswith("{") else None
+        if parsed and parsed[1] == len(data):
+            return [parsed[0]]
+        return self._odd_values(data, is_last)
+
+    def _odd_values(self, data: str, is_last: bool) -> Iterator[Object | None]:
         end = 0
         while token := _TOKEN.match(data, end):
             value, end = None, token.end()

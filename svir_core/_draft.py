@@ -9,13 +9,6 @@ from ._json import Object, mend
 from ._repairs import REFUSALS, Repair
 from ._think import Think, ThinkSplitter
 
-# A delta is made for every token, from values that are known to be right. Filling its slots
-# directly costs a third of what the checking constructor of a frozen dataclass does.
-_new = object.__new__
-_set_text = vars(TextDelta)["text"].__set__
-_set_reasoning = vars(ReasoningDelta)["text"].__set__
-_set_source = vars(ReasoningDelta)["source"].__set__
-
 
 @dataclass(eq=False, slots=True)
 class Slot:
@@ -131,6 +124,12 @@ class Draft:
             self._reasoning_run = self._follow(self._reasoning_run, block)
         self._write_reasoning(block, source, text)
 
+    def open_run(self, delta: TextDelta | ReasoningDelta) -> Run | None:
+        """Return the run of the delta just made, if more such text would go there as it is."""
+        if isinstance(delta, TextDelta):
+            return None if self._text_half or self._think.is_active else self._text_run
+        return None if self._reasoning_half or delta.source == "think" else self._reasoning_run
+
     def add_to_call(
         self, call: Call, arguments: str, id: str | None = None, name: str | None = None
     ) -> None:
@@ -184,8 +183,7 @@ class Draft:
             if run is not self._text_run:
                 self._text_run = self._follow(self._text_run, run)
             run.pieces.append(text)
-            _set_text(event := _new(TextDelta), text)
-            self.events.append(event)
+            self.events.append(TextDelta(text))
 
     def _write_reasoning(self, block: Run | None, source: str, text: str) -> None:
         if text:
@@ -193,9 +191,7 @@ class Draft:
             if run is not self._reasoning_run:
                 self._reasoning_run = self._follow(self._reasoning_run, run)
             run.pieces.append(text)
-            _set_reasoning(event := _new(ReasoningDelta), text)
-            _set_source(event, source)
-            self.events.append(event)
+            self.events.append(ReasoningDelta(text, source))
 
     def _last_run(self, source: str | None) -> Run:
         """Return the run at the end of the answer if it has this source, else a new one."""

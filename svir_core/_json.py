@@ -13,7 +13,7 @@ Object: TypeAlias = dict[str, Any]
 
 MAX_DEPTH = 128
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
 
 
@@ -59,7 +59,7 @@ def field(source: Object, key: str, kind: type[T]) -> T | None:
 
 def objects(source: Object, key: str) -> list[Object]:
     """Return a field that is a list of objects."""
-    items: list[Any] = field(source, key, list) or []
+    items: list[Any] = (key in source and field(source, key, list)) or []
     for item in items:
         if type(item) is not dict:
             raise Error("protocol", f"an item of the response's `{key}` is not an object")
@@ -74,33 +74,36 @@ def count(source: object, *path: str) -> int | None:
 
 
 def is_blank(value: object) -> bool:
-    return value in (None, "", [], {})
+    return not value and value != 0
 
 
 def mend(text: str) -> str:
     """Make text encodable: surrogate halves side by side join, and a lone one becomes U+FFFD."""
-    if text.isascii() or not _SURROGATE.search(text):
+    if text.isascii() or not SURROGATE.search(text):
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def keep(value: Any, depth: int = 1) -> Any:
     """Return a copy of parsed JSON that is safe to compare, pickle and encode."""
-    if isinstance(value, str):
+    kind = type(value)
+    if kind is str:
         return mend(value)
-    if isinstance(value, float) and not math.isfinite(value):
+    if kind is float and not math.isfinite(value):
         raise Error("response_limit", "a number is more than the JSON parser can take")
-    if not isinstance(value, list | dict):
+    if kind is not dict and kind is not list:
         return value
     if depth > MAX_DEPTH:
         raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
-    if isinstance(value, list):
+    if kind is list:
         return [keep(item, depth + 1) for item in value]
     return {mend(key): keep(item, depth + 1) for key, item in value.items()}
 
 
 def keep_others(source: Object, known: frozenset[str]) -> Object:
     """Keep the fields that are not `known` and not blank."""
+    if known.issuperset(source):
+        return {}
     return {
         mend(key): keep(value)
         for key, value in source.items()

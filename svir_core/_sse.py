@@ -5,7 +5,6 @@ Nothing here knows what an event means.
 
 import re
 from codecs import BOM_UTF8
-from typing import NamedTuple
 
 from ._errors import Error
 
@@ -64,13 +63,8 @@ class Framer:
         return block
 
 
-class Fields(NamedTuple):
-    name: str
-    data: str | None
-    others: dict[str, str]  # fields that server-sent events do not have
-
-
-def read_fields(block: str) -> Fields:
+def read_fields(block: str) -> tuple[str, str | None, dict[str, str]]:
+    """Return an event's name, its data, and the fields that server-sent events do not have."""
     name = ""
     data = []
     others = {}
@@ -84,4 +78,4 @@ def read_fields(block: str) -> Fields:
             name = value.strip()
         elif key not in ("", "id", "retry"):
             others[key] = value
-    return Fields(name, "\n".join(data) if data else None, others)
+    return name, "\n".join(data) if data else None, others

@@ -1,15 +1,19 @@
 """The kinds of content block: what each takes from its start and its deltas."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import partial
 
 from .._arguments import judge
 from .._draft import Draft
 from .._errors import Error
 from .._json import Object, field, keep, keep_others, mend, parse_at, serialise
+from .._shortcut import Add, Lane
 
-Add = Callable[[str], None]
+
+def _add(delta: Object, key: str, add: Add) -> Lane:
+    if text := field(delta, key, str):
+        add(text)
+    return Lane(("delta", key), add, ())
 
 
 class Block(ABC):
@@ -24,8 +28,8 @@ class Block(ABC):
     def _start(self, start: Object) -> None: ...
 
     @abstractmethod
-    def read(self, kind: str, delta: Object) -> tuple[str, Add] | None:
-        """Read a delta. If it is just a string, return its key and where to add it instead."""
+    def read(self, kind: str, delta: Object) -> Lane | None:
+        """Read a delta. Return a `Lane` if all it did was add one string."""
 
     def stop(self) -> None:
         self.is_open = False
@@ -47,9 +51,9 @@ class OpaqueBlock(Block):
         self._pieces: list[str] = []
         self._content: list[str] = []
 
-    def read(self, kind: str, delta: Object) -> tuple[str, Add] | None:
+    def read(self, kind: str, delta: Object) -> Lane | None:
         if kind == "input_json_delta":
-            return "partial_json", self._pieces.append
+            return _add(delta, "partial_json", self._pieces.append)
         self._content.append(field(delta, "content", str) or "")
         self._data |= keep_others(delta, frozenset({"type", "content"}))
         return None
@@ -75,14 +79,13 @@ class TextBlock(Block):
         text = field(start, "text", str)
         field(start, "citations", list)
         self._data = keep_others(start, frozenset({"type", "text"}))
-        run = self._draft.begin_run()
-        run.opaque = self._data
-        self._add = partial(self._draft.add_text, run)
-        self._add(text or "")
+        self._run = self._draft.begin_run()
+        self._run.opaque = self._data
+        self._draft.add_text(self._run, text or "")
 
-    def read(self, kind: str, delta: Object) -> tuple[str, Add] | None:
+    def read(self, kind: str, delta: Object) -> Lane | None:
         if kind == "text_delta":
-            return "text", self._add
+            return _add(delta, "text", partial(self._draft.add_text, self._run))
         if citation := field(delta, "citation", dict):
             self._data.setdefault("citations", []).append(keep(citation))
         return None
@@ -95,15 +98,16 @@ class ThinkingBlock(Block):
         text = field(start, "thinking", str)
         self._data = keep({key: value for key, value in start.items() if key != "thinking"})
         self._pieces: list[str] = []
-        run = self._draft.begin_run(start["type"])
-        run.opaque = self._data
-        self._add = partial(self._draft.add_reasoning, run, "thinking")
-        self._add(text or "")
+        self._run = self._draft.begin_run(start["type"])
+        self._run.opaque = self._data
+        self._draft.add_reasoning(self._run, "thinking", text or "")
 
-    def read(self, kind: str, delta: Object) -> tuple[str, Add]:
+    def read(self, kind: str, delta: Object) -> Lane | None:
         if kind == "thinking_delta":
-            return "thinking", self._add
-        return "signature", self._pieces.append
+            return _add(
+                delta, "thinking", partial(self._draft.add_reasoning, self._run, "thinking")
+            )
+        return _add(delta, "signature", self._pieces.append)
 
     def end(self) -> bool:
         if self._pieces:
@@ -123,8 +127,8 @@ class ToolUseBlock(Block):
         self._call.opaque = opaque
         self._draft.add_to_call(self._call, "", id, name)
 
-    def read(self, kind: str, delta: Object) -> tuple[str, Add]:
-        return "partial_json", partial(self._draft.add_to_call, self._call)
+    def read(self, kind: str, delta: Object) -> Lane | None:
+        return _add(delta, "partial_json", partial(self._draft.add_to_call, self._call))
 
     def stop(self) -> None:
         super().stop()

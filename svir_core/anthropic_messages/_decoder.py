@@ -123,12 +123,7 @@ class Decoder(BaseDecoder):
             block = self._begin(index, {"type": _NEEDS_NO_START[kind]})
         elif not block.is_open:
             self._draft.repair(Repair.OVERLAPPING_BLOCKS)
-        if not (target := block.read(kind, delta)):
-            return None
-        key, add = target
-        if text := field(delta, key, str):
-            add(text)
-        return Lane(("delta", key), add, ())
+        return block.read(kind, delta)
 
     def _message_stop(self) -> None:
         draft = self._draft

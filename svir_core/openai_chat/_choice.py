@@ -43,21 +43,23 @@ def read_choice(choice: Object, delta: Object, draft: Draft) -> Choice:
     elif text := field(delta, "content", str):
         prose.append((None, text))
 
-    unknown = delta.keys() - _DELTA_KEYS
-    if unknown and any(delta[key] not in (None, "") for key in unknown):
+    if not _DELTA_KEYS.issuperset(delta) and any(
+        value not in (None, "") for key, value in delta.items() if key not in _DELTA_KEYS
+    ):
         draft.repair(Repair.UNKNOWN_KEY)
     logprobs = field(choice, "logprobs", dict)
     extra_content = field(delta, "extra_content", dict)
+    pieces = objects(delta, "tool_calls")
     return Choice(
         prose,
         field(delta, "refusal", str),
-        [_piece(piece, draft) for piece in objects(delta, "tool_calls")],
-        [_detail(entry) for entry in details],
+        [_piece(piece, draft) for piece in pieces] if pieces else (),
+        [_detail(entry) for entry in details] if details else (),
         extra_content and keep(extra_content),
         read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal") if logprobs else (),
         field(choice, "finish_reason", str),
         keep_others(choice, _CHOICE_KEYS),
-        keep_others(delta, _DELTA_KEYS) if unknown else {},
+        keep_others(delta, _DELTA_KEYS),
         all(map(delta.get, _REASONING_KEYS)),
     )
 
@@ -86,7 +88,7 @@ def _reasoning(delta: Object, details: list[Object]) -> list[tuple[str | None, s
         texts = (field(entry, key, str) for entry in details for key in ("text", "summary"))
         if text := "".join(filter(None, texts)):
             sources.setdefault(text, "reasoning_details")
-    return [(source, text) for text, source in sources.items()]
+    return [(source, text) for text, source in sources.items()] if sources else []
 
 
 def _detail(entry: Object) -> Object:

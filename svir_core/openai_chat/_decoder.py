@@ -1,6 +1,5 @@
 """Reading a stream of Chat Completions chunks."""
 
-from collections.abc import Callable
 from functools import partial
 
 from .._answer import FinishReason
@@ -10,7 +9,7 @@ from .._errors import Error
 from .._json import Object, field, keep_others, mend, objects
 from .._repairs import Repair
 from .._settle import is_graver, read_finish
-from .._shortcut import Lane
+from .._shortcut import Add, Lane, Path
 from .._status import error_in_stream
 from ._calls import StrictCalls
 from ._choice import Choice, is_filtered, read_choice
@@ -36,7 +35,6 @@ class Decoder(BaseDecoder):
         self._choices = Choices(draft)
         self._calls = StrictCalls(draft) if draft.strict else LenientCalls(draft)
         self._echo = Echo(draft)
-        self._add_text = partial(draft.add_text, None)
         self._delta_extra: Object = {}
         self._finish: FinishReason | None = None
         self._raw_finish: str | None = None
@@ -109,21 +107,26 @@ class Decoder(BaseDecoder):
 
     def _deliver(self, choice: Choice) -> Lane | None:
         draft = self._draft
-        self._calls.check(choice.pieces)
-        pieces = [piece for piece in choice.pieces if not piece.is_blank]
+        if pieces := choice.pieces:
+            self._calls.check(pieces)
+            pieces = [piece for piece in pieces if not piece.is_blank]
         if choice.prose or choice.refusal or choice.details or pieces:
             if self._finish:
                 draft.repair(Repair.AFTER_FINISH)
             self._has_refusal |= bool(choice.refusal)
-            self._has_content |= bool(pieces) or any(not source for source, _ in choice.prose)
+            self._has_content |= bool(pieces) or None in dict(choice.prose)
             if self._has_refusal and self._has_content:
                 raise Error("protocol", "the answer has both a refusal and content")
             self._has_begun = True
             self._finish_is_last = self._usage_is_last = False
 
-        lanes: list[tuple[tuple[str | int, ...], Callable[[str], None]]] = []
+        lanes: list[tuple[Path, Add]] = []
         for source, text in choice.prose:
-            add = partial(draft.add_reasoning, None, source) if source else self._add_text
+            add = (
+                partial(draft.add_reasoning, None, source)
+                if source
+                else partial(draft.add_text, None)
+            )
             add(text)
             lanes.append(((*_DELTA, source or "content"), add))
         if choice.refusal:
@@ -138,7 +141,7 @@ class Decoder(BaseDecoder):
         accumulates = self._keep_the_rest(choice)
 
         # A name bears on which call a piece joins, and a second reasoning key on what counts.
-        if len(lanes) != 1 or accumulates or choice.is_mirrored or any(p.name for p in pieces):
+        if len(lanes) != 1 or accumulates or choice.is_mirrored or (pieces and pieces[0].name):
             return None
         free = ("created", *_PADDING) if draft.created else _PADDING
         return Lane(*lanes[0], (*free, "id") if Repair.CHANGED_ID in draft.repairs else free)

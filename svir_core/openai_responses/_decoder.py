@@ -45,7 +45,7 @@ class Decoder(BaseDecoder):
         if kind in _WHOLES:
             channel, key = _WHOLES[kind]
             item, text = self._find(CHANNELS[channel], event), field(event, key, str)
-            if item and text and not item.has_streamed(channel):
+            if item and text and channel not in item.streamed:
                 item.add(channel, text)
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(event, is_done=kind.endswith("done"))
@@ -124,7 +124,7 @@ class Decoder(BaseDecoder):
             return None
         # Where every item has an index of its own, the id decides nothing.
         free = _FREE if Repair.BLOCK_INDEX in self._draft.repairs else (*_FREE, "item_id")
-        return Lane(("delta",), partial(item.add, channel), free)
+        return Lane(("delta",), partial(item.add, channel), free, item.streamed[channel])
 
     def _end(self, status: str, response: Object) -> None:
         draft = self._draft

@@ -27,7 +27,7 @@ class Item:
         self.ids: set[str] = set()
         self.is_done = self.is_cut = self.has_refusal = self.has_logprobs = False
         self._draft = draft
-        self._streamed: dict[str, list[str]] = {}  # by channel, as it came
+        self.streamed: dict[str, list[str]] = {}  # by channel, as it came
         self.slot: Slot
         if kind == "function_call":
             self.slot = draft.begin_call()
@@ -37,7 +37,7 @@ class Item:
             self.slot = draft.begin_opaque({})
 
     def add(self, channel: str, text: str) -> None:
-        self._streamed.setdefault(channel, []).append(text)
+        self.streamed.setdefault(channel, []).append(text)
         slot = self.slot
         if isinstance(slot, Call):
             self._draft.add_to_call(slot, text)
@@ -49,9 +49,6 @@ class Item:
         elif isinstance(slot, Run):
             slot.source = slot.source if slot.pieces else _SOURCES[channel]
             self._draft.add_reasoning(slot, _SOURCES[channel], text)
-
-    def has_streamed(self, channel: str) -> bool:
-        return channel in self._streamed
 
     def name(self, item: Object) -> None:
         """Take a call's id and name from its item, if it has none yet."""
@@ -86,23 +83,25 @@ class Item:
             for part in content:
                 self._draft.logprobs += read_logprobs(part, "logprobs")
         for channel, text in texts.items():
-            if not self._has(text) and not self._catch_up(channel, text):
+            if text and not self._has(text) and not self._catch_up(channel, text):
                 raise Error("protocol", "the deltas do not add up to the finished message")
 
     def _has(self, text: str) -> bool:
         """Say whether `text` came in deltas, white space aside."""
-        words = "".join(mend(text).split())
-        return bool(words) and any(
-            words == "".join(mend("".join(pieces)).split()) for pieces in self._streamed.values()
-        )
+        streamed = [mend("".join(pieces)) for pieces in self.streamed.values()] if text else []
+        return text in streamed or _squeeze(mend(text)) in map(_squeeze, streamed)
 
     def _catch_up(self, channel: str, whole: str) -> bool:
         """Deliver the end of `whole` that no delta brought. Say whether the deltas agree."""
-        streamed, whole = mend("".join(self._streamed.get(channel, ()))), mend(whole)
+        streamed, whole = mend("".join(self.streamed.get(channel, ()))), mend(whole)
         if len(whole) > len(streamed) and whole.startswith(streamed):
             self.add(channel, whole[len(streamed) :])
             return True
         return whole in ("", streamed)
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())
 
 
 def _join(parts: list[Object], key: str) -> str:

@@ -78,13 +78,33 @@ def test_files_give_exactly_the_promised_bytes(protocol, data, text, times, decl
     assert b64encode(data) in sent
 
 
-ERROR_KEYS = ["error", "message", "detail", "details", "code", "type", "metadata", "raw", "loc", "msg", "retryDelay", "param"]
+ERROR_KEYS = [
+    "error",
+    "message",
+    "detail",
+    "details",
+    "code",
+    "type",
+    "metadata",
+    "raw",
+    "loc",
+    "msg",
+    "retryDelay",
+    "param",
+]
 error_bodies = st.recursive(
     json_values | awkward,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(ERROR_KEYS), inner),
     max_leaves=6,
 ).map(lambda value: json.dumps(value).encode())
-HEADERS = ["content-type", "content-encoding", "retry-after", "retry-after-ms", "date", "x-request-id"]
+HEADERS = [
+    "content-type",
+    "content-encoding",
+    "retry-after",
+    "retry-after-ms",
+    "date",
+    "x-request-id",
+]
 header_values = awkward | st.from_regex(r"\w{3}, \d{1,3} Oct \d{1,12} \d\d:\d\d [+-]?\d{0,12}")
 
 

@@ -143,9 +143,9 @@ RAW = st.lists(
 def test_the_short_cut_changes_nothing(holes, sizes, mode):
     event = b'data: {"created":%s,"choices":[{"delta":{"content":"%s"}}],"p":"%s"%s}\n\n'
     usual = [b"17", b"word", b"pad", b""]
-    events = [event % tuple(usual)] * 2
+    events = [event % tuple(usual), event % (b"18", b"word", b"other", b" ")]
     for position, raw in holes:
-        events += [event % (*usual[:position], raw, *usual[position + 1 :]), events[0]]
+        events += [event % (*usual[:position], raw, *usual[position + 1 :]), *events[:2]]
     check_stream("chat", chat(*events), sizes, mode)
 
 
@@ -154,13 +154,18 @@ def test_the_short_cut_changes_nothing(holes, sizes, mode):
     [
         b'{"x":{"content":"%s"},"choices":[{"delta":{"content":"a"}}]}',
         b'{"choices":[{"delta":{"content":"%s","content":"a"}}]}',
-        b'{"x":{"p":"%s"},"p":"a","choices":[{"delta":{"content":"a"}}]}',
+        b'{"x":{"p":"%s"},"p":"%s","choices":[{"delta":{"content":"a"}}]}',
         b'{"x\\"content":"%s","choices":[{"delta":{"content":"a"}}]}',
         b'{"choices":[{"delta":{"reasoning_content":"%s","reasoning":"a"}}]}',
     ],
 )
 def test_the_short_cut_is_not_taken_in_by_a_look_alike(event):
-    body = chat(*(b"data: %s\n\n" % (event % word) for word in (b"a", b"a", b"b", b"c")))
+    body = chat(
+        *(
+            b"data: %s\n\n" % event.replace(b"%s", word)
+            for word in (b"z", b"a", b"a", b"a", b"b", b"c")
+        )
+    )
     assert check_stream("chat", body, [], "lenient").completion
 
 
@@ -171,4 +176,4 @@ def test_the_short_cut_is_taken(monkeypatch):
     assert (
         drive(decoder, [chat(*(text(f"word {n}") for n in range(100)))]).text.count("word") == 100
     )
-    assert len(parsed) == 2
+    assert len(parsed) == 3
