@@ -1,4 +1,4 @@
-"""Ways to make one call. Each is a context manager that yields a function which returns the text."""
+"""Ways to make one call. Each is a context manager that yields a function for the text."""
 
 from contextlib import asynccontextmanager, contextmanager
 from urllib.parse import urlsplit

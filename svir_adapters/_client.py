@@ -34,11 +34,11 @@ from svir_core._think import Think
 from ._compatibility import Compatibility, Layout
 from ._default import default_transport
 from ._files import measure, payload
-from ._layering import Layer, wrap
+from ._layering import CallNext, Layer, wrap
 from ._options import ApiKey, Constructors
 from ._stream import ByteStream, EventStream, Opening, S, Stream
 from ._transport import HttpRequest, HttpResponse, Transport
-from ._waiting import check_duration, within
+from ._waiting import check_duration, note_refusal, within
 
 _ERROR_BODY_SECONDS = 2.0
 _MOST_PAGES = 100
@@ -152,7 +152,15 @@ class Client(Constructors):
         raise Error("response_limit", f"the list of models has more than {_MOST_PAGES} pages")
 
     async def _open(self, request: Request) -> EventStream:
-        return await self._unless_closed(partial(wrap(self._open_events, self._layers), request))
+        stream = await self._unless_closed(partial(wrap(self._open_events, self._layers), request))
+        if stream not in self._streams:  # a layer had it from another client
+            self._streams.add(stream)
+            stream.on_close(partial(self._streams.discard, stream))
+        return stream
+
+    def _opener(self) -> CallNext:
+        """For `Fallback`."""
+        return self._open
 
     async def _unless_closed(self, open: Callable[[], Awaitable[S]]) -> S:
         """Open a stream in such a way that closing the client ends the wait for it."""
@@ -230,6 +238,11 @@ class Client(Constructors):
     async def _error_of(self, response: HttpResponse) -> Error:
         """The status is known, so nothing that happens to the body may hide it or hold it up."""
         body = bytearray()
+
+        def make_error() -> Error:
+            return error_for(response.status, response.headers, bytes(body))
+
+        note_refusal(make_error)
         try:
             with anyio.move_on_after(min(_ERROR_BODY_SECONDS, self._idle)), suppress(Error):
                 while len(body) < MAX_BODY and (data := await response.read()):
@@ -237,7 +250,8 @@ class Client(Constructors):
         finally:
             with anyio.CancelScope(shield=True):
                 await response.aclose()
-        return error_for(response.status, response.headers, bytes(body))
+        note_refusal(None)
+        return make_error()
 
 
 def closed_error() -> Error:

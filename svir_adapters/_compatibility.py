@@ -12,7 +12,7 @@ from ._transport import HttpResponse
 
 Layout = list[bytes | Attachment]
 
-_MOST_MODELS = 1024  # a gateway's own callers choose the names
+_MOST_LESSONS = 4096  # a gateway's own callers choose the names of models
 _OTHER_FIELDS = (
     r"temperature|top_p|seed|stop|logprobs|tools|tool_choice|parallel_tool_calls|response_format"
     r"|max_tokens|max_output_tokens"
@@ -25,12 +25,12 @@ class Compatibility:
     def __init__(self, encoder: BaseEncoder, refusals: Mapping[str, str]) -> None:
         self._encoder = encoder
         self._refusals = refusals
-        self._learned: dict[str, frozenset[str]] = {}
+        self._learned: dict[object, None] = {}  # the oldest first
 
     async def send(
         self, request: Request, post: Callable[[Request, Layout], Awaitable[HttpResponse]]
     ) -> HttpResponse:
-        known = adjustments = self._learned.get(request.model, frozenset())
+        adjustments = frozenset(n for n in self._refusals if _lesson(request, n) in self._learned)
         errors = []
         while True:
             try:
@@ -38,8 +38,7 @@ class Compatibility:
             except Error as error:
                 errors.append(error)
             else:
-                if adjustments != known:
-                    self._remember(request.model, adjustments)
+                self._remember(request, adjustments)
                 return response
             if not (more := self._next(errors[-1], request, adjustments)):
                 raise errors[0]
@@ -68,14 +67,19 @@ class Compatibility:
         except Error:  # the adjusted field collides with `extra`
             return False
 
-    def _remember(self, model: str, adjustments: frozenset[str]) -> None:
-        known = self._learned.pop(model, frozenset())
-        self._learned[model] = known | adjustments
-        if len(self._learned) > _MOST_MODELS:
-            del self._learned[next(iter(self._learned))]
-        if new := adjustments - known:  # a call beside this one may have learned it first
+    def _remember(self, request: Request, adjustments: frozenset[str]) -> None:
+        if new := sorted(n for n in adjustments if _lesson(request, n) not in self._learned):
+            self._learned |= dict.fromkeys(_lesson(request, name) for name in new)
+            while len(self._learned) > _MOST_LESSONS:
+                del self._learned[next(iter(self._learned))]
             _logger.warning(
                 "the server refused a request for the model %r; from now on svir adjusts: %s",
-                model,
-                ", ".join(sorted(new)),
+                request.model,
+                ", ".join(new),
             )
+
+
+def _lesson(request: Request, adjustment: str) -> object:
+    """A model that refuses one effort may well take another."""
+    effort = request.reasoning_effort if adjustment == "reasoning_effort" else None
+    return request.model, adjustment, effort

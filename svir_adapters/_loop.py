@@ -7,6 +7,7 @@ that is never closed cannot hold up the interpreter's exit.
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -41,6 +42,12 @@ def join(backend: str, client: Client) -> "Loop":
             _loops[backend] = Loop(backend)
         _loops[backend].clients.add(client)
         return _loops[backend]
+
+
+def is_inside(backend: str) -> bool:
+    """Say whether the caller runs on the loop of this backend."""
+    loop = _loops.get(backend)
+    return loop is not None and loop.thread is threading.current_thread()
 
 
 class _Job(Generic[T]):
@@ -87,10 +94,10 @@ class Loop:
         self._is_stopping = False
         self._ready = threading.Event()
         run = partial(anyio.run, self._main, backend=backend)
-        self._thread = threading.Thread(target=run, name="svir", daemon=True)
-        self._thread.start()
+        self.thread = threading.Thread(target=run, name="svir", daemon=True)
+        self.thread.start()
         while not self._ready.wait(0.05):
-            if not self._thread.is_alive():
+            if not self.thread.is_alive():
                 raise RuntimeError(f"svir could not start an event loop on {backend}")
 
     @property
@@ -98,10 +105,13 @@ class Loop:
         """Whether the loop ran in the parent of this process."""
         return self._pid != os.getpid()
 
+    def check_outside(self) -> None:
+        if threading.current_thread() is self.thread:
+            raise RuntimeError("a layer or a hook called a SyncClient; use an async Client there")
+
     def run(self, fn: Callable[[], Awaitable[T]]) -> T:
         """Run `fn()` on the loop and wait for it. Ctrl-C cancels it."""
-        if threading.current_thread() is self._thread:
-            raise RuntimeError("a layer or a hook called a SyncClient; use an async Client there")
+        self.check_outside()
         job = _Job(fn)
         try:
             if not self._submit(job):
@@ -131,7 +141,7 @@ class Loop:
 
     def wait_if_stopping(self) -> None:
         if self._is_stopping:
-            self._thread.join(1)  # a name lookup, which cannot be cancelled, may keep it longer
+            self.thread.join(1)  # a name lookup, which cannot be cancelled, may keep it longer
 
     def _submit(self, job: _Job[Any]) -> bool:
         """Queue a job, and say whether it will run: it does if it is queued before the stop."""
@@ -141,6 +151,8 @@ class Loop:
         return not self._is_stopping
 
     def _spawn(self, job: _Job[Any], context: Context) -> None:
+        if sniffio := sys.modules.get("sniffio"):  # the caller's context may name another loop
+            context.run(sniffio.current_async_library_cvar.set, None)
         if not self._stop.is_set():
             self._jobs[job] = self._native_spawn(partial(self._work, job), context=context)
 

@@ -38,10 +38,13 @@ class Fault(Enum):
 class Attempt:
     """One try at sending a request, and an iterator over its body."""
 
-    def __init__(self, request: HttpRequest, url: SplitResult, proxy: str | None) -> None:
+    def __init__(
+        self, request: HttpRequest, url: SplitResult, proxy: str | None, is_resend: bool
+    ) -> None:
         self.request = request
         self.url = url
         self.proxy = proxy
+        self.is_resend = is_resend
         self.is_connected = self.is_reused = self.has_reply = False
         self.sent = 0
         self.body_error: Exception | None = None
@@ -126,10 +129,12 @@ class Stack(ABC, Generic[Pool]):
         if request.body:
             note_connecting()
         for resends in range(_RESENDS + 1):
-            attempt = Attempt(request, url, self._proxies[url[:2]])
+            attempt = Attempt(request, url, self._proxies[url[:2]], is_resend=resends > 0)
             may_resend = resends < _RESENDS
             try:
-                response = await self._exchange(pool, attempt, is_resend=resends > 0)
+                response = await self._exchange(pool, attempt)
+            except Error:
+                raise
             except Exception as failure:
                 fault = self._diagnose(failure, attempt)
                 error = attempt.body_error or _explain(failure, fault, attempt)
@@ -167,7 +172,7 @@ class Stack(ABC, Generic[Pool]):
     async def _close_pool(self, pool: Pool) -> None: ...
 
     @abstractmethod
-    async def _exchange(self, pool: Pool, attempt: Attempt, *, is_resend: bool) -> Response: ...
+    async def _exchange(self, pool: Pool, attempt: Attempt) -> Response: ...
 
     @abstractmethod
     def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault: ...
@@ -186,14 +191,14 @@ def _is_farewell(response: Response) -> bool:
 
 def _explain(failure: Exception, fault: Fault, attempt: Attempt) -> Error:
     host = attempt.url.netloc + (" through the proxy" if attempt.proxy else "")
-    name = type(failure).__name__
+    name, unsent = type(failure).__name__, not attempt.is_resend
     if _is_bad_certificate(failure):
         detail = f"the certificate of {host} is not trusted; give the transport an ssl_context"
-        return Error("transport", f"{detail} that trusts it", unsent=True, retryable=False)
+        return Error("transport", f"{detail} that trusts it", unsent=unsent, retryable=False)
     if fault is Fault.CONNECT_TIMEOUT:
-        return Error("timeout", f"no connection to {host} in {CONNECT_SECONDS:g} s", unsent=True)
+        return Error("timeout", f"no connection to {host} in {CONNECT_SECONDS:g} s", unsent=unsent)
     if fault is Fault.CONNECT:
-        return Error("transport", f"could not connect to {host} ({name})", unsent=True)
+        return Error("transport", f"could not connect to {host} ({name})", unsent=unsent)
     if fault is Fault.HANG_UP:
         sent = (
             f"after {attempt.sent} bytes of the request" if attempt.sent > BLOCK else "unanswered"

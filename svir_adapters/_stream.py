@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _DRAIN_SECONDS = 0.05
 _DRAIN_BYTES = 64 * 1024
+_GLANCE_SECONDS = 0.05  # for a first token that came in time to a caller who reads late
 
 
 class Stream(ABC, Generic[T]):
@@ -59,7 +60,7 @@ class Stream(ABC, Generic[T]):
         await self._release()
 
     async def _batch(self) -> list[T]:
-        """Wait for the next item, and return it with all that have arrived. None are left at []."""
+        """Wait for the next item, and return it with all that have arrived; at the end, []."""
         try:
             return [await self.__anext__()]
         except StopAsyncIteration:
@@ -260,7 +261,7 @@ class EventStream(Stream[Event]):
         decoder = self._decoder
         now = anyio.current_time()
         piece_by = now + self._stall if self._has_begun else self._first_token_by
-        deadline = min(piece_by, self._complete_by)
+        deadline = min(piece_by if piece_by > now else now + _GLANCE_SECONDS, self._complete_by)
         try:
             # The clock is read too: under a flood no read waits, so no cancel scope would fire.
             while now < deadline:

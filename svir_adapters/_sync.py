@@ -7,14 +7,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, Self, TypeVar, Unpack
 
+import anyio
+
 from svir_core import Completion, Error, Event, Model, Request, WireProtocol, openai_chat
 from svir_core._checks import header_dict
 
 from . import _loop
 from ._client import Client, closed_error
 from ._default import default_transport
+from ._layering import CallNext
 from ._options import Constructors, Options
-from ._stream import EventStream, Stream
+from ._stream import Stream
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -57,6 +60,7 @@ class SyncClient(Constructors):
             if self._is_closed:
                 return
             loop, client = self._here()
+            loop.check_outside()
             self._is_closed = True
             self._finalizer.detach()
         with suppress(Error):  # the loop may stop before it has confirmed the job
@@ -83,9 +87,12 @@ class SyncClient(Constructors):
         loop, client = self._here()
         return loop.run(client.list_models)
 
-    async def _open(self, request: Request) -> EventStream:
-        """For `Fallback`, which is on the loop already."""
-        return await self._here()[1]._open(request)
+    def _opener(self) -> CallNext:
+        """For `Fallback`."""
+        if not _loop.is_inside(self._backend):
+            detail = f"only a SyncClient on {self._backend} can fall back to this one"
+            raise Error("config", f"{detail}; give Fallback a client of the same kind")
+        return lambda request: self._here()[1]._open(request)
 
     def _here(self) -> tuple[_loop.Loop, Client]:
         """Return the loop and the async client of this process."""
@@ -117,12 +124,15 @@ class SyncStream(Generic[T]):
         self._items: deque[T] = deque()
         self._stream: Stream[T] | None = None
         self._is_abandoned = False
+        self._failure: Error | None = None
         self._run(partial(self._open, opening))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
+        if self._failure:
+            raise self._failure
         if not self._items and self._stream:
             self._items.extend(self._run(self._stream._batch))
         if not self._items:
@@ -137,20 +147,27 @@ class SyncStream(Generic[T]):
 
     def close(self) -> None:
         """Stop reading. Before the end this closes the connection, which stops the server."""
-        self._items.clear()
         with suppress(Error):  # the client is closed, and so is the stream
             self._loop.run(self._aclose)
+        self._finalizer.detach()
+        if self._items and self._stream:  # they were never delivered, though they had arrived
+            self._items.clear()
+            self._failure = self._stream._abandoned()
 
     def _run(self, fn: Callable[[], Awaitable[R]]) -> R:
         try:
             return self._loop.run(fn)
-        except KeyboardInterrupt:
+        except (Error, anyio.BusyResourceError):
+            raise
+        except BaseException:  # from a signal, such as Ctrl-C
             self._loop.start(self._aclose)  # the job may have won the race with its cancellation
             raise
 
     async def _open(self, opening: Awaitable[Stream[T]]) -> None:
         self._stream = stream = await opening
         self.status, self.headers = stream.status, stream.headers
+        self._finalizer = weakref.finalize(self, self._loop.start, stream.aclose)
+        self._finalizer.atexit = False
         if self._is_abandoned:
             await stream.aclose()
 

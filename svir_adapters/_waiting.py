@@ -1,7 +1,8 @@
 """Deadlines on the wait for a response's headers.
 
-A deadline is set above the transport, but only the transport sees an upload advance, or knows
-that nothing was sent yet. It tells every deadline around it through a context variable.
+A deadline is set above the transport, but only the code below it sees an upload advance, knows
+that nothing was sent yet, or that the server has refused already. That code tells every deadline
+around it through a context variable.
 """
 
 import math
@@ -23,6 +24,7 @@ class _Wait:
     scope: anyio.CancelScope
     renewal: float | None
     has_sent: bool | None = None  # None where the transport does not tell
+    refusal: Callable[[], Error] | None = None
 
 
 _WAITS: ContextVar[tuple[_Wait, ...]] = ContextVar("svir_waits", default=())
@@ -47,12 +49,21 @@ async def within(
             return await start()
     finally:
         _WAITS.reset(token)
+    if refusal := wait.refusal:
+        note_refusal(None)
+        raise refusal()
     raise Error("timeout", f"{what} {seconds:g} s", unsent=wait.has_sent is False)
 
 
 def note_connecting() -> None:
     for wait in _WAITS.get():
         wait.has_sent = bool(wait.has_sent)
+
+
+def note_refusal(make_error: Callable[[], Error] | None) -> None:
+    """While an error's body is read, a deadline raises that error in place of `timeout`."""
+    for wait in _WAITS.get():
+        wait.refusal = make_error
 
 
 def note_sending() -> None:

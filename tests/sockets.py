@@ -119,9 +119,13 @@ class RawServer:
         finally:
             peer.sock.close()
 
+    def stop_listening(self):
+        with suppress(OSError):
+            self.listener.shutdown(socket.SHUT_RDWR)
+
     def close(self):
         self.stopping.set()
-        self.listener.shutdown(socket.SHUT_RDWR)
+        self.stop_listening()
         self.acceptor.join()
         self.listener.close()
         for peer in self.peers:
@@ -132,7 +136,7 @@ class RawServer:
 
 
 def replying(*pieces, then=None):
-    """A handler that reads a request, sends these bytes, and calls the method `then` of the peer."""
+    """A handler that reads a request, sends these bytes, and calls `then(peer)`."""
 
     def handler(peer):
         peer.request()

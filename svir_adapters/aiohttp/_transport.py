@@ -18,6 +18,8 @@ from .._stack import CONNECT_SECONDS, HEADER_BYTES, IDLE_SECONDS, Attempt, Fault
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
 _OWN_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS)  # with the name lookup
 
+_used: WeakSet[object] = WeakSet()  # the connections that have carried a request
+
 
 class AiohttpTransport(Stack[aiohttp.ClientSession]):
     """Sends with aiohttp.
@@ -35,7 +37,6 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
         super().__init__(ssl_context)
         check("session", session, aiohttp.ClientSession | None)
         self._session = session
-        self._used: WeakSet[object] = WeakSet()  # connections that have carried a request
 
     def _open_pool(self) -> aiohttp.ClientSession:
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
@@ -43,18 +44,19 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
         return self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=_NotingResponse,
         )
 
     async def _close_pool(self, pool: aiohttp.ClientSession) -> None:
         if pool is not self._session:
             await pool.close()
 
-    async def _exchange(
-        self, pool: aiohttp.ClientSession, attempt: Attempt, *, is_resend: bool
-    ) -> Response:
+    async def _exchange(self, pool: aiohttp.ClientSession, attempt: Attempt) -> Response:
         request, is_own = attempt.request, pool is not self._session
+        if pool.closed:
+            raise Error("config", "the transport's session is closed")
         uses_tls = attempt.url.scheme == "https" or (attempt.proxy or "").startswith("https")
-        upload = _Upload(attempt, self._used) if request.body else None
+        upload = _Upload(attempt) if request.body else None
         try:
             response = await pool.request(
                 request.method,
@@ -69,6 +71,7 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
                 raise_for_status=False,
                 max_line_size=HEADER_BYTES,
                 max_field_size=HEADER_BYTES,
+                max_headers=HEADER_BYTES // 16,
             )
         except BaseException:
             _abort(upload.transport if upload else None)
@@ -90,20 +93,29 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
         return Fault.HANG_UP if is_hang_up else Fault.BAD_REPLY
 
 
+class _NotingResponse(aiohttp.ClientResponse):
+    """Notes the connection of a request that has no `_Upload`."""
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        _used.add(protocol)
+        return self
+
+
 class _Upload(aiohttp.Payload):
     """The body. Writing it is the one moment at which aiohttp shows the connection."""
 
-    def __init__(self, attempt: Attempt, used: WeakSet[object]) -> None:
+    def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
         self.transport: asyncio.Transport | None = None
         self._attempt = attempt
-        self._used = used
         attempt.is_reused = True  # until it is known: what was never written is safe to resend
 
     async def write(self, writer: Any) -> None:
         self.transport = writer.transport
-        self._attempt.is_reused = writer.protocol in self._used
-        self._used.add(writer.protocol)
+        self._attempt.is_reused = writer.protocol in _used
+        _used.add(writer.protocol)
         try:
             async for block in self._attempt:
                 await writer.write(block)

@@ -20,8 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    arguments = parse_arguments(argv)
     try:
-        arguments = parse_arguments(argv)
         with needs("httpx"):  # which every command but `decode` does
             command = import_module(f"._{arguments.command}", __name__)
         status: int = command.run(arguments)
@@ -34,7 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except OSError as failure:
         # Python would report it once more, when it flushes at the exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(failure, BrokenPipeError):
+            return 1 if arguments.command == "check" else 0  # a check that was cut has not passed
+        note(f"svir: {failure}")
+        return 1

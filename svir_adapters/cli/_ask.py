@@ -1,6 +1,5 @@
 """`svir ask`"""
 
-import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -34,9 +33,16 @@ def run(arguments: Namespace) -> int:
 
 def _standard_input() -> str:
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
+        with open(0, "rb", closefd=False) as file:
+            return _text(file.read())
+    except ValueError:
         raise UsageError("standard input is not UTF-8 text") from None
+
+
+def _text(data: bytes) -> str:
+    if b"\0" in data:
+        raise ValueError("UTF-16 and binary data can pass for UTF-8")
+    return data.decode("utf-8-sig")
 
 
 def _attachment(path: Path) -> Image | Document | TextFile:
@@ -44,9 +50,9 @@ def _attachment(path: Path) -> Image | Document | TextFile:
         return Image.from_path(path)
     if path.suffix.lower() == ".pdf":
         return Document.from_path(path)
-    try:  # read here, because a byte order mark is no part of the text
-        return TextFile.from_bytes(path.read_bytes().decode("utf-8-sig").encode(), name=path.name)
-    except UnicodeDecodeError:
+    try:
+        return TextFile.from_bytes(_text(path.read_bytes()).encode(), name=path.name)
+    except ValueError:
         problem = "is not UTF-8 text, an image or a PDF; save it as one of those"
     except OSError as failure:
         problem = f"cannot be read ({failure.strerror}); check the path"

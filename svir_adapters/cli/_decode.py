@@ -1,6 +1,5 @@
 """`svir decode`, which needs nothing but the core."""
 
-import sys
 from argparse import Namespace
 from contextlib import ExitStack
 
@@ -12,7 +11,7 @@ def run(arguments: Namespace) -> int:
     decoder = PROTOCOLS[arguments.protocol].Decoder("strict" if arguments.strict else "lenient")
     with ExitStack() as stack:
         try:
-            source = sys.stdin.fileno() if arguments.file == "-" else arguments.file
+            source = 0 if arguments.file == "-" else arguments.file
             file = stack.enter_context(open(source, "rb", closefd=arguments.file != "-"))
         except OSError as failure:
             raise UsageError(f"cannot read {arguments.file!r}: {failure.strerror}") from None

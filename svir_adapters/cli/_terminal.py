@@ -16,8 +16,8 @@ def one_line(text: str) -> str:
 
 
 def _write(stream: TextIO, text: str) -> None:
-    stream.write(text.translate(_IN_TEXT))
-    stream.flush()
+    if stream:  # None where the process was started with it closed
+        print(text.translate(_IN_TEXT), end="", file=stream, flush=True)
 
 
 def result(line: str) -> None:

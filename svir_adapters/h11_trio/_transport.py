@@ -68,9 +68,9 @@ class H11TrioTransport(Stack[_Pool]):
     async def _close_pool(self, pool: _Pool) -> None:
         pool.close()
 
-    async def _exchange(self, pool: _Pool, attempt: Attempt, *, is_resend: bool) -> Response:
+    async def _exchange(self, pool: _Pool, attempt: Attempt) -> Response:
         origin = attempt.url.scheme, attempt.url.netloc
-        connection = None if is_resend else pool.take(origin)
+        connection = None if attempt.is_resend else pool.take(origin)
         attempt.is_reused = connection is not None
         if connection is None:
             with trio.fail_after(CONNECT_SECONDS):

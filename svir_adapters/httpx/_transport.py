@@ -8,6 +8,8 @@ from typing import Any
 
 import anyio
 
+from svir_core import Error
+
 from .._files import BLOCK
 from .._stack import CONNECT_SECONDS, IDLE_SECONDS, MOST_IDLE, Attempt, Fault, Response, Stack
 
@@ -46,7 +48,9 @@ class HttpxTransport(Stack[_Pool]):
         for transport in pool.values():
             await transport.aclose()
 
-    async def _exchange(self, pool: _Pool, attempt: Attempt, *, is_resend: bool) -> Response:
+    async def _exchange(self, pool: _Pool, attempt: Attempt) -> Response:
+        if self._client is not None and self._client.is_closed:
+            raise Error("config", "the transport's client is closed")
         watch = _Watch(attempt)
         request = self._request(attempt, {"timeout": _TIMEOUTS, "trace": watch.trace})
         try:

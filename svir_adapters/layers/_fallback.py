@@ -11,7 +11,7 @@ from .._stream import EventStream
 
 @runtime_checkable
 class _AnyClient(Protocol):
-    async def _open(self, request: Request) -> EventStream: ...
+    def _opener(self) -> CallNext: ...
 
 
 class Fallback(BaseLayer):
@@ -31,6 +31,7 @@ class Fallback(BaseLayer):
         self._model = model
 
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+        call_other = self._client._opener()  # so that a wrong client is found before it is needed
         try:
             return await call_next(request)
         except Error as error:
@@ -39,7 +40,7 @@ class Fallback(BaseLayer):
             was_sent = not error.unsent
         request = request.replace(model=self._model or request.model, headers={})
         try:
-            return await self._client._open(request)
+            return await call_other(request)
         except Error as error:
             error.unsent &= not was_sent
             raise

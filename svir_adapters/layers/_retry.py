@@ -46,18 +46,18 @@ class Retry(BaseLayer):
         return cls(n, False, backoff, max_retry_after)
 
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
-        backoff = self._backoff
-        for _ in range(self._retries):
+        backoff, retries, unsent = self._backoff, self._retries, True
+        while True:
             try:
                 return await call_next(request)
             except Error as error:
-                if not self._allows(error):
+                error.unsent = unsent = unsent and error.unsent  # of the call, not of this try
+                if not retries or not self._allows(error):
                     raise
                 wait = error.retry_after
             backoff = min(backoff, _LONGEST_BACKOFF)
             await anyio.sleep(backoff * random.uniform(0.75, 1) if wait is None else wait)
-            backoff *= 2
-        return await call_next(request)
+            backoff, retries = backoff * 2, retries - 1
 
     def _allows(self, error: Error) -> bool:
         longest = self._max_retry_after

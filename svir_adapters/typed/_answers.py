@@ -12,6 +12,8 @@ from svir_core import Completion, Error, Schema
 
 T = TypeVar("T")
 
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+
 
 def schema_of(type: Any, /) -> Schema:
     """Return a schema of `type` that strict servers accept.
@@ -56,12 +58,12 @@ def _reader(type: Any) -> _Reader:
     try:
         hash(type)
     except TypeError:
-        return _make_reader.__wrapped__(type)
-    return _make_reader(type)
+        return _make_reader.__wrapped__(type, "")
+    return _make_reader(type, repr(type))  # `int | float` equals `float | int`, but reads otherwise
 
 
 @lru_cache(maxsize=256)
-def _make_reader(type: Any) -> _Reader:
+def _make_reader(type: Any, spelling: str) -> _Reader:
     adapter: TypeAdapter[Any] = TypeAdapter(type)
     if _top(adapter.json_schema()).get("type") == "object":
         return _Reader(adapter, None)
@@ -91,6 +93,8 @@ def _strict(schema: JsonSchemaValue) -> JsonSchemaValue:
             strict["anyOf"] = [_strict(inner) for inner in value]
         elif key == "items":
             strict[key] = _strict(value)
+        elif key == "format" and value not in _FORMATS:
+            continue
         elif key not in ("default", "discriminator", "uniqueItems"):
             strict[key] = value
     if "properties" in strict:

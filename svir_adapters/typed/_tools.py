@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any, cast, overload
 
 import anyio
+import anyio.from_thread
 import anyio.to_thread
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -62,7 +61,7 @@ class Tools(Sequence[Tool]):
         """Run the calls side by side, plain functions in threads, and return a result for each.
 
         The model's mistakes become error results. A function's own exception is raised, and the
-        other calls are cancelled.
+        other calls are cancelled; one that runs in a thread is left to end by itself.
         """
         calls = each("calls", calls, ToolCall)
         results: dict[int, ToolResult] = {}
@@ -84,12 +83,8 @@ class Tools(Sequence[Tool]):
 
     def run_sync(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
         """`run` for blocking code. It works inside a running event loop too, as in Jupyter."""
-        context = copy_context()
-        pool = ThreadPoolExecutor(1, thread_name_prefix="svir-tools")
-        try:
-            return pool.submit(context.run, lambda: anyio.run(self.run, calls)).result()
-        finally:
-            pool.shutdown(wait=False)
+        with anyio.from_thread.start_blocking_portal() as portal:
+            return portal.call(self.run, calls)
 
     async def _call(self, call: ToolCall) -> ToolResult:
         function = self._functions.get(call.name)
@@ -104,9 +99,12 @@ class Tools(Sequence[Tool]):
         except ValidationError as invalid:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
             return _mistake(call, f"Mend these arguments and call again. {'; '.join(faults)}")
-        result: Any = bound() if function.is_async else await anyio.to_thread.run_sync(bound)
+        in_thread = partial(anyio.to_thread.run_sync, abandon_on_cancel=True)
+        result: Any = bound() if function.is_async else await in_thread(bound)
         if inspect.isawaitable(result):
             result = await result
+        if isinstance(result, ToolResult):
+            return ToolResult(call.id, result.content, is_error=result.is_error)
         return ToolResult(call.id, result if isinstance(result, str) else to_json(result).decode())
 
 

@@ -60,7 +60,8 @@ def test_attachments(svir, mock, tmp_path):
     assert (image["type"], pdf["type"]) == ("image_url", "file")
 
     (tmp_path / "wide.txt").write_text("é", encoding="utf-16")
-    for name in "wide.txt", "missing.txt", "missing.png":
+    (tmp_path / "bare.txt").write_text("a", encoding="utf-16-le")
+    for name in "wide.txt", "bare.txt", "missing.txt", "missing.png":
         status, _, err = svir("ask", "Hi", "--url", server.url, "--attach", tmp_path / name)
         assert status == 1 and "attachment" in err and name in err
 
@@ -139,6 +140,17 @@ def test_standard_input(mock):
     assert server.requests[0].json()["messages"] == [{"role": "user", "content": "é"}]
     done = subprocess.run([*COMMAND, "decode", "-", "--json"], input=CAPTURE, capture_output=True)
     assert Completion.from_dict(json.loads(done.stdout)).text == "Yes, wet."
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("ask Hi >/dev/full", 1), ("ask Hi >&-", 0), ("ask - <&-", 1), ("check | true", 1)],
+)
+def test_odd_streams(mock, line, status):
+    command = ["bash", "-o", "pipefail", "-c", f'"$@" {line}', "bash", *COMMAND]
+    env = os.environ | {"SVIR_URL": mock(obedient).url if "check" in line else mock().url}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("closed pipe", 0)])

@@ -268,6 +268,9 @@ async def test_the_callers_own_httpx_client(mock, library):
             assert (await client.complete(REQUEST)).text == "a"
             assert (await failure(client.complete(REQUEST))).status == 307
         assert not own.is_closed
+    async with Client(server.url, transport=HttpxTransport(own)) as client:
+        with pytest.raises(Error, match=r"config.*closed"):
+            await client.complete(REQUEST)
     assert server.requests[0].headers["x-a"] == "1"
 
 
@@ -280,6 +283,9 @@ async def test_the_callers_own_aiohttp_session(mock, anyio_backend):
             assert (await client.complete(REQUEST)).text == "a"
             assert (await failure(client.complete(REQUEST))).kind == "authentication"
         assert not own.closed
+    async with Client(server.url, transport=AiohttpTransport(own)) as client:
+        with pytest.raises(Error, match=r"config.*closed"):
+            await client.complete(REQUEST)
 
 
 def test_aiohttp_still_has_the_private_name():

@@ -64,6 +64,25 @@ def test_an_error_body_is_read_for_two_seconds():
     assert run(Reply(status=401, stall_after=0)) == ("authentication", 2)
 
 
+def test_a_deadline_does_not_hide_a_known_status():
+    assert run(Reply(status=401, stall_after=0), layers=[Timeout.total(1)]) == ("authentication", 1)
+    layers = [Timeout.total(9), Retry.transient(1), Timeout.idle(1), Timeout.idle(1.5)]
+    assert run(Reply(status=503, stall_after=0), Reply(delay=99), layers=layers)[0] == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"), [(Reply("a"), "complete"), (Reply(stall_after=1), "timeout")]
+)
+def test_a_first_token_that_came_in_time_may_be_read_late(reply, outcome):
+    async def dawdle(request, call_next):
+        stream = await call_next(request)
+        await trio.sleep(10)
+        return stream
+
+    kind, when = run(reply, layers=[dawdle, Timeout.first_token(5)])
+    assert kind == outcome and when <= 10.05
+
+
 def test_the_drain_takes_fifty_milliseconds():
     assert run(Reply(stall_after=99)) == ("complete", 0.05)
 

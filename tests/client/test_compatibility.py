@@ -43,6 +43,15 @@ async def test_that_alone_is_adjusted_and_remembered(mock, caplog, field):
     assert [record.levelname for record in caplog.records] == ["WARNING"] * 2
 
 
+async def test_one_refused_effort_does_not_drop_the_others(mock):
+    server = mock(refusing({b'"minimal"': "reasoning_effort must be low, medium or high"}))
+    async with Client(server.url) as client:
+        for effort in "minimal", "high", "minimal":
+            await client.complete(REQUEST.replace(reasoning_effort=effort))
+    efforts = [request.json().get("reasoning_effort") for request in server.requests]
+    assert efforts == ["minimal", None, "high", None]
+
+
 async def test_several_refusals(mock):
     server = mock(refusing(REFUSALS))
     async with Client(server.url) as client:

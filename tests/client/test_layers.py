@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from svir_adapters import Client
+from svir_adapters import Client, SyncClient
 from svir_adapters.layers import Concurrency, Fallback, OpenTelemetry, Retry, Timeout, Trace
 from svir_adapters.testing import Reply
 from svir_core import Completed, Error, Request, Usage
@@ -228,16 +228,46 @@ async def test_concurrency_holds_a_slot_until_the_stream_closes(mock):
 )
 async def test_fallback(mock, reply, falls_back):
     spare = mock(Reply("spare"))
-    async with Client.anthropic(spare.url) as other:
-        async with Client(mock(reply).url, layers=[Fallback(other, "n")]) as client:
-            try:
-                answer = await client.complete(REQUEST.replace(max_tokens=9, headers={"x-a": "1"}))
-            except Error:
-                answer = None
+    async with (
+        Client.anthropic(spare.url) as other,
+        Client(mock(reply).url, layers=[Fallback(other, "n")]) as client,
+    ):
+        try:
+            answer = await client.complete(REQUEST.replace(max_tokens=9, headers={"x-a": "1"}))
+        except Error:
+            answer = None
     assert bool(answer) == bool(spare.requests) == falls_back
     if falls_back:
         assert (answer.text, answer.model) == ("spare", "n")
         assert "x-a" not in spare.requests[0].headers
+
+
+async def test_closing_a_client_closes_what_it_had_from_its_fallback(mock):
+    spare = mock(STALLS)
+    async with Client(spare.url) as other:
+        async with Client(mock(BUSY).url, layers=[Fallback(other)]) as client:
+            await client.stream(REQUEST)
+            assert spare.in_flight
+        await eventually(lambda: not spare.in_flight)
+
+
+async def test_an_async_client_cannot_fall_back_to_a_blocking_one(mock):
+    with SyncClient(mock().url) as other:
+        async with Client(mock().url, layers=[Fallback(other)]) as client:
+            with pytest.raises(Error, match="config"):
+                await client.complete(REQUEST)
+
+
+async def test_a_call_is_unsent_only_if_every_try_was():
+    errors = [Error("timeout", "sent"), Error("transport", "refused", unsent=True)]
+
+    async def fail(request, call_next):
+        raise errors.pop(0)
+
+    async with Client("http://models.test", layers=[Retry.transient(1, backoff=0), fail]) as client:
+        with pytest.raises(Error, match="refused") as caught:
+            await client.complete(REQUEST)
+    assert not caught.value.unsent
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from svir_adapters.layers import Fallback
 from svir_adapters.testing import Reply
 from svir_core import Error, Request, TextDelta
 
-from ..sockets import eventually
+from ..sockets import Peer, eventually
 
 REQUEST = Request("m").user("Hi")
 TRANSPORTS = [AiohttpTransport, HttpxTransport, H11TrioTransport]
@@ -36,7 +36,7 @@ def test_inside_a_running_loop_and_from_many_threads(mock, transport):
         async def notebook():
             return client.complete(REQUEST).text
 
-        assert asyncio.run(notebook()) == "m"
+        assert asyncio.run(notebook()) == anyio.run(notebook, backend="trio") == "m"
         names = [f"model{n}" for n in range(100)]
         assert list(pool.map(lambda name: client.complete(Request(name)).text, names)) == names
         with client.stream(REQUEST) as stream:
@@ -64,20 +64,40 @@ def test_a_stream_of_a_closed_client_does_not_look_finished(mock):
 
 
 def test_fallback_to_another_blocking_client(mock):
-    with SyncClient(mock(Reply("spare")).url) as other:
-        with SyncClient(mock(Reply(status=503)).url, layers=[Fallback(other)]) as client:
-            assert client.complete(REQUEST).text == other.complete(REQUEST).text == "spare"
+    with (
+        SyncClient(mock(Reply("spare")).url) as other,
+        SyncClient(mock(Reply(status=503)).url, layers=[Fallback(other)]) as client,
+    ):
+        assert client.complete(REQUEST).text == other.complete(REQUEST).text == "spare"
 
 
-def test_a_layer_that_calls_a_blocking_client_is_told_so(mock):
+@pytest.mark.parametrize("call", [lambda client: client.complete(REQUEST), SyncClient.close])
+def test_a_layer_that_calls_a_blocking_client_is_told_so(mock, call):
     async def layer(request, call_next):
-        client.complete(request)
+        call(client)
 
     with (
         SyncClient(mock().url, layers=[layer]) as client,
         pytest.raises(RuntimeError, match="async"),
     ):
         client.complete(REQUEST)
+    assert not loop_threads()
+
+
+def test_a_stream_that_is_closed_with_events_unread_does_not_look_finished(serve):
+    with SyncClient(serve(Peer.serve_answers).url) as client:
+        with client.stream(REQUEST) as stream:
+            next(stream)
+        with pytest.raises(Error, match="truncated_stream"):
+            next(stream)
+
+
+def test_a_stream_that_is_collected_is_closed(mock):
+    server = mock(Reply("a b", stall_after=2))
+    with SyncClient(server.url) as client:
+        assert next(client.stream(REQUEST)) == TextDelta("a")
+        gc.collect()
+        anyio.run(eventually, lambda: not server.in_flight)
 
 
 def test_a_client_that_is_collected_is_closed(mock):

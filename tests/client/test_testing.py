@@ -54,24 +54,24 @@ def test_a_mistake_in_the_script_is_raised():
 
 
 def sdk_chat(url):
-    with openai.OpenAI(base_url=url, api_key="k") as sdk:
-        with sdk.chat.completions.stream(model="m", messages=MESSAGES) as stream:
-            message = stream.get_final_completion().choices[0].message
+    sdk = openai.OpenAI(base_url=url, api_key="k")
+    with sdk, sdk.chat.completions.stream(model="m", messages=MESSAGES) as stream:
+        message = stream.get_final_completion().choices[0].message
     calls = [(c.id, c.function.name, json.loads(c.function.arguments)) for c in message.tool_calls]
     return message.content, calls
 
 
 def sdk_messages(url):
-    with anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="k") as sdk:
-        with sdk.messages.stream(model="m", messages=MESSAGES, max_tokens=99) as stream:
-            _, text, *calls = stream.get_final_message().content
+    sdk = anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="k")
+    with sdk, sdk.messages.stream(model="m", messages=MESSAGES, max_tokens=99) as stream:
+        _, text, *calls = stream.get_final_message().content
     return text.text, [(call.id, call.name, call.input) for call in calls]
 
 
 def sdk_responses(url):
-    with openai.OpenAI(base_url=url, api_key="k") as sdk:
-        with sdk.responses.stream(model="m", input=MESSAGES) as stream:
-            response = stream.get_final_response()
+    sdk = openai.OpenAI(base_url=url, api_key="k")
+    with sdk, sdk.responses.stream(model="m", input=MESSAGES) as stream:
+        response = stream.get_final_response()
     calls = [(c.call_id, c.name, json.loads(c.arguments)) for c in response.output[2:]]
     return response.output_text, calls
 

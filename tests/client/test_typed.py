@@ -3,13 +3,17 @@ import datetime
 import threading
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import pytest
 from pydantic import BaseModel, Field
 
 from svir_adapters.typed import Tools, parse, schema_of
 from svir_core import Completion, Error, Request, Text, ToolCall, ToolResult
+
+from ..stacks import interrupt
 
 
 class Place(BaseModel):
@@ -96,6 +100,27 @@ def test_a_functions_own_exception_is_raised():
         Tools(broken).run_sync([ToolCall("1", "broken", "{}")])
 
 
+def test_a_tool_may_report_an_error_to_the_model():
+    def pay() -> ToolResult:
+        return ToolResult("any", "No credit.", is_error=True)
+
+    results = Tools(pay).run_sync([ToolCall("1", "pay", "{}")])
+    assert results == [ToolResult("1", "No credit.", is_error=True)]
+
+
+def test_ctrl_c_does_not_wait_for_a_tool():
+    started, released = threading.Event(), threading.Event()
+    waits = []
+
+    def wait() -> None:
+        started.set()
+        waits.append(released.wait(30))
+
+    interrupt(lambda: Tools(wait).run_sync([ToolCall("1", "wait", "{}")]), started.is_set)
+    assert not waits
+    released.set()
+
+
 def objects_in(schema):
     if isinstance(schema, list):
         return [found for item in schema for found in objects_in(item)]
@@ -117,6 +142,16 @@ def test_schemas_are_strict(type):
         assert found["required"] == list(found["properties"])
         assert found["additionalProperties"] is False
         assert not any("default" in field for field in found["properties"].values())
+
+
+def test_only_formats_that_strict_servers_know_are_kept():
+    formats = [schema_of(t).schema["properties"]["value"].get("format") for t in (UUID, Path)]
+    assert formats == ["uuid", None]
+
+
+def test_equal_types_of_another_order_are_told_apart():
+    values = [parse(answer('"1"'), union) for union in (int | float, float | int)]
+    assert [type(value) for value in values] == [int, float]
 
 
 @pytest.mark.parametrize("type", [dict[str, int], Any, tuple[int, str]])

@@ -151,6 +151,34 @@ async def test_stale_connection(setup, serve, farewell, blocked):
             time.sleep(blocked)  # the event loop sees nothing meanwhile
 
 
+async def test_a_connection_that_listed_the_models_may_be_stale(setup, serve):
+    def handler(peer):
+        peer.request()
+        if peer.number:
+            peer.answer()
+        else:
+            peer.send(response(200, b'{"data": []}', **{f"x_{n}": n for n in range(200)}))
+            peer.request()
+
+    async with setup.client(serve(handler).url) as client:
+        await client.list_models()
+        assert (await client.complete(REQUEST)).text == "Hello there."
+
+
+async def test_a_request_that_may_have_arrived_is_not_unsent(setup, serve):
+    def handler(peer):
+        peer.request()
+        peer.answer()
+        peer.request()
+        peer.server.stop_listening()
+
+    async with setup.client(serve(handler).url) as client:
+        await client.complete(REQUEST)
+        with pytest.raises(Error, match="could not connect") as caught:
+            await client.complete(REQUEST)
+    assert not caught.value.unsent
+
+
 async def test_a_new_connection_that_dies_is_not_tried_again(setup, serve):
     def handler(peer):
         peer.request()
