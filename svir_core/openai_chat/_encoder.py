@@ -104,20 +104,20 @@ def _messages(request: Request, writing: Writing) -> list[object]:
 
 def _assistant(message: Message, writing: Writing) -> list[Object]:
     returns_reasoning = "returned_reasoning" not in writing.adjustments
+    sources = ("reasoning_content", "reasoning", "thinking") if returns_reasoning else ()
     written: Object = {"role": "assistant", "content": ""}
-    thinking = ""
+    texts: dict[str, list[str]] = {}
     for part in message.parts:
         if isinstance(part, Text):
-            written["content"] += part.text
+            texts.setdefault("content", []).append(part.text)
         elif isinstance(part, ToolCall):
             written.setdefault("tool_calls", []).append(_call(part, writing))
         elif isinstance(part, Opaque):
             written |= writing.own(part)
-        elif isinstance(part, Reasoning) and returns_reasoning and not part.opaque:
-            if part.source in ("reasoning_content", "reasoning"):
-                written[part.source] = written.get(part.source, "") + part.text
-            elif part.source == "thinking":
-                thinking += part.text
+        elif isinstance(part, Reasoning) and part.source in sources and not part.opaque:
+            texts.setdefault(part.source, []).append(part.text)
+    thinking = "".join(texts.pop("thinking", ()))
+    written |= {key: "".join(pieces) for key, pieces in texts.items()}
     if not returns_reasoning:
         written.pop("reasoning_details", None)
 

@@ -1,6 +1,7 @@
 """Writing a Responses request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from .._encoder import BaseEncoder, Writing, arguments_text, present, result_text
@@ -79,17 +80,28 @@ def _input(request: Request, writing: Writing) -> list[Mapping[str, Any]]:
             content = writing.content(parts, "input_text", attachment)
             items.append({"role": role, "content": content})
         else:
-            start = len(items)
-            for part in parts:
-                if not (item := _item(part, writing)):
-                    continue
-                if len(items) > start and "type" not in item and "type" not in items[-1]:
-                    # Text that another protocol split, around citations say, is one message.
-                    item = {**item, "content": items.pop()["content"] + item["content"]}
-                items.append(item)
-            while len(items) > start and items[-1].get("type") == "reasoning":
-                items.pop()  # OpenAI refuses one that nothing follows
+            items += _turn(parts, writing)
     return items
+
+
+def _turn(parts: Sequence[Part], writing: Writing) -> list[Mapping[str, Any]]:
+    items: list[Mapping[str, Any]] = []
+    written = filter(None, (_item(part, writing) for part in parts))
+    for is_plain_text, run in groupby(written, _is_plain_text):
+        if is_plain_text:  # text that another protocol split, around citations say, is one message
+            items.append({"role": "assistant", "content": "".join(i["content"] for i in run)})
+        else:
+            items += run
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()  # OpenAI refuses one that nothing follows
+    return items
+
+
+def _is_plain_text(item: Mapping[str, Any]) -> bool:
+    match item:
+        case {"role": "assistant", "content": str()}:
+            return len(item) == 2
+    return False
 
 
 def _item(part: Part, writing: Writing) -> Mapping[str, Any] | None:

@@ -227,8 +227,9 @@ WRITERS = {
         chat,
         "plain, reasoning, details, mirrored, think, interleaved, name in pieces, stop",
         "parts, unknown key, message, synonym, no finish, early finish, changing id, "
-        "running usage, other choice, x_groq, no choices, no done, cumulative, sent again, empty first, object, "
-        "null, no ids, no index, index 0, index from 1, repeated head, call twice",
+        "running usage, other choice, x_groq, no choices, no done, cumulative, sent again, "
+        "empty first, object, null, no ids, no index, index 0, index from 1, "
+        "repeated head, call twice",
     ),
     "messages": (messages, "plain, whole blocks", "no opening, no index, index 0, overlap"),
     "responses": (

@@ -1,0 +1,109 @@
+"""Every check, each in an environment of its own. `nox -l` lists them."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["tests", "lint", "types", "core", "stack"]
+nox.options.default_venv_backend = "venv"
+
+ROOT = Path(__file__).parent
+EXTRAS = nox.project.load_toml()["project"]["optional-dependencies"]
+STACKS = ["httpx", "httpx2", "aiohttp", "trio"]
+INSTALLED = ROOT / "tests" / "installed.py"
+
+
+@nox.session
+def tests(session):
+    """The tests, with the branch coverage of the core. Arguments go to pytest."""
+    session.install("-e", ".[test]")
+    session.run("coverage", "run", "-m", "pytest", *session.posargs)
+    if not session.posargs:
+        session.run("coverage", "report")
+
+
+@nox.session
+def oldest(session):
+    """The tests, with the lowest version of each dependency that the extras allow."""
+    floors = {
+        need.replace(">=", "==") for needs in EXTRAS.values() for need in needs if ">=" in need
+    }
+    session.install("-e", ".[test]", *sorted(floors))
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def lint(session):
+    """ruff on all code, and the direction of the imports."""
+    session.install("-e", ".", "ruff", "import-linter")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def types(session):
+    """Strict mypy on the source, and mypy and pyright on a file of typical use."""
+    session.install("-e", f".[{','.join(EXTRAS.keys() - {'test'})}]", "mypy", "pyright[nodejs]")
+    session.run("mypy")
+    session.run("mypy", "tests/typical_use.py")
+    session.run("pyright")
+
+
+def build_wheel(session):
+    """Build the wheel, and leave the checkout, so that only what is installed can be imported."""
+    folder = Path(session.create_tmp()).resolve()
+    session.run("pip", "wheel", "-q", "--no-deps", "-w", str(folder), ".")
+    session.chdir(folder)
+    return next(folder.glob("*.whl"))
+
+
+@nox.session(reuse_venv=False)
+def core(session):
+    """The wheel with no extra; then the demo, installed from git."""
+    session.install(str(build_wheel(session)))
+    session.run("python", "-I", str(INSTALLED))
+    session.run("pip", "uninstall", "-qy", "svir")
+    session.install(f"svir[httpx] @ git+{ROOT.as_uri()}")
+    session.run("svir", "demo")
+
+
+@nox.session(reuse_venv=False)
+@nox.parametrize("extra", STACKS, ids=STACKS)
+def stack(session, extra):
+    """The wheel with one stack's extra, which makes calls and brings no other stack."""
+    session.install(f"{build_wheel(session)}[{extra}]")
+    session.run("python", "-I", "-W", "error", str(INSTALLED), extra)
+    session.run("svir", "demo")
+
+
+@nox.session
+def live(session):
+    """The tests against real llama.cpp and Ollama. Needs Linux, micromamba and curl."""
+    if not shutil.which("micromamba"):
+        session.error("the live servers are installed with micromamba, which is not on PATH")
+    servers = str(ROOT / "tests" / "live" / "live-servers")
+    session.install("-e", ".[test]")
+    session.run(servers, "setup", external=True)
+    try:
+        exports = session.run(servers, "start", external=True, silent=True, stderr=None)
+        env = dict(word.split("=", 1) for word in shlex.split(exports) if "=" in word)
+        session.run("pytest", "-m", "live", "tests/live", *session.posargs, env=env)
+    finally:
+        session.run(servers, "stop", external=True)
+
+
+@nox.session
+def fuzz(session):
+    """A minute of coverage-guided fuzzing. Arguments go to libFuzzer: -max_total_time=1200."""
+    session.install("-e", ".", "atheris")
+    session.run("python", "-m", "tests.fuzzing.fuzz", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """The benchmarks of docs/performance.md. Try: nox -s bench -- --help."""
+    session.install("-e", ".[test]", "openai[aiohttp]", "orjson", "matplotlib")
+    session.run("python", "-m", "benchmarks", *session.posargs)

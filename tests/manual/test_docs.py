@@ -1,0 +1,96 @@
+"""The manual's examples run, and its tables are the code's."""
+
+import ast
+import asyncio
+import inspect
+import json
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from svir_adapters.testing import MockServer, Reply
+from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
+from svir_core._repairs import REFUSALS
+from svir_core._status import STATUS_TABLE
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    path.name: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+# An example, and what it prints if the page shows that.
+EXAMPLE = re.compile(
+    r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE
+)
+
+
+def model(request):
+    """Stands in for the model of every example."""
+    body = request.json()
+    if body["model"] == "no-such-model":
+        return Reply("No such model.", status=404)
+    if b'"weather"' in request.body and b"call_1" not in request.body:
+        return Reply(calls=[ToolCall("call_1", "weather", '{"city": "Oslo"}')])
+    if b'"weather"' in request.body:
+        return Reply("It rains in Oslo.")
+    if b"json_schema" in request.body:
+        return Reply(json.dumps({"name": "Oslo", "sights": ["The opera"]}))
+    return Reply("The capital is Oslo.", usage=Usage(12, 5))
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if EXAMPLE.search(page)])
+def test_examples(name, capsys, monkeypatch, tmp_path):
+    """The examples of a page share their names, and may `await`, as in a notebook."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    monkeypatch.setitem(sys.modules, "page", page := ModuleType("page"))
+    for file in "photo.png", "notes.txt", "paper.pdf":
+        Path(file).write_text("content")
+    with MockServer(model) as server, asyncio.Runner() as runner:
+        for source, shown in EXAMPLE.findall(PAGES[name]):
+            source = re.sub(r'"https?://[^"]+"', repr(server.url), source)
+            code = compile(source, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            if inspect.iscoroutine(running := eval(code, vars(page))):
+                runner.run(running)
+            assert capsys.readouterr().out.strip() == shown.strip() or not shown, source
+        for test in [value for key, value in vars(page).items() if key.startswith("test_")]:
+            test()
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links(name):
+    folder = ROOT if name == "README.md" else ROOT / "docs"
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[name]):
+        assert (folder / target).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[Path(target).name or name], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
+    assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"]
+
+
+def rows(name, heading):
+    section = PAGES[name].split(f"## {heading}\n")[1].split("\n## ")[0]
+    lines = [line for line in section.splitlines() if line.startswith("| `")]
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def test_the_status_table():
+    table = rows("errors.md", "The status table")
+    assert [row[0] for row in table] == [row.kind for row in STATUS_TABLE]
+    for kind, retryable, statuses, _ in table:
+        for status in re.findall(r"\d[\dx]{2}", statuses):
+            error = error_for(int(status.replace("xx", "99")), {}, b'{"error": "No."}')
+            assert (error.kind, error.retryable) == (kind, retryable == "yes")
+    assert {row[0] for row in table + rows("errors.md", "The other kinds")} == set(ErrorKind)
+
+
+def test_the_repairs():
+    shown = {repair: strict for repair, _, _, strict in rows("dialects.md", "Repairs")}
+    assert list(shown) == list(Repair)
+    assert {r: kind for r, kind in shown.items() if r in REFUSALS} == {
+        repair: kind for repair, (kind, _) in REFUSALS.items()
+    }

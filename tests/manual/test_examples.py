@@ -1,0 +1,126 @@
+"""The programs in examples/, each in a process of its own."""
+
+import json
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import anyio
+import httpx
+import pytest
+
+from svir_adapters import Client, SyncClient
+from svir_adapters.testing import MockServer, Reply
+from svir_core import Completion, Error, Request, Usage
+
+from ..recordings import BY_NAME
+from ..sockets import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+RECORDING = BY_NAME["llama-chat-reasoning"].body
+REPLIES = {
+    "recorded": Reply(body=RECORDING),
+    "limited": Reply("Slow down", status=429, headers={"retry-after": "7"}),
+    "cut": Reply("a b", cut_after=2),
+    "silent": Reply(delay=600),
+    "stalls": Reply("a b", stall_after=2),
+}
+
+
+@contextmanager
+def running(server, *arguments, **options):
+    env = os.environ | {"SVIR_URL": server.url, "SVIR_MODEL": "m"}
+    with subprocess.Popen(
+        [sys.executable, *arguments], cwd=EXAMPLES, env=env, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def relay():
+    upstream = MockServer(lambda request: REPLIES[request.json()["model"]])
+    with upstream, socket.create_server(("127.0.0.1", 0)) as listener:
+        command = "-m", "uvicorn", "relay:app", "--fd", str(listener.fileno())
+        with running(upstream, *command, pass_fds=[listener.fileno()]):
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}", upstream
+
+
+def test_the_relay_passes_the_bytes_on_and_counts(relay):
+    url, _ = relay
+    with SyncClient.openai(url) as client, client.send(Request("recorded").user("Hi")) as stream:
+        assert b"".join(stream) == RECORDING
+    assert httpx.get(f"{url}/tokens", trust_env=False).json() == {"input": 13, "output": 22}
+
+
+def test_the_relay_passes_failures_on(relay):
+    with SyncClient.openai(relay[0]) as client:
+        with pytest.raises(Error, match="rate_limited") as caught:
+            client.complete(Request("limited").user("Hi"))
+        assert (caught.value.retry_after, caught.value.server_message) == (7, "Slow down")
+        with pytest.raises(Error, match="truncated_stream"):
+            client.complete(Request("cut").user("Hi"))
+    for body in {"model": "recorded", "messages": []}, {"stream": True, "messages": 5}:
+        response = httpx.post(f"{relay[0]}/v1/chat/completions", json=body, trust_env=False)
+        assert response.status_code == 400
+
+
+@pytest.mark.parametrize("model", ["silent", "stalls"])
+def test_the_relay_stops_the_upstream_when_its_client_leaves(relay, model):
+    url, upstream = relay
+
+    async def leave():
+        async with Client.openai(url) as client, anyio.create_task_group() as tasks:
+            await eventually(lambda: not upstream.in_flight)
+            tasks.start_soon(client.complete, Request(model).user("Hi"))
+            await eventually(lambda: upstream.in_flight)
+            await anyio.sleep(0.2)
+            tasks.cancel_scope.cancel()
+        await eventually(lambda: not upstream.in_flight)
+
+    anyio.run(leave)
+
+
+def prompt_of(request):
+    return request.json()["messages"][0]["content"]
+
+
+def stored(path):
+    with closing(sqlite3.connect(path)) as store:
+        rows = store.execute("SELECT * FROM answers").fetchall()
+    return {prompt: Completion.from_dict(json.loads(data)).text for prompt, data in rows}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("program", ["batch.py", "batch_dask.py"])
+def test_a_batch_goes_on_after_a_kill(tmp_path, program):
+    prompts = [f"prompt-{number}" for number in range(10_000)]
+    (tmp_path / "prompts.txt").write_text("\n".join(prompts))
+    arguments = tmp_path / "prompts.txt", tmp_path / "answers.db"
+    asked = Counter()
+
+    def reply(request):
+        asked[prompt := prompt_of(request)] += 1
+        if prompt.endswith("77") and asked[prompt] == 1:
+            return Reply(status=503, headers={"retry-after": "0"})
+        if len(asked) > 3000 and not was_killed:
+            first.kill()
+        return Reply(prompt.upper(), usage=Usage(1, 1))
+
+    with MockServer(reply) as server:
+        was_killed = False
+        with running(server, "batch.py", *arguments) as first:
+            assert first.wait() < 0
+        was_killed, finished, before = True, stored(arguments[1]), asked.copy()
+        with running(server, program, *arguments) as second:
+            assert second.wait() == 0
+    assert 3000 - 100 < len(finished) < 3000 + 100  # all but those in flight
+    assert all(asked[prompt] == before[prompt] for prompt in finished)
+    assert stored(arguments[1]) == {prompt: prompt.upper() for prompt in prompts}
