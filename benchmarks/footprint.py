@@ -1,5 +1,6 @@
 """Memory, encoding and start-up, and the cost of a call among many."""
 
+import compileall
 import json
 import resource
 import subprocess
@@ -123,6 +124,8 @@ def start_up(url, tiny):
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return sum(after[:2]) - sum(before[:2]), True
 
+    for package in "svir_core", "svir_adapters":  # as pip does when it installs them
+        compileall.compile_dir(package, quiet=1)
     scripts = {
         "nothing": "pass",
         "import openai": "import openai",

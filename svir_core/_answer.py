@@ -122,7 +122,7 @@ class Completion:
     @property
     def tokens_per_second(self) -> float | None:
         """The speed of output, or None where the counts and the timing cannot tell it."""
-        if self.usage is None or self.timing is None or self.usage.output < 2:
+        if self.usage is None or self.timing is None or not 2 <= self.usage.output < 2**53:
             return None
         if self.usage.reasoning and not any(
             isinstance(part, Reasoning) and part.text and part.source != "summary"

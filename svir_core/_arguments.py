@@ -6,12 +6,20 @@ from itertools import pairwise
 
 from ._draft import Draft
 from ._errors import Error
-from ._json import keep, parse, parse_at
+from ._json import Object, field, keep, parse, parse_at, serialise
 from ._repairs import Repair
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 # A model that writes a raw line break into a string can be cut off too.
 _TOLERANT = json.JSONDecoder(strict=False)
+
+
+def read_arguments(source: Object, draft: Draft) -> str:
+    """Return the field `arguments`, which some servers send parsed."""
+    if isinstance(source.get("arguments"), dict):
+        draft.repair(Repair.OBJECT_ARGUMENTS)
+        return serialise(source["arguments"])
+    return field(source, "arguments", str) or ""
 
 
 def judge(pieces: list[str], draft: Draft) -> str | None:

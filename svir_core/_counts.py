@@ -15,6 +15,8 @@ def read_usage(raw: Object | None, input: str, output: str, draft: Draft) -> Usa
     if raw is None:
         return None
     inputs, outputs = count(raw, input), count(raw, output)
+    if outputs is not None:
+        draft.output_tokens = outputs
     if inputs is None or outputs is None:
         draft.repair(Repair.INCOMPLETE_USAGE)
         return None

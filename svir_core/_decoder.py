@@ -202,7 +202,7 @@ class BaseDecoder(ABC):
         draft.release()
         # A server may drop a call that the limit cut, and report the others as all there is.
         is_sure = is_sure and not draft.calls and finish is not FinishReason.TOOL_CALLS
-        at_limit = draft.usage is not None and draft.usage.output == self._max_tokens
+        at_limit = self._max_tokens is not None and draft.output_tokens == self._max_tokens
         if at_limit and not is_sure and finish in (FinishReason.STOP, FinishReason.TOOL_CALLS):
             draft.repair(Repair.TOKEN_LIMIT)
             finish = FinishReason.LENGTH
@@ -236,7 +236,7 @@ class BaseDecoder(ABC):
             )
 
     def _read_unterminated(self, block: bytes) -> None:
-        if not block.strip() or block.startswith(b":"):
+        if all(line.startswith(b":") for line in block.strip().splitlines()):
             return
         if self._draft.strict:
             self._has_data |= b"data:" in block
@@ -252,10 +252,12 @@ class BaseDecoder(ABC):
             text = block.decode(errors="replace")
         name, data, others = read_fields(text)
         if name == "error" or "error" in others:
-            raise error_in_stream(parse_body(others.get("error") or data or ""))
+            report = parse_body(others.get("error") or data or "")
+            if is_last and isinstance(report, str) and report.lstrip()[:1] in ("", "{"):
+                raise self._truncated()
+            raise error_in_stream(report)
         if others:
-            if isinstance(bare := parse_body(text), dict) and is_failure(bare):
-                raise error_in_stream(bare)  # an error body where an event was due
+            _raise_if_error_body(text)
             self._draft.repair(Repair.UNKNOWN_FIELD)
         if name:
             self._check_name(name)
@@ -285,6 +287,8 @@ class BaseDecoder(ABC):
         return self._odd_values(data, is_last)
 
     def _odd_values(self, data: str, is_last: bool) -> Iterator[Object | None]:
+        if data.startswith("[") and data != "[DONE]":
+            _raise_if_error_body(data)
         end = 0
         while token := _TOKEN.match(data, end):
             value, end = None, token.end()
@@ -312,3 +316,9 @@ class BaseDecoder(ABC):
         error.partial = self._draft.partial()
         error.__context__ = None
         return error.with_traceback(None)
+
+
+def _raise_if_error_body(text: str) -> None:
+    """Some servers send the body of a failing response where an event is due."""
+    if isinstance(body := parse_body(text), dict) and is_failure(body):
+        raise error_in_stream(body)

@@ -58,6 +58,7 @@ class Draft:
         self.model: str | None = None
         self.created: object = None
         self.usage: Usage | None = None
+        self.output_tokens: int | None = None  # known even where `usage` lacks its other count
         self.logprobs: list[TokenLogprob] = []
         self.extra: Object = {}
         self._think = ThinkSplitter(think)
@@ -85,6 +86,7 @@ class Draft:
     def begin_call(self, index: int | None = None) -> Call:
         index = len(self.calls) if index is None else index
         self.check_call_index(index)
+        self._write_text(self._think.release_space())  # it came before the call
         call = Call(len(self.slots), index=index)
         self.slots.append(call)
         self.calls.append(call)

@@ -66,7 +66,7 @@ class BaseEncoder(ABC):
             raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
         writing = Writing(self._protocol, self._adjustments | adjustments)
         fields = present(self._write(request, writing))
-        extra = dict(request.extra)
+        extra = {k: v for k, v in request.extra.items() if k not in writing.adjustments}
         for key in self._appended:
             if key in fields and isinstance(extra.get(key), list):
                 fields[key] = [*fields[key], *extra.pop(key)]
@@ -135,16 +135,20 @@ class Writing:
         """Write the parts of a user or system message: as a string, unless a list is needed."""
         blocks: list[Mapping[str, Any]] = []
         texts = []
+        needs_list = False
         for part in parts:
             if isinstance(part, Text | TextFile):
                 texts.append(part.text if isinstance(part, Text) else self._text_file(part))
+                fields = self.own(part.opaque) if isinstance(part, Text) else {}
+                fields = {} if "type" in fields else fields  # the item of an answer, not a block
                 if texts[-1]:
-                    blocks.append({"type": text_type, "text": texts[-1]})
+                    blocks.append({"type": text_type, "text": texts[-1], **fields})
+                    needs_list |= bool(fields)
             elif not isinstance(part, Opaque):
                 blocks.append(attachment(part))
             elif data := self.own(part):
                 blocks.append(data)
-        return "\n\n".join(texts) if len(blocks) == sum(map(bool, texts)) else blocks
+        return blocks if needs_list or len(blocks) > sum(map(bool, texts)) else "\n\n".join(texts)
 
     def base64(self, attachment: Attachment) -> str:
         if attachment.data is None:

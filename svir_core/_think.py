@@ -44,6 +44,10 @@ class ThinkSplitter:
         self._space, self._held = [], ""
         return self._inside, text
 
+    def release_space(self) -> str:
+        """Give up the white space that is held back, unless a tag may have begun after it."""
+        return "" if self._held else self.release()[1]
+
     def _look_for_leading_tag(self, text: str) -> list[tuple[bool, str]]:
         if not self._held:
             rest = text.lstrip()

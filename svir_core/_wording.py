@@ -8,16 +8,18 @@ import re
 
 # Words that look like the idea and are not it. They are blanked first.
 _DISTRACTIONS = re.compile(
-    r"context (deadline exceeded|cancell?ed)"
+    r"context:? (deadline exceeded|cancell?ed)"
     r"|input (validation|should|must be a)"
     r"|(?<!\+ )(?<!and )max_\w{0,12}tokens must be (less|<)"  # the output's own limit
     r"|(took|takes|taking|waited) too long"
-    r"|(input|message) (image|audio|video|file)s?"
+    r"|(input|message)[ _](image|audio|video|file|schema|queue|id\b)s?|prompt_cache\w{0,12}"
+    r"|https?://\S{1,200}"
     r"|\b(messages|input)(\[\d{1,9}\]|\.\d{1,9})[\w.\[\]]{0,80}"  # the path of one field
 )
 _ANOTHER_LIMIT = re.compile(
-    r"per (second|min|hour|day|month)|\btp[md]\b|rate limit|quota|credits?\b"
-    r"|out of memory|\d ?(mb|mib|megabytes|pixels)\b"
+    r"per (second|min|hour|day|month)|(hour|dai|week|month)ly|\btp[md]\b|rate limit|quota"
+    r"|credits?\b|out of memory|\bvram\b|\d ?(mb|mib|megabytes|pixels)\b"
+    r"|(exceeds?|than|above|which is) the (\S{1,24} ){0,4}(output|completion) (tokens?|limit)"
 )
 
 _INPUT = r"\b(prompt|input|context|conversation|history|message)s?"
@@ -30,7 +32,7 @@ _SIZE_OF_INPUT = re.compile(
 _TOO_MUCH = re.compile(
     r"exceed|surpass|overflow|overrun|too (long|large|big|many|small)|\bover the\b|beyond|above"
     r"|(longer|greater|larger|bigger|more) than|(not|n't) fit|\bis full|reached|reduce|shorten"
-    r"|must be (<|less|at most|no)|should be (\[|<|less)|\d (tokens )?> \d|\bonly \d"
+    r"|must be (<|less|at most|no)|should be (\[|<|less)|\d (tokens )?> \d|\b(only|at most) \d"
     r"|max(imum)? (\w{1,12} )?(context|prompt|input)( \w{1,8})? (is|of) |\blimit (is|of) \d"
 )
 _INPUT_IS_TOO_LONG = re.compile(
@@ -38,6 +40,9 @@ _INPUT_IS_TOO_LONG = re.compile(
     rf"|{_INPUT} (\S{{1,24}} ){{0,3}}exceed(s|ed)? (\S{{1,24}} ){{0,5}}(length|tokens?|context)\b"
     r"|(exceed(s|ed)?|overflows?|fit in(to)?|too (long|large|big) for|out of) "
     r"(\S{1,24} ){0,3}context\b"
+    rf"|(total|combined) (\S{{1,24}} ){{0,3}}\(?{_INPUT} (\S{{1,24}} ){{0,6}}exceed"
+    r"|request (is )?too (long|large) (\S{1,24} ){0,4}\d{1,12} tokens"
+    r"|\bat most \d{1,12} tokens of context|exceeds the model's maximum of \d{1,12} tokens"
     rf"|{_INPUT} must have less than \d{{1,12}} tokens"
     r"|(上下文|输入|prompt).{0,12}(超长|过长|超过|超出)|(超过|超出).{0,12}(上下文|输入长度)"
 )

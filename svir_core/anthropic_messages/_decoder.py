@@ -141,6 +141,7 @@ class Decoder(BaseDecoder):
         if isinstance(container, dict) and container.get("id"):
             draft.begin_opaque({"container": container["id"]})
         draft.usage = _read_usage(self._usage)
+        draft.output_tokens = count(self._usage, "output_tokens")
         self._complete(finish, self._raw_finish, is_sure=self._finish is not None)
 
 

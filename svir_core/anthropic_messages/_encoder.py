@@ -84,6 +84,8 @@ def _messages(messages: Sequence[Message], writing: Writing) -> list[Object]:
     previous = None
     for message in messages:
         role, parts = message.role, message.parts
+        if role == "assistant" and not any(type(p) is Text and p.text.strip() for p in parts):
+            parts = tuple(p for p in parts if type(p) is not Text)  # blank text is refused
         if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
             written.append({"role": role, "content": part.text})
         elif role in ("user", "system"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._answer import TokenLogprob
+from .._arguments import read_arguments
 from .._counts import read_logprobs
 from .._draft import Draft
 from .._errors import Error
@@ -104,10 +105,7 @@ def _piece(piece: Object, draft: Draft) -> Piece:
             raise Error("unsupported", "a tool call is not a function's; offer only functions")
         draft.repair(Repair.UNKNOWN_KEY)
     function = function or {}
-    if isinstance(function.get("arguments"), dict):
-        arguments = _dialects.object_arguments(function, draft)
-    else:
-        arguments = field(function, "arguments", str) or ""
+    arguments = read_arguments(function, draft)
     extra_content = field(piece, "extra_content", dict)
     return Piece(
         field(piece, "index", int),

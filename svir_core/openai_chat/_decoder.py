@@ -82,7 +82,7 @@ class Decoder(BaseDecoder):
         draft = self._draft
         if raw.get("error"):
             raise error_in_stream({"error": raw["error"]})
-        delta = self._choices.delta_of(raw, self._has_begun)
+        delta = self._choices.delta_of(raw, self._has_begun, self._has_content)
         choice = read_choice(raw, delta, draft)
         is_annotation = not delta and raw.get("content_filter_offsets") is not None
         if is_annotation:

@@ -5,7 +5,7 @@ Each `draft.repair` raises in strict mode, unless strict mode has a plain readin
 
 from .._draft import Draft
 from .._errors import Error
-from .._json import Object, field, objects, serialise
+from .._json import Object, field, objects
 from .._repairs import Repair
 
 
@@ -20,14 +20,9 @@ def content_parts(delta: Object, draft: Draft) -> list[tuple[str | None, str]]:
             prose += [("thinking", field(p, "text", str)) for p in objects(part, "thinking")]
         elif part["type"] == "thinking":
             prose.append(("thinking", field(part, "thinking", str)))
-        elif part.get("text"):
+        elif part.get("text") or part.get("refusal"):
             raise Error("unsupported", "a part of the content has text of an unknown type")
     return [(source, text) for source, text in prose if text]
-
-
-def object_arguments(function: Object, draft: Draft) -> str:
-    draft.repair(Repair.OBJECT_ARGUMENTS)
-    return serialise(function["arguments"])
 
 
 def misplaced_usage(chunk: Object, choices: list[Object], draft: Draft) -> Object | None:
@@ -63,7 +58,7 @@ class Choices:
                 picked.append(choice)
         return picked
 
-    def delta_of(self, choice: Object, has_begun: bool) -> Object:
+    def delta_of(self, choice: Object, has_begun: bool, has_content: bool) -> Object:
         delta = field(choice, "delta", dict)
         if delta or (delta is not None and has_begun):
             self._message = None if delta.get("content") else self._message
@@ -81,4 +76,6 @@ class Choices:
         if self._message and content and content != self._message.get("content"):
             # It may be the next piece or all text so far; to skip it would lose text.
             raise Error("protocol", "the answer comes as several messages that differ")
+        if (content and not has_content) or (message.get("tool_calls") and not self._draft.calls):
+            raise Error("protocol", "a message after the deltas has what they did not bring")
         return {}

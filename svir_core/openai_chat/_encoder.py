@@ -86,7 +86,7 @@ def _messages(request: Request, writing: Writing) -> list[object]:
         written.append({"role": "system", "content": request.system})
     for message in request.messages:
         role, parts = message.role, message.parts
-        if len(parts) == 1 and type(part := parts[0]) is Text and part.text:
+        if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
             written.append({"role": role, "content": part.text})
         elif role == "assistant":
             written += _assistant(message, writing)

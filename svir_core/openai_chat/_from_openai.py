@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any
 
-from .._checks import freeze
+from .._checks import check, freeze
 from .._json import Object, is_blank
 from .._parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._request import Message, Request, Schema, Tool
@@ -47,7 +47,8 @@ def _request(rest: Object) -> Request:
     include_usage = options.pop("include_usage", None)
     if options:
         rest["stream_options"] = options
-    stop = rest.pop("stop", ())
+    stop, logprobs = rest.pop("stop", ()), rest.pop("logprobs", False)
+    check("logprobs", logprobs, bool)
     return Request(
         model,
         messages,
@@ -57,7 +58,7 @@ def _request(rest: Object) -> Request:
         response_format=_format(rest.pop("response_format", {"type": "text"})),
         max_tokens=max_tokens,
         stop=[stop] if isinstance(stop, str) else stop,
-        logprobs=rest.pop("top_logprobs", 0) if rest.pop("logprobs", False) else None,
+        logprobs=rest.pop("top_logprobs", 0) if logprobs else None,
         include_usage=include_usage,
         **{name: rest.pop(name, None) for name in _SAME_NAME},
         extra=rest,
@@ -97,7 +98,7 @@ def _assistant(message: Object) -> list[Part]:
     reasoning, echoed = ("reasoning_content", "reasoning"), ("reasoning_details", "extra_content")
     known = ("role", "content", "refusal", "tool_calls", *reasoning, *echoed)
     _object(message, "an assistant message", *known)
-    parts: list[Part] = [Reasoning(message[key], key) for key in reasoning if message.get(key)]
+    parts: list[Part] = [Reasoning(message[k], k) for k in reasoning if message.get(k) is not None]
     for key in ("content", "refusal"):
         parts += _content(message.get(key) or None)
     for call in _objects(message.get("tool_calls") or [], "tool_calls"):
@@ -160,6 +161,7 @@ def _tool_choice(choice: Any, tools: list[Tool]) -> Any:
 def _format(format: object) -> Any:
     format = _object(format, "response_format", "type", "json_schema")
     if format["type"] in ("text", "json_object"):
+        _object(format, "response_format", "type")
         return "json" if format["type"] == "json_object" else None
     schema = _object(format["json_schema"], "json_schema", "name", "schema", "strict")
     return Schema(schema["name"], schema["schema"], strict=schema.get("strict") or False)

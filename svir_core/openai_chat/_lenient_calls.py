@@ -38,7 +38,8 @@ class _Open:
                     self.depth += 1 if token in "{[" else -1
                     self.has_closed = True
         self.scanned = len(self.call.pieces)
-        return self.has_closed and self.depth == 0
+        is_null = "".join(piece[:5] for piece in self.call.pieces[:5]) == "null"
+        return is_null or (self.has_closed and self.depth == 0)
 
 
 class LenientCalls:

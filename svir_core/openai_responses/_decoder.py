@@ -1,9 +1,11 @@
 """Reading a stream of Responses events."""
 
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 
 from .._answer import FinishReason
+from .._arguments import read_arguments
 from .._counts import read_logprobs, read_usage
 from .._decoder import BaseDecoder
 from .._errors import Error
@@ -19,6 +21,7 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "res
 _DELTAS = {f"response.{channel}.delta": channel for channel in CHANNELS}
 _WHOLES = {  # the events that repeat a channel's text, and the key that has it
     "response.output_text.done": ("output_text", "text"),
+    "response.refusal.done": ("refusal", "refusal"),
     "response.function_call_arguments.done": ("function_call_arguments", "arguments"),
 }
 _STATUSES = {"completed": FinishReason.STOP}
@@ -44,9 +47,10 @@ class Decoder(BaseDecoder):
             return self._delta(_DELTAS[kind], event)
         if kind in _WHOLES:
             channel, key = _WHOLES[kind]
-            item, text = self._find(CHANNELS[channel], event), field(event, key, str)
-            if item and text and channel not in item.streamed:
-                item.add(channel, text)
+            if item := self._find(CHANNELS[channel], event):
+                is_call = key == "arguments"
+                text = read_arguments(event, self._draft) if is_call else field(event, key, str)
+                item.read_whole(channel, text or "")
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(event, is_done=kind.endswith("done"))
         elif kind in _OPENINGS:
@@ -72,20 +76,25 @@ class Decoder(BaseDecoder):
             self._draft.repair(Repair.BLOCK_INDEX)
         return index
 
-    def _find(self, kind: str, event: Object, ids: set[str] | None = None) -> Item | None:
+    def _find(self, kind: str, event: Object, ids: Sequence[str] = ()) -> Item | None:
         """Among the items with the event's index, find the one with its id, else the latest."""
-        index = self._index(event)
-        for id in (*sorted(ids or ()), field(event, "item_id", str), None):
+        index, names = self._index(event), (*ids, field(event, "item_id", str), None)
+        for id in names:
             if item := self._filed.get((kind, index, id)):
+                return item
+        for id in names:  # none began under this index, but the item may have had another, or none
+            item = self._filed.get((kind, None, id))
+            if item and not item.is_done and (id or item.index is None):
+                self._draft.repair(Repair.BLOCK_INDEX)
                 return item
         return None
 
-    def _begin(self, kind: str, index: int | None, ids: set[str]) -> Item:
+    def _begin(self, kind: str, index: int | None, ids: Sequence[str]) -> Item:
         if index in self._indices:
             self._draft.repair(Repair.BLOCK_INDEX)
         self._indices.add(index)
         self._items.append(item := Item(kind, self._draft))
-        item.ids = ids
+        item.index, item.ids = index, set(ids)
         for id in (None, *ids):
             self._filed[kind, index, id] = self._filed[kind, None, id] = item
         return item
@@ -94,15 +103,15 @@ class Decoder(BaseDecoder):
         raw = field(event, "item", dict) or {}
         kind, ids = _kind_of(raw), ids_of(raw)
         item = self._find(kind, event, ids) if is_done else None
-        if item and item.is_done and not item.ids & ids:  # another one, which shares its index
-            item = None
+        if item and item.is_done and item.ids.isdisjoint(ids[:1]):
+            item = None  # another one, which shares its index
         if item is None:
             if is_done:
                 self._draft.repair(Repair.MISSING_OPENING)
             item = self._begin(kind, self._index(event), ids)
-        item.ids |= ids
+        item.ids.update(ids)
         if not is_done:
-            item.name(raw)
+            item.open(raw)
         elif not item.is_done:
             item.finish(raw)
 
@@ -112,7 +121,7 @@ class Decoder(BaseDecoder):
         if item is None:
             self._draft.repair(Repair.MISSING_OPENING)
             id = field(event, "item_id", str)
-            item = self._begin(CHANNELS[channel], self._index(event), {id} if id else set())
+            item = self._begin(CHANNELS[channel], self._index(event), [id] if id else [])
         if text and item.is_done:
             raise Error("protocol", "a delta came for an item that was finished")
         if text:
@@ -137,6 +146,8 @@ class Decoder(BaseDecoder):
         raw_finish, finish = self._finish_of(status, response)
         self._identify(response)
         self._read_output(objects(response, "output"))
+        for item in self._items:
+            item.end()
         usage = field(response, "usage", dict)
         draft.usage = read_usage(usage, "input_tokens", "output_tokens", draft)
         if tier := response.get("service_tier"):
@@ -164,11 +175,13 @@ class Decoder(BaseDecoder):
     def _read_output(self, output: list[Object]) -> None:
         """Read what only the last event has. Ids may change, so the rest pairs up in order."""
         by_id = {(item.kind, id): item for item in self._items for id in item.ids}
-        known = [
-            next((by_id[key] for key in _keys_of(raw) if key in by_id), None) for raw in output
-        ]
+        known: list[Item | None] = []
+        paired: set[Item | None] = set()
+        for raw in output:  # two that share an id are still two
+            same = (by_id.get((_kind_of(raw), id)) for id in ids_of(raw))
+            known.append(next((item for item in same if item and item not in paired), None))
+            paired.add(known[-1])
         unpaired: dict[str, deque[Item]] = {}
-        paired = set(known)
         for item in self._items:
             if item not in paired:
                 unpaired.setdefault(item.kind, deque()).append(item)
@@ -191,7 +204,3 @@ def _kind_of(item: Object) -> str:
     if kind is None:
         raise Error("protocol", "an item of the output has no type")
     return kind
-
-
-def _keys_of(item: Object) -> list[tuple[str, str]]:
-    return [(_kind_of(item), id) for id in sorted(ids_of(item))]

@@ -176,3 +176,13 @@ def test_a_made_up_id_depends_on_the_answer_and_is_never_taken():
     assert made_up() == made_up()
     assert len({made_up(), made_up(id="c2"), made_up(created=5)}) == 3
     assert made_up(piece(1, made_up(), "g")) != made_up()
+
+
+def test_white_space_before_a_call_stays_before_it():
+    space, call = calls(chunk(content="\n\n"), piece(0, "a", "f", X)).completion.parts
+    assert (space.text, call.id) == ("\n\n", "a")
+
+
+def test_null_is_whole_arguments():
+    outcome = calls(piece(0, None, "f", "nu"), piece(arguments="ll"), piece(0, None, "g", X))
+    assert [(c.name, c.arguments) for c in outcome.completion.calls] == [("f", "{}"), ("g", X)]

@@ -284,3 +284,18 @@ def annotation(finish=None, filtered=False):
 def test_azures_filter(events, result, mode):
     outcome = read(sse(*events, DONE), mode)
     assert (outcome.result, outcome.text) == (result, "ab")
+
+
+@pytest.mark.parametrize(
+    ("first", "message"),
+    [
+        (chunk(reasoning="r"), {"content": "a"}),
+        (A, {"tool_calls": [{"id": "a", "function": {"name": "f"}}]}),
+    ],
+)
+def test_a_late_message_is_not_skipped_if_it_has_more(first, message):
+    assert read(chat(first, {"choices": [{"message": message}]})).result == "protocol"
+
+
+def test_a_refusal_among_content_parts_is_not_skipped():
+    assert read(chat(chunk(content=[{"type": "refusal", "refusal": "No"}]))).result == "unsupported"

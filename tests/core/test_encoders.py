@@ -318,3 +318,25 @@ def test_a_message_item_whose_text_changed_goes_back_changed():
     history = [Message("assistant", [Text("new", opaque=Opaque("responses", item))])]
     (sent,) = encode(HI.replace(messages=history), "responses")["input"]
     assert (sent["id"], sent["content"][0]["text"]) == ("m1", "new")
+
+
+def test_messages_gets_no_blank_text():
+    call = ToolCall("c1", "f", "{}")
+    request = HI.replace(messages=[Message("assistant", ["\n\n", call])]).assistant(" ")
+    (message,) = encode(request, "messages")["messages"]
+    assert [block["type"] for block in message["content"]] == ["tool_use"]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_users_text_keeps_its_own_protocols_fields(protocol):
+    def content(owner):
+        text = Text("a", opaque=Opaque(owner, {"cache_control": {}}))
+        body = encode(Request("m", max_tokens=9).user(text), protocol)
+        return body.get("messages", body.get("input"))[0]["content"]
+
+    assert content(protocol)[0].keys() == {"type", "text", "cache_control"}
+    assert content("another") == "a"
+
+
+def test_lean_applies_to_extra():
+    assert "stream_options" not in encode(HI.replace(extra={"stream_options": {}}), lean=True)

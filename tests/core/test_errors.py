@@ -94,6 +94,11 @@ The messages do not fit in the model's context
 Token indices sequence length is longer than the specified maximum
 The total length of your prompt is above the limit
 输入长度超过模型上限
+Total tokens (prompt 4000 + completion 500) exceeds the limit of 4096
+total number of tokens (prompt + max_tokens) cannot exceed 4096
+The prompt has 9000 tokens; the model accepts at most 8192
+Request too large for model: 140000 tokens, maximum is 131072 tokens
+The maximum context length is 8192 tokens. See https://example.com/docs/quotas
 """
 OTHERS = """\
 max_tokens is too large: 100000. This model supports at most 16384 completion tokens.
@@ -114,6 +119,11 @@ Input should be less than or equal to 2
 The prompt took too long to process
 This request would exceed your limit of 20000 input tokens per minute
 Token limit reached
+Daily input token limit reached
+Invalid 'prompt_cache_key': string too long
+tools.0.custom.input_schema: description too long
+Message queue length exceeded maximum length
+max_tokens (100000) exceeds the model's output limit of 8192 (context window: 128000)
 """
 
 
@@ -205,3 +215,17 @@ def test_an_error_pickles():
     original = Error("timeout", "slow", unsent=True, status=504, partial=Partial(text="a"))
     copy = pickle.loads(pickle.dumps(original))
     assert (copy.kind, vars(copy), str(copy)) == (ErrorKind.TIMEOUT, vars(original), str(original))
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        (b'event: error\ndata: {"error": {"type": "overl', "truncated_stream"),
+        (b"event: error\n", "truncated_stream"),
+        (b'event: error\ndata: {"error": {"type": "overloaded"}}', "unavailable"),
+        (b"event: error\ndata: it broke", "server"),
+        (b'data: [{"error": {"code": 429}}]\n\n', "rate_limited"),
+    ],
+)
+def test_an_error_at_the_end_of_the_input(ending, kind):
+    assert read(sse(text("a"), ending)).result == kind

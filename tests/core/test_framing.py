@@ -170,3 +170,8 @@ def test_partial_and_timing(monkeypatch):
 def test_the_callers_mistakes(call):
     with pytest.raises((TypeError, ValueError)):
         call()
+
+
+def test_a_last_event_after_a_bom_and_a_comment_is_read():
+    only = sse(chunk("stop", content="a")).strip()
+    assert read(b"\xef\xbb\xbf: hello\n" + only).completion.text == "a"

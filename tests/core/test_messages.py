@@ -166,3 +166,8 @@ def test_a_think_span_stands_before_its_text():
 def test_half_a_character_in_a_key_is_mended_too():
     (part,) = read(messages(block(0, {**THINKING, "a\ud83d": 1}))).completion.parts
     assert part.opaque.data == {"type": "thinking", "a\ufffd": 1}
+
+
+def test_the_output_count_alone_shows_a_cut():
+    body = messages(block(0, TOOL), stop="tool_use").split(b"\n\n", 1)[1]
+    assert (read(body).result, read(body, max_tokens=4).result) == ("tool_calls", "length")

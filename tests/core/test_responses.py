@@ -19,7 +19,7 @@ def said(text, **more):
     return {"type": "message", "content": [{"type": "output_text", "text": text, **more}]}
 
 
-def call(id, arguments="", **more):
+def call(id, arguments="", /, **more):
     return {"type": "function_call", "call_id": id, "name": "f", "arguments": arguments, **more}
 
 
@@ -59,6 +59,7 @@ def incomplete(reason):
         (responses(A, item_delta("output_text", 0, "late")), "protocol"),
         (responses(streamed(0, "lost a", "a")), "protocol"),
         (responses(streamed(0, " a\n", "a")), "stop"),
+        (responses(item("added", 0, **said("a"))), "stop"),
         (responses(streamed(0, "", "a")), "stop"),
     ],
 )
@@ -124,10 +125,59 @@ def test_calls_that_share_an_index_go_by_their_ids():
     assert found == [("a", X), ("b", "{}"), ("c", X)]
 
 
-def test_the_finished_arguments_hold():
-    wrong = item_delta("function_call_arguments", 0, '{"y"')
-    body = responses(item("added", 0, **call("a")), wrong, item("done", 0, **call("a", X)))
-    assert read(body).completion.calls[0].arguments == X
+def arguments_of(*events, **response):
+    outcome = read(responses(*events, **response))
+    return outcome.error.kind if outcome.error else [c.arguments for c in outcome.completion.calls]
+
+
+@pytest.mark.parametrize(
+    ("added", "delta", "done", "expected"),
+    [
+        ("", '{"y"', X, [X]),
+        ("", "{}", X, [X]),
+        ("", '{"x":1}', X, [X]),
+        ("", X, "", [X]),
+        ("", X, "{}", "protocol"),
+        ("", '{"x": 2}', X, "protocol"),
+        (X, "", "", [X]),
+        ("{}", X, "", [X]),
+        ("", "", {"x": 1}, ['{"x":1}']),
+    ],
+)
+def test_where_the_arguments_come_from(added, delta, done, expected):
+    piece = item_delta("function_call_arguments", 0, delta)
+    events = item("added", 0, **call("a", added)), piece, item("done", 0, **call("a", done))
+    assert arguments_of(*events) == expected
+
+
+@pytest.mark.parametrize("indices", [(None, 0, 0), (0, 0, 1), (0, 1, 1), (0, None, None)])
+def test_a_call_whose_index_changes_is_one_call(indices):
+    added, delta, done = indices
+    piece = item_delta("function_call_arguments", delta, X, item_id="a")
+    events = item("added", added, **call("a")), piece, item("done", done, **call("a", X))
+    assert arguments_of(*events) == [X]
+
+
+def test_calls_that_share_one_of_their_ids_are_two():
+    both = [call("a", X, id="i"), call("b", "{}", id="i")]
+    assert arguments_of(*(item("done", 0, **c) for c in both), output=both) == [X, "{}"]
+    both = [call("a", X, id="i"), call("a", "{}", id="j")]
+    assert arguments_of(item("done", 0, **both[0]), output=both) == [X, "{}"]
+
+
+def test_deltas_that_lack_white_space_are_not_the_message():
+    assert read(responses(streamed(0, "1 2", "1", "2"))).result == "protocol"
+
+
+@pytest.mark.parametrize(("channel", "key"), [("output_text", "text"), ("refusal", "refusal")])
+def test_a_parts_last_event_brings_its_tail(channel, key):
+    whole = {"type": f"response.{channel}.done", "output_index": 0, key: "ab"}
+    events = item("added", 0, **said("")), item_delta(channel, 0, "a"), whole, whole
+    assert read(responses(*events)).text == "ab"
+
+
+def test_reasoning_that_is_finished_under_both_keys_counts_once():
+    assert read(responses(output=[THOUGHT | {"content": [{"text": "r"}]}])).reasoning == "r"
 
 
 def test_reasoning_that_is_finished_under_another_key_counts_once():

@@ -134,6 +134,13 @@ def test_from_openai_keeps_a_body():
     assert body_of(Request.from_openai(body)) == body
 
 
+def test_from_openai_keeps_empty_reasoning():
+    messages = [{"role": "assistant", "content": "a", "reasoning_content": ""}]
+    assert (
+        body_of(Request.from_openai({"model": "m", "messages": messages}))["messages"] == messages
+    )
+
+
 def test_from_openai_reads_other_spellings():
     request = Request.from_openai(
         {
@@ -181,6 +188,8 @@ def user(part):
         {"max_tokens": 1, "max_completion_tokens": 2},
         {"tool_choice": {"type": "function", "function": {"name": "f"}}},
         {"temperature": "hot"},
+        {"logprobs": 5},
+        {"response_format": {"type": "json_object", "json_schema": {"name": "s"}}},
         user({"type": "input_audio", "input_audio": {}}),
         user({"type": "image_url", "image_url": {"url": "file:///etc/passwd"}}),
         user({"type": "file", "file": {"filename": "a", "file_data": "/etc/passwd"}}),

@@ -117,6 +117,7 @@ def test_speed_is_given_only_where_it_is_honest():
             "stop", parts, usage=usage, timing=Timing(1, 1 + window)
         ).tokens_per_second
 
+    assert speed(Usage(1, 10**400), 2) is None
     thinking = Usage(1, 11, reasoning=5)
     assert speed(Usage(1, 11), 2) == speed(thinking, 2, Reasoning("r", "reasoning")) == 5
     assert speed(None, 2) is speed(Usage(1, 11), 0.001) is speed(thinking, 2) is None
