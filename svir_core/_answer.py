@@ -142,7 +142,10 @@ class Completion:
             )
         value = parse(self.text, default=...)
         if value is ...:
-            raise Error("invalid_output", "the answer is not JSON; set a response_format")
+            raise Error(
+                "invalid_output",
+                "the answer is not JSON; set a response_format, and check that the server follows it",
+            )
         return value
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,11 +1,22 @@
 """`svir check`"""
 
+import json
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 
-from svir_core import Completed, Completion, Error, Request, Schema, Tool
+from svir_core import (
+    Completed,
+    Completion,
+    Error,
+    FinishReason,
+    Request,
+    Schema,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 
 from .._sync import SyncClient
 from ._server import choose_model, connect
@@ -55,9 +66,14 @@ def _trials(model: str) -> Iterator[tuple[str, Request, _Judge | None]]:
     story = base.replace(max_tokens=16).user("Write a story of 500 words about a lighthouse.")
     yield "length", story, lambda answer: _finishes(answer, "length")
     weather = base.replace(tools=[_WEATHER], tool_choice="required")
+    for city in "Rome", "Oslo":  # shown how, a weak model does not fail a good server
+        call = ToolCall(f"call1{city}", _WEATHER.name, json.dumps({"city": city}))
+        weather = weather.user(f"What is the weather in {city}?")
+        weather = weather.assistant(Completion(FinishReason.TOOL_CALLS, [call]))
+        weather = weather.tool_results([ToolResult(call.id, "Sunny.")]).assistant("Sunny.")
     yield "tool call", weather.user("What is the weather in Paris?"), _calls_the_tool
-    city = base.replace(response_format=Schema("city", _CITY, strict=True))
-    yield "schema", city.user("Name the capital of France."), lambda answer: _fits(answer.json())
+    typed = base.replace(response_format=Schema("city", _CITY, strict=True))
+    yield "schema", typed.user("Name the capital of France."), lambda answer: _fits(answer.json())
     yield "unknown model", hello.replace(model="svir-no-such-model", max_tokens=16), None
 
 
