@@ -144,7 +144,7 @@ class Completion:
         if value is ...:
             raise Error(
                 "invalid_output",
-                "the answer is not JSON; set a response_format, and check that the server follows it",
+                "the answer is not JSON; set a response_format, and see that the server follows it",
             )
         return value
 

@@ -75,7 +75,9 @@ def _input(request: Request, writing: Writing) -> list[Mapping[str, Any]]:
     for message in request.messages:
         role, parts = message.role, message.parts
         if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
-            items.append({"role": role, "content": part.text})
+            items.append(
+                _said(part.text) if role == "assistant" else {"role": role, "content": part.text}
+            )
         elif role in ("user", "system"):
             content = writing.content(parts, "input_text", attachment)
             items.append({"role": role, "content": content})
@@ -89,7 +91,7 @@ def _turn(parts: Sequence[Part], writing: Writing) -> list[Mapping[str, Any]]:
     written = filter(None, (_item(part, writing) for part in parts))
     for is_plain_text, run in groupby(written, _is_plain_text):
         if is_plain_text:  # text that another protocol split, around citations say, is one message
-            items.append({"role": "assistant", "content": "".join(i["content"] for i in run)})
+            items.append(_said("".join(item["content"] for item in run)))
         else:
             items += run
     while items and items[-1].get("type") == "reasoning":
@@ -97,11 +99,13 @@ def _turn(parts: Sequence[Part], writing: Writing) -> list[Mapping[str, Any]]:
     return items
 
 
+def _said(text: str) -> Object:
+    """The type is optional, but llama.cpp refuses an assistant's message without it."""
+    return {"type": "message", "role": "assistant", "content": text}
+
+
 def _is_plain_text(item: Mapping[str, Any]) -> bool:
-    match item:
-        case {"role": "assistant", "content": str()}:
-            return len(item) == 2
-    return False
+    return isinstance(text := item.get("content"), str) and item == _said(text)
 
 
 def _item(part: Part, writing: Writing) -> Mapping[str, Any] | None:
@@ -127,7 +131,7 @@ def _item(part: Part, writing: Writing) -> Mapping[str, Any] | None:
 
 def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:
     if not item:
-        return {"role": "assistant", "content": text} if text else None
+        return _said(text) if text else None
     match item.get("content"):
         case [*parts] if all(isinstance(part, dict) for part in parts):
             if text == "".join(str(p.get("text") or p.get("refusal") or "") for p in parts):

@@ -148,7 +148,7 @@ def test_responses():
         "instructions": "Be brief.",
         "input": [
             {"role": "user", "content": content},
-            {"role": "assistant", "content": "One two"},
+            {"type": "message", "role": "assistant", "content": "One two"},
             {"type": "function_call", "call_id": "c1", "name": "f", "arguments": '{"x": 1}'},
             {"type": "function_call_output", "call_id": "c1", "output": "Error: no"},
         ],

@@ -7,7 +7,7 @@ import pytest
 
 from svir_adapters.cli import main
 from svir_adapters.layers import Retry, Timeout, Trace
-from svir_core import Error, Message, Request, Schema, Tool, ToolCall, ToolResult
+from svir_core import Error, Message, Request, Schema, TextFile, Tool, ToolCall, ToolResult
 
 from ..recordings import PROTOCOLS
 
@@ -69,6 +69,17 @@ async def test_a_tool_call_and_its_result(client):
         request.assistant(answer).tool_results(results).replace(max_tokens=4)
     )
     assert reply.usage.input > answer.usage.input + answer.usage.output + 20
+
+
+async def test_a_history_from_every_protocol(setup, url):
+    notes = TextFile.from_bytes(b"Rome is warm.", name="notes.txt")
+    request = base(4).replace(system="Be brief.").user("Hi", notes).assistant("Hello.")
+    read = 0
+    for protocol in [*PROTOCOLS.values()] * 2:
+        async with setup.client(url, protocol=protocol) as client:
+            answer = await client.complete(request := request.user("Name a city."))
+        assert answer.text and answer.usage.input > read
+        request, read = request.assistant(answer), answer.usage.input
 
 
 async def test_a_schema_and_the_models(setup, url):
