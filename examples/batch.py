@@ -3,6 +3,7 @@
 Run it with: SVIR_URL=http://localhost:8080/v1 SVIR_MODEL=m python batch.py prompts.txt answers.db
 """
 
+import argparse
 import asyncio
 import json
 import os
@@ -17,7 +18,16 @@ from svir_adapters import Client
 from svir_adapters.layers import Concurrency, Retry, Timeout
 from svir_core import Error, Request
 
+URL, MODEL = os.environ["SVIR_URL"], os.environ["SVIR_MODEL"]
 IN_FLIGHT = 32
+
+
+def paths():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prompts", help="a text file with one prompt on each line")
+    parser.add_argument("answers", help="an SQLite file, which is made if it is missing")
+    arguments = parser.parse_args()
+    return arguments.prompts, os.path.abspath(arguments.answers)
 
 
 def connect(path):
@@ -25,7 +35,7 @@ def connect(path):
     store.executescript("""
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = NORMAL;
-        CREATE TABLE IF NOT EXISTS answers (prompt TEXT PRIMARY KEY, completion TEXT);
+        CREATE TABLE IF NOT EXISTS answers (model, prompt, completion, PRIMARY KEY (model, prompt));
     """)
     return closing(store)
 
@@ -33,13 +43,14 @@ def connect(path):
 def unanswered(prompts_path, path):
     prompts = Path(prompts_path).read_text(encoding="utf-8-sig").split("\n")
     with connect(path) as store:
-        answered = {prompt for (prompt,) in store.execute("SELECT prompt FROM answers")}
+        rows = store.execute("SELECT prompt FROM answers WHERE model = ?", [MODEL])
+        answered = {prompt for (prompt,) in rows}
     return [prompt for prompt in dict.fromkeys(prompts) if prompt and prompt not in answered]
 
 
 async def answer_all(prompts, path, on_progress=lambda: None):
     """Store each answer as it comes, and return the errors. Those prompts stay unanswered."""
-    base = Request(os.environ["SVIR_MODEL"], max_tokens=512)
+    base = Request(MODEL, max_tokens=512)
     layers = [Concurrency(IN_FLIGHT), Retry.transient(5), Timeout.total(600)]
     errors = []
 
@@ -49,23 +60,24 @@ async def answer_all(prompts, path, on_progress=lambda: None):
         except Error as error:
             errors.append(error)
         else:
-            row = prompt, json.dumps(completion.to_dict())
-            store.execute("INSERT INTO answers VALUES (?, ?)", row)
+            row = MODEL, prompt, json.dumps(completion.to_dict())
+            store.execute("INSERT INTO answers VALUES (?, ?, ?)", row)
         on_progress()
 
     with connect(path) as store:
-        async with Client.openai(os.environ["SVIR_URL"], layers=layers) as client:
+        async with Client.openai(URL, layers=layers) as client:
             await asyncio.gather(*map(answer, prompts))
     return errors
 
 
 def report(errors):
     if errors:
-        sys.exit(f"{len(errors)} prompts failed; run this again. The first: {errors[0]}")
+        first = f"{errors[0]}\nserver_message: {errors[0].server_message!r}"
+        sys.exit(f"{len(errors)} prompts failed; run this again. The first: {first}")
 
 
 if __name__ == "__main__":
-    _, prompts_path, path = sys.argv
+    prompts_path, path = paths()
     prompts = unanswered(prompts_path, path)
     with tqdm(total=len(prompts)) as bar:
         errors = asyncio.run(answer_all(prompts, path, bar.update))

@@ -1,10 +1,8 @@
 """batch.py over a local Dask cluster, for when one process is not enough. Run it the same way."""
 
 import asyncio
-import os
-import sys
 
-from batch import answer_all, report, unanswered
+from batch import answer_all, paths, report, unanswered
 from dask.distributed import Client, as_completed
 from tqdm import tqdm
 
@@ -17,12 +15,12 @@ def answer_share(prompts, path):
 
 
 if __name__ == "__main__":
-    _, prompts_path, path = sys.argv
+    prompts_path, path = paths()
     prompts, errors = unanswered(prompts_path, path), []
     shares = [prompts[start : start + SHARE] for start in range(0, len(prompts), SHARE)]
     cluster = Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
     with cluster, tqdm(total=len(prompts)) as bar:
-        tasks = cluster.map(answer_share, shares, path=os.path.abspath(path))
+        tasks = cluster.map(answer_share, shares, path=path)
         for _, (count, failed) in as_completed(tasks, with_results=True):
             bar.update(count)
             errors += failed

@@ -30,11 +30,11 @@ app = FastAPI(lifespan=lifespan)
 @app.post("/v1/chat/completions")
 async def completions(body: dict[str, Any]):
     if body.get("stream") is not True:
-        return refusal(400, "this relay only streams; set stream to true")
+        return refusal("this relay only streams; set stream to true")
     try:
         return Relay(Request.from_openai(body).replace(include_usage=True))
     except ValueError as error:
-        return refusal(400, str(error))
+        return refusal(str(error))
 
 
 @app.get("/tokens")
@@ -60,9 +60,7 @@ class Relay(Response):
             try:
                 upstream = await app.state.client.send(self.request)
             except Error as error:
-                status = error.status if (error.status or 0) >= 400 else 502
-                response = refusal(status, error.server_message or str(error), error.retry_after)
-                await response(scope, receive, send)
+                await passed_on(error)(scope, receive, send)
             else:
                 # An Error from here on breaks the connection, so that the client sees the cut.
                 async with upstream:
@@ -85,6 +83,14 @@ def add_usage(events):
             tokens.update(input=usage.input, output=usage.output)
 
 
-def refusal(status, message, retry_after=None):
-    headers = {} if retry_after is None else {"retry-after-ms": f"{retry_after * 1000:.0f}"}
-    return JSONResponse({"error": {"message": message}}, status, headers)
+def refusal(message):
+    return JSONResponse({"error": {"message": message}}, 400)
+
+
+def passed_on(error):
+    """The code tells a used-up quota from a rate limit, which share the status 429."""
+    body = {"message": error.server_message or str(error), "code": error.kind, "param": error.param}
+    wait = error.retry_after
+    headers = {} if wait is None else {"retry-after-ms": f"{wait * 1000:.0f}"}
+    status = error.status if (error.status or 0) >= 400 else 502
+    return JSONResponse({"error": body}, status, headers)

@@ -26,6 +26,9 @@ RECORDING = BY_NAME["llama-chat-reasoning"].body
 REPLIES = {
     "recorded": Reply(body=RECORDING),
     "limited": Reply("Slow down", status=429, headers={"retry-after": "7"}),
+    "quota_exceeded": Reply(status=429, body=b'{"error": {"code": "insufficient_quota"}}'),
+    "content_filter": Reply(status=400, body=b'{"error": {"code": "content_filter"}}'),
+    "context_overflow": Reply(status=400, body=b'{"error": {"code": "context_length_exceeded"}}'),
     "cut": Reply("a b", cut_after=2),
     "silent": Reply(delay=600),
     "stalls": Reply("a b", stall_after=2),
@@ -33,8 +36,8 @@ REPLIES = {
 
 
 @contextmanager
-def running(server, *arguments, **options):
-    env = os.environ | {"SVIR_URL": server.url, "SVIR_MODEL": "m"}
+def running(server, *arguments, model="m", **options):
+    env = os.environ | {"SVIR_URL": server.url, "SVIR_MODEL": model}
     with subprocess.Popen(
         [sys.executable, *arguments], cwd=EXAMPLES, env=env, **options
     ) as process:
@@ -65,6 +68,9 @@ def test_the_relay_passes_failures_on(relay):
         with pytest.raises(Error, match="rate_limited") as caught:
             client.complete(Request("limited").user("Hi"))
         assert (caught.value.retry_after, caught.value.server_message) == (7, "Slow down")
+        for kind in "quota_exceeded", "content_filter", "context_overflow":
+            with pytest.raises(Error, match=f"^{kind}"):
+                client.complete(Request(kind).user("Hi"))
         with pytest.raises(Error, match="truncated_stream"):
             client.complete(Request("cut").user("Hi"))
     for body in {"model": "recorded", "messages": []}, {"stream": True, "messages": 5}:
@@ -94,7 +100,7 @@ def prompt_of(request):
 
 def stored(path):
     with closing(sqlite3.connect(path)) as store:
-        rows = store.execute("SELECT * FROM answers").fetchall()
+        rows = store.execute("SELECT prompt, completion FROM answers").fetchall()
     return {prompt: Completion.from_dict(json.loads(data)).text for prompt, data in rows}
 
 
@@ -124,3 +130,19 @@ def test_a_batch_goes_on_after_a_kill(tmp_path, program):
     assert 3000 - 100 < len(finished) < 3000 + 100  # all but those in flight
     assert all(asked[prompt] == before[prompt] for prompt in finished)
     assert stored(arguments[1]) == {prompt: prompt.upper() for prompt in prompts}
+
+
+def test_a_batch_asks_again_what_failed_and_what_another_model_answered(tmp_path):
+    (tmp_path / "prompts.txt").write_text("a\nb\n")
+    arguments = "batch.py", tmp_path / "prompts.txt", tmp_path / "answers.db"
+    replies = [Reply("No such model", status=404), *[Reply("Fine.")] * 4]
+
+    def run(model):
+        with running(server, *arguments, model=model, stderr=subprocess.PIPE, text=True) as batch:
+            return batch.communicate()[1], batch.returncode, len(server.requests)
+
+    with MockServer(*replies) as server:
+        report, *outcome = run("first")
+        assert "No such model" in report
+        assert outcome == [1, 2]
+        assert [run(model)[1:] for model in ("first", "first", "other")] == [(0, 3), (0, 3), (0, 5)]
