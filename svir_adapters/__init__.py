@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._extras import needs
+from ._extras import STACKS, needs
 from ._transport import HttpRequest, HttpResponse, Transport
 
 __all__ = [
@@ -39,5 +39,5 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with needs("httpx"):
+        with needs(*STACKS):
             return getattr(import_module(_MODULES[name], __name__), name)

@@ -94,6 +94,8 @@ class Client(Constructors):
             raise TypeError("transport must be an object with send and aclose: HttpxTransport()")
         self._transport = transport
         self._layers = each("layers", layers, Callable)
+        if any(isinstance(layer, type) for layer in self._layers):
+            raise TypeError("a layer is an object or a function, not a class: Retry.transient(3)")
         self._streams: set[Stream[Any]] = set()
         self._starting: set[anyio.CancelScope] = set()
         self._is_closed = False

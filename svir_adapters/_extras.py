@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+STACKS = "aiohttp", "httpx", "httpx2", "trio"  # for a part that needs only anyio, which each brings
+
 
 @contextmanager
 def needs(*extras: str) -> Iterator[None]:

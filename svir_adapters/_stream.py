@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import anyio
 
@@ -321,6 +321,11 @@ class Opening(Generic[S]):
 
     def __await__(self) -> Generator[Any, None, S]:
         return self._open().__await__()
+
+    if not TYPE_CHECKING:  # so that a type checker reports the mistake too
+
+        def __aiter__(self):
+            raise TypeError("open the stream first: `async with client.stream(request) as stream`")
 
     async def __aenter__(self) -> S:
         self._stream = await self._open()

@@ -74,11 +74,11 @@ def thaw(value: Any) -> Any:
     return [thaw(item) for item in value] if isinstance(value, list) else value
 
 
-def check(name: str, value: object, kind: Any) -> None:
+def check(name: str, value: object, kind: Any, hint: str = "") -> None:
     """Require an instance of `kind`, a class or a union of classes."""
     if not isinstance(value, kind):
         wanted = " or ".join(option.__name__ for option in get_args(kind) or [kind])
-        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}{hint}")
 
 
 def check_name(name: str, value: object) -> None:
@@ -112,7 +112,7 @@ def check_number(
         raise ValueError(f"{name} must be finite and {bound}")
 
 
-def each(name: str, values: Iterable[T], kind: Any) -> tuple[T, ...]:
+def each(name: str, values: Iterable[T], kind: Any, hint: str = "") -> tuple[T, ...]:
     """Return `values` as a tuple, every item of which is a `kind`."""
     if not isinstance(values, (tuple, list)) and (
         isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable)
@@ -121,7 +121,7 @@ def each(name: str, values: Iterable[T], kind: Any) -> tuple[T, ...]:
     items = tuple(values)
     for item in items:
         if not isinstance(item, kind):
-            check(f"each of {name}", item, kind)
+            check(f"each of {name}", item, kind, hint)
     return items
 
 

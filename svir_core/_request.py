@@ -31,6 +31,11 @@ _PARTS_OF_ROLE = {
     "system": str | Text | TextFile | Opaque,
 }
 
+# What to try, for those who pass what the official SDKs take.
+_FOR_MESSAGES = "; add one with .user(), or read dicts with Request.from_openai()"
+_FOR_TOOLS = "; svir_adapters.typed.Tools() makes them from functions"
+_FOR_SCHEMAS = "; svir_adapters.typed.schema_of() makes a Schema from a type"
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -134,12 +139,13 @@ class Request:
         check_number("logprobs", self.logprobs, int | None)
         if not isinstance(self.tool_choice, Tool | None):
             check_choice("tool_choice, if not a Tool,", self.tool_choice, ToolMode)
-        if not isinstance(self.response_format, Schema | None):
+        check("response_format", self.response_format, Schema | str | None, _FOR_SCHEMAS)
+        if isinstance(self.response_format, str):
             check_choice("response_format, if not a Schema,", self.response_format, Literal["json"])
         if self.reasoning_effort is not None:
             check_choice("reasoning_effort", self.reasoning_effort, Effort)
-        assign(self, "messages", each("messages", self.messages, Message))
-        assign(self, "tools", each("tools", self.tools, Tool))
+        assign(self, "messages", each("messages", self.messages, Message, _FOR_MESSAGES))
+        assign(self, "tools", each("tools", self.tools, Tool, _FOR_TOOLS))
         assign(self, "stop", each("stop", self.stop, str))
         assign(self, "extra", freeze("extra", self.extra))
         assign(self, "headers", FrozenDict(header_dict(self.headers)))

@@ -77,7 +77,9 @@ def _store(value: object) -> Any:
 
 def load(cls: type[T], data: Mapping[str, Any], allow_paths: bool) -> T:
     what = f"a stored {cls.__name__}"
-    version = data.get("version") if isinstance(data, Mapping) else None
+    if not isinstance(data, Mapping):
+        raise ValueError(f"not {what}: it is a {type(data).__name__}, and to_dict() gives a dict")
+    version = data.get("version")
     if type(version) is not int or version < 1:
         raise ValueError(f"not {what}: it has no format version, as to_dict() writes")
     if version > VERSION:

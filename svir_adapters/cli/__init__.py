@@ -8,7 +8,7 @@ from importlib import import_module
 
 from svir_core import Error
 
-from .._extras import needs
+from .._extras import STACKS, needs
 from ._arguments import UsageError, parse_arguments
 from ._terminal import describe, note
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     arguments = parse_arguments(argv)
     try:
-        with needs("httpx"):  # which every command but `decode` does
+        with needs(*STACKS):  # which every command but `decode` does
             command = import_module(f"._{arguments.command}", __name__)
         status: int = command.run(arguments)
         return status

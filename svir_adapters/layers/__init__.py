@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from .._extras import needs
+from .._extras import STACKS, needs
 
-with needs("httpx", "otel"):
+with needs(*STACKS, "otel"):
     from .._layering import CallNext, Layer
     from ._concurrency import Concurrency
     from ._fallback import Fallback

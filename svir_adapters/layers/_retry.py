@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import anyio
 
@@ -23,12 +23,14 @@ class Retry(BaseLayer):
     server's `Retry-After` wins; one above `max_retry_after` raises the error at once.
     """
 
-    _retries: int
-    _only_unsent: bool
-    _backoff: float
-    _max_retry_after: float | None
+    _kind: Literal["connect", "transient"]
+    _retries: int = 0
+    _backoff: float = 0
+    _max_retry_after: float | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self._kind, str):
+            raise TypeError("say what to retry: Retry.connect(n) or Retry.transient(n)")
         check_number("the number of retries", self._retries)
         check_number("backoff", self._backoff, int | float)
         check_number("max_retry_after", self._max_retry_after, int | float | None)
@@ -36,14 +38,14 @@ class Retry(BaseLayer):
     @classmethod
     def connect(cls, n: int, *, backoff: float = 0.5, max_retry_after: float | None = 120) -> Self:
         """Up to `n` more tries of a call that never reached the server."""
-        return cls(n, True, backoff, max_retry_after)
+        return cls("connect", n, backoff, max_retry_after)
 
     @classmethod
     def transient(
         cls, n: int, *, backoff: float = 0.5, max_retry_after: float | None = 120
     ) -> Self:
         """Up to `n` more tries after any retryable error."""
-        return cls(n, False, backoff, max_retry_after)
+        return cls("transient", n, backoff, max_retry_after)
 
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
         backoff, retries, unsent = self._backoff, self._retries, True
@@ -63,4 +65,4 @@ class Retry(BaseLayer):
         longest = self._max_retry_after
         if longest is not None and (error.retry_after or 0) > longest:
             return False
-        return error.retryable and (error.unsent or not self._only_unsent)
+        return error.retryable and (error.unsent or self._kind == "transient")

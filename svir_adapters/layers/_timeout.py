@@ -18,9 +18,11 @@ class Timeout(BaseLayer):
     """Make one with `first_token`, `idle`, `stall` or `total`. Each raises `timeout`."""
 
     _kind: Literal["first_token", "idle", "stall", "total"]
-    _seconds: float
+    _seconds: float = 0
 
     def __post_init__(self) -> None:
+        if not isinstance(self._kind, str):
+            raise TypeError("say which deadline: Timeout.first_token, .idle, .stall or .total")
         check_duration("a timeout", self._seconds)
 
     @classmethod

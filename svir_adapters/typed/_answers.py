@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import JsonSchemaValue
 
 from svir_core import Completion, Error, Schema
+from svir_core._checks import check
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ def parse(completion: Completion, type: type[T], /) -> T: ...
 def parse(completion: Completion, type: Any, /) -> Any: ...
 def parse(completion: Completion, type: Any, /) -> Any:
     """Return the answer as a value of `type`. Raises `invalid_output` if it is none."""
+    check("the answer", completion, Completion, "; pass it whole, so that a cut one is noticed")
     reader, value = _reader(type), completion.json()
     try:
         if reader.wrapper and isinstance(value, dict) and value.keys() == {"value"}:

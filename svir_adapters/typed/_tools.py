@@ -19,7 +19,7 @@ class _Function:
     def __init__(self, function: Callable[..., object]) -> None:
         name = getattr(function, "__name__", "")
         if not inspect.isroutine(function) or not name.isidentifier():
-            raise TypeError("a tool must be a function or a method that has a name")
+            raise TypeError("pass functions or methods that have names, one by one: Tools(f, g)")
         for parameter in inspect.signature(function).parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(

@@ -108,7 +108,7 @@ def test_paths_must_be_allowed():
     [
         (REQUEST.to_dict() | {"version": 2}, "upgrade svir"),
         (REQUEST.to_dict() | {"version": "1"}, "no format version"),
-        ([], "no format version"),
+        ([], "it is a list"),
         (REQUEST.to_dict() | {"colour": 1}, "exactly the fields"),
         (REQUEST.to_dict() | {"max_tokens": "9"}, "max_tokens"),
         (REQUEST.to_dict() | {"messages": [{"type": []}]}, "unknown"),
