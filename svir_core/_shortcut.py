@@ -81,14 +81,14 @@ class Shortcut:
         if lane is None or len(block) > self._longest:
             return
         # A template costs time, and so does each hole. So it takes two events that are alike, and
-        # only a value that has been seen to change gets a hole.
+        # a string gets a hole only once it has been seen to change. Numbers nearly always do.
         (path, previous), self._previous = self._previous, (lane.path, event)
         if path != lane.path:
             return
         self._changing.update([key for key in lane.free if event.get(key) != previous.get(key)])
         if self._is_backing_off():
             return
-        free = [(key,) for key in lane.free if key in self._changing and _is_free(event.get(key))]
+        free = [(key,) for key in lane.free if _needs_hole(event.get(key), key in self._changing)]
         head, _, blank_line = block.rpartition(b"}")
         if blank_line in _ENDINGS and (holes := _find_holes(block, event, [path, *free])):
             holes.append((len(head.rstrip(b" ")), len(block), _ENDINGS[blank_line]))
@@ -123,6 +123,7 @@ class Shortcut:
         # Where the string became a delta as it was, the next is made here. Filling its slots costs
         # a third of what the checking constructor of a frozen dataclass does.
         run = like and draft.open_run(like)
+        pieces = run and run.pieces
         source = like.source if isinstance(like, ReasoningDelta) else None
         kind, new = ReasoningDelta if source else TextDelta, object.__new__
         set_text, set_source = vars(kind)["text"].__set__, vars(ReasoningDelta)["source"].__set__
@@ -137,12 +138,14 @@ class Shortcut:
                     break
                 try:
                     text = groups[at].decode()
-                    if "\\" in text and SURROGATE.search(text := scanstring(text + '"', 0)[0]):
-                        break
+                    if "\\" in text:
+                        text = scanstring(text + '"', 0)[0]
+                        if not text.isascii() and SURROGATE.search(text):
+                            break
                 except ValueError:
                     break
-                if run:
-                    run.pieces.append(text)
+                if pieces:
+                    pieces.append(text)
                     set_text(delta := new(kind), text)
                     if source:
                         set_source(delta, source)
@@ -201,8 +204,8 @@ def _find_holes(block: bytes, event: Object, paths: list[Path]) -> list[_Hole] |
     return holes if [_at(parsed, path) for path in paths] == expected else None
 
 
-def _is_free(value: object) -> bool:
-    return type(value) is str or (type(value) is int and value > 0)
+def _needs_hole(value: object, has_changed: bool) -> bool:
+    return (type(value) is str and has_changed) or (type(value) is int and value > 0)
 
 
 @lru_cache(maxsize=64)

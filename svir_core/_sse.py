@@ -18,13 +18,14 @@ _BLANK_LINE = re.compile(rb"\n[\r\n]|\r\r")
 class Framer:
     """Cuts a stream into blocks: an event up to its blank line, or a comment between events.
 
-    Each byte is searched once, and a block is the same however the stream was cut.
+    Time is linear, and a block is the same however the stream was cut.
     """
 
     def __init__(self, limit: int) -> None:
         self.held = bytearray()  # the start of a block whose end has not come
         self._limit = limit
         self._at_start = True
+        self._has_seen_cr = False
 
     def cut(self, data: bytes, start: int) -> tuple[bytes, int]:
         """Return the next block, empty if `data` completes none, and the position after it."""
@@ -38,8 +39,7 @@ class Framer:
         if held and _BLANK_LINE.match(held[-1:] + data[start : start + 1]):
             end = start + 1
         else:
-            found = (_LINE_END if is_comment else _BLANK_LINE).search(data, start)
-            end = found.end() if found else None
+            end = self._find_end(data, start, is_comment)
 
         if len(held) + (end or len(data)) - start > self._limit:
             raise Error(
@@ -50,6 +50,16 @@ class Framer:
             held += data[start:]
             return b"", len(data)
         return self.take(data[start:end]), end
+
+    def _find_end(self, data: bytes, start: int, is_comment: bool) -> int | None:
+        if not (is_comment or self._has_seen_cr):  # `find` is many times quicker than a pattern
+            index = data.find(b"\n\n", start)
+            end = None if index < 0 else index + 2
+            if data.find(b"\r", start, end) < 0:
+                return end
+            self._has_seen_cr = True
+        found = (_LINE_END if is_comment else _BLANK_LINE).search(data, start)
+        return found.end() if found else None
 
     def take(self, tail: bytes = b"") -> bytes:
         """End the block that is held with `tail`, and return it."""
