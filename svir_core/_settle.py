@@ -1,6 +1,5 @@
 """From a draft and the finish that the server gave to a `Completion`, for every protocol."""
 
-import hashlib
 import string
 from collections.abc import Mapping
 
@@ -130,6 +129,8 @@ def _identify(
 
 def make_id(*seed: object) -> str:
     """Hash `seed` into nine letters and digits: Mistral takes no other id."""
+    import hashlib  # here, because it loads OpenSSL and few answers need it
+
     alphabet = string.ascii_letters + string.digits
     digest = hashlib.sha256(ascii(seed).encode()).digest()
     return "".join(alphabet[byte % len(alphabet)] for byte in digest[:9])

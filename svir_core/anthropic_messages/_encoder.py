@@ -84,13 +84,11 @@ def _messages(messages: Sequence[Message], writing: Writing) -> list[Object]:
     previous = None
     for message in messages:
         role, parts = message.role, message.parts
-        if role == "assistant" and not any(type(p) is Text and p.text.strip() for p in parts):
-            parts = tuple(p for p in parts if type(p) is not Text)  # blank text is refused
-        if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
-            written.append({"role": role, "content": part.text})
+        if len(parts) == 1 and type(p := parts[0]) is Text and p.text.strip() and not p.opaque:
+            written.append({"role": role, "content": p.text})
         elif role in ("user", "system"):
             written.append({"role": role, "content": _content(parts, writing)})
-        elif not (blocks := [block for part in parts if (block := _block(part, writing))]):
+        elif not (blocks := _blocks(parts, writing)):
             continue  # servers refuse a message without content
         elif role == previous == "tool":  # the results of one turn share one message
             written[-1]["content"] += blocks
@@ -98,6 +96,13 @@ def _messages(messages: Sequence[Message], writing: Writing) -> list[Object]:
             written.append({"role": "user" if role == "tool" else role, "content": blocks})
         previous = role
     return written
+
+
+def _blocks(parts: Sequence[Part], writing: Writing) -> list[Mapping[str, Any]]:
+    texts = [part.text for part in parts if type(part) is Text]
+    if texts and not "".join(texts).strip():  # blank text is refused
+        parts = [part for part in parts if type(part) is not Text]
+    return [block for part in parts if (block := _block(part, writing))]
 
 
 def _content(parts: Sequence[Part], writing: Writing) -> str | list[Mapping[str, Any]]:
