@@ -66,8 +66,8 @@ def contenders(streams, calls):
 
 def run(tiny):
     loads = {  # events, the pause between them, streams, calls of each, rounds
-        "burst": (20, 0, 1, 1, 1) if tiny else (len(server.EVENTS), 0, 1, 10, 9),
-        "paced": (6, 0.02, 2, 1, 1) if tiny else (150, 0.02, 40, 1, 3),
+        "burst": (20, 0, 1, 1, 1) if tiny else (len(server.EVENTS), 0, 1, 10, 15),
+        "paced": (6, 0.02, 2, 1, 1) if tiny else (150, 0.02, 40, 1, 9),
     }
     tables = []
     with server.running() as url:
@@ -76,8 +76,8 @@ def run(tiny):
             header = ["stack", "svir, µs an event", "times bare", "times SDK", "layers, times none"]
             tables.append(table := Table(f"Client: {load}", header))
             for name in [*BARE, "SyncClient"]:
-                own = times[name, "svir"]
-                others = times[name, "bare"], times["SDK", name == "aiohttp"]
-                ratios = [*(own / other for other in others), times[name, "layers"] / own]
-                table.rows.append([name, own / (events * streams * calls) * 1e6, *ratios])
+                own, bare, sdk = (name, "svir"), (name, "bare"), ("SDK", name == "aiohttp")
+                pairs = (own, bare), (own, sdk), ((name, "layers"), own)
+                each = times.median(own) / (events * streams * calls) * 1e6
+                table.rows.append([name, each, *(times.ratio(*pair) for pair in pairs)])
     return tables

@@ -122,8 +122,7 @@ def run(tiny):
         }
         contenders = {who: partial(read_all, work) for who, work in works.items()}
         times = take_turns(contenders, 1 if tiny else 31, partial(fresh_streams, case))
-        count, base = len(fresh_events(case)), times["baseline"]
-        table.rows.append(
-            [name, count, base / count / BATCH * 1e6, *(times[who] / base for who in others)]
-        )
+        count, base = len(fresh_events(case)), times.median("baseline")
+        ratios = [times.ratio(who, "baseline") for who in others]
+        table.rows.append([name, count, base / count / BATCH * 1e6, *ratios])
     return [table]

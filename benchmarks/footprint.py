@@ -1,8 +1,9 @@
 """Memory, encoding and start-up, and the cost of a call among many."""
 
-import compileall
 import json
+import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -113,28 +114,32 @@ def encoding(tiny):
         }
         for with_tools in False, True:
             times = take_turns(contenders, 1 if tiny else 21, partial(make, encoder, with_tools))
-            row.append(times["svir"] / times["dumps"])
+            row.append(times.ratio("svir", "dumps"))
     return table
 
 
 def start_up(url, tiny):
     def script(source, _):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([sys.executable, "-c", source, url(8, 0)], check=True)
+        subprocess.run([sys.executable, "-c", source, url(8, 0)], check=True, env=env)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return sum(after[:2]) - sum(before[:2]), True
 
-    for package in "svir_core", "svir_adapters":  # as pip does when it installs them
-        compileall.compile_dir(package, quiet=1)
     scripts = {
         "nothing": "pass",
         "import openai": "import openai",
         "import the core": "from svir_core import Decoder, Encoder, Request",
         "import the client and make a first call on httpx": FIRST_CALL,
     }
-    times = take_turns({k: partial(script, v) for k, v in scripts.items()}, 1 if tiny else 9)
-    own = {name: seconds - times["nothing"] for name, seconds in list(times.items())[1:]}
-    rows = [[name, round(s * 1000), s / own["import openai"]] for name, s in own.items()]
+    contenders = {name: partial(script, source) for name, source in scripts.items()}
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        take_turns(contenders, 1)  # so that every module has its bytecode
+        times = take_turns(contenders, 1 if tiny else 15)
+    empty = statistics.median(times.pop("nothing"))
+    for rounds in times.values():
+        rounds[:] = [seconds - empty for seconds in rounds]
+    rows = [[k, round(times.median(k) * 1000), times.ratio(k, "import openai")] for k in times]
     return Table("Footprint: start-up", ["work", "ms", "times import openai"], rows)
 
 

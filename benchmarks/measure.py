@@ -25,12 +25,23 @@ def cpu(work, *args):
     return time.process_time() - started, output
 
 
+class Times(dict):
+    """Each contender's CPU seconds, round by round."""
+
+    def median(self, name):
+        return statistics.median(self[name])
+
+    def ratio(self, name, other):
+        """Compare within each round, since a shared machine's speed drifts between rounds."""
+        return statistics.median(a / b for a, b in zip(self[name], self[other], strict=True))
+
+
 def take_turns(contenders, rounds, make_input=lambda: None):
-    """Return each contender's median. One that gives another output than the rest is an error.
+    """Return the `Times`. A contender that gives another output than the rest is an error.
 
     A contender is a function from the round's input to its CPU seconds and its output.
     """
-    times = {name: [] for name in contenders}
+    times = Times({name: [] for name in contenders})
     for _ in range(rounds):
         given, outputs = make_input(), {}
         for name, contender in contenders.items():
@@ -41,4 +52,4 @@ def take_turns(contenders, rounds, make_input=lambda: None):
         differing = [name for name, output in outputs.items() if output != first]
         if differing or not first:
             raise AssertionError(f"no output, or another from {differing}")
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+    return times
