@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from functools import partial
 
 from svir_core import Message, Request, error_for
 from tests.recordings import PROTOCOLS
@@ -19,7 +20,7 @@ from tests.wire import (
     text,
 )
 
-from .measure import Table, cpu
+from .measure import Table, cpu, take_turns
 
 TOOL = {"type": "tool_use", "id": "a", "name": "f"}
 
@@ -109,22 +110,28 @@ def shapes():
         yield f"an error body of `{unit.decode()}`", body, lambda body: error_for(400, {}, body)
 
 
-def cost(work, given, rounds):
+def timed(work, given, _):
+    return cpu(work, given)[0], True  # the two sizes have no output in common to compare
+
+
+def peak(work, given):
     gc.collect()
-    seconds = min(cpu(work, given)[0] for _ in range(rounds))
     tracemalloc.start()
     work(given)
-    peak = tracemalloc.get_traced_memory()[1]
+    most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds, peak
+    return most
 
 
 def run(tiny):
-    size, rounds = (40, 1) if tiny else (10_000, 5)
+    size, rounds = (40, 1) if tiny else (10_000, 7)
     header = ["input", "ms at the larger size", "times the time", "times the memory"]
     table = Table(f"Growth: from a size of {size:,} to ten times that", header)
     gc.freeze()  # the collector's passes over the benchmark's own imports are not svir's cost
     for name, make, work in shapes():
-        small, large = (cost(work, make(n), rounds) for n in (size, 10 * size))
-        table.rows.append([name, round(large[0] * 1000), large[0] / small[0], large[1] / small[1]])
+        small, large = make(size), make(10 * size)
+        sizes = {"small": partial(timed, work, small), "large": partial(timed, work, large)}
+        times = take_turns(sizes, rounds)
+        ratios = times.ratio("large", "small"), peak(work, large) / peak(work, small)
+        table.rows.append([name, round(times.median("large") * 1000), *ratios])
     return [table]
