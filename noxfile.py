@@ -66,7 +66,7 @@ def core(session):
     session.install(str(build_wheel(session)))
     session.run("python", "-I", str(INSTALLED))
     session.run("pip", "uninstall", "-qy", "svir")
-    session.install(f"svir[httpx] @ git+{ROOT.as_uri()}")
+    session.install(f"git+{ROOT.as_uri()}", *EXTRAS["httpx"])  # older pips refuse `svir[httpx] @`
     session.run("svir", "demo")
 
 
