@@ -56,6 +56,7 @@ class Attempt:
         note_sending()
 
     def __aiter__(self) -> Self:
+        self.sent, self._blocks = 0, None  # the auth of a caller's own client may send it again
         return self
 
     async def __anext__(self) -> bytes:

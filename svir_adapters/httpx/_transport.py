@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -10,7 +11,6 @@ import anyio
 
 from svir_core import Error
 
-from .._files import BLOCK
 from .._stack import CONNECT_SECONDS, IDLE_SECONDS, MOST_IDLE, Attempt, Fault, Response, Stack
 
 # One of the library's transports for each pair of a scheme and a proxy.
@@ -69,21 +69,15 @@ class HttpxTransport(Stack[_Pool]):
     def _request(self, attempt: Attempt, extensions: dict[str, Any]) -> Any:
         httpx, given = self._httpx, attempt.request
         build = httpx.Request if self._client is None else self._client.build_request
-        is_small = isinstance(given.body, bytes) and len(given.body) <= BLOCK
         request = build(
             given.method,
             given.url,
             headers=given.headers,
-            content=given.body if is_small else None,
+            content=given.body,
             extensions=extensions,
         )
-        if is_small:
-            return request
-        # As `content`, the body would be wrapped in a generator that nothing closes.
-        upload = type("Upload", (httpx.AsyncByteStream,), {"__aiter__": lambda _: attempt})()
-        return httpx.Request(
-            given.method, request.url, headers=request.headers, stream=upload, extensions=extensions
-        )
+        request.stream = _upload_class(httpx)(attempt)
+        return request
 
     def _new_transport(self, scheme: str, proxy: str | None) -> Any:
         httpx = self._httpx
@@ -125,6 +119,20 @@ def _library_of(client: object) -> Any:
     raise TypeError(
         f"client must be an AsyncClient of httpx or httpx2, not {type(client).__name__}"
     )
+
+
+@cache
+def _upload_class(httpx: Any) -> Any:
+    """httpx's own bodies are async generators, which nothing closes when a write fails."""
+
+    class Upload(httpx.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, attempt: Attempt) -> None:
+            self._attempt = attempt
+
+        def __aiter__(self) -> Attempt:
+            return aiter(self._attempt)
+
+    return Upload
 
 
 class _Watch:

@@ -274,6 +274,43 @@ async def test_the_callers_own_httpx_client(mock, library):
     assert server.requests[0].headers["x-a"] == "1"
 
 
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("size", [1, 500_000])
+async def test_the_callers_httpx_auth_may_read_a_body_and_send_it_again(mock, library, size):
+    class Signer(library.Auth):
+        def auth_flow(self, request):
+            yield request
+            request.headers["x-signed"] = str(len(request.content))
+            yield request
+
+    server = mock(Reply(status=401), Reply("a"))
+    async with (
+        library.AsyncClient(auth=Signer()) as own,
+        Client(server.url, transport=HttpxTransport(own)) as client,
+    ):
+        assert (await client.complete(REQUEST.user("x" * size))).text == "a"
+    first, second = server.requests
+    assert first.body == second.body
+    assert second.headers["x-signed"] == str(len(second.body))
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("size", [1, 500_000])
+@pytest.mark.parametrize("anyio_backend", ["trio"])
+async def test_a_failed_write_on_httpx_abandons_no_generator(library, size, anyio_backend, recwarn):
+    class Broken(library.AsyncBaseTransport):
+        async def handle_async_request(self, request):
+            async for _ in request.stream:  # as httpcore sends it
+                raise library.WriteError("reset")
+
+    async with (
+        library.AsyncClient(transport=Broken()) as own,
+        Client("http://models.test", transport=HttpxTransport(own)) as client,
+    ):
+        assert (await failure(client.complete(REQUEST.user("x" * size)))).kind == "transport"
+    assert not recwarn.list
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_callers_own_aiohttp_session(mock, anyio_backend):
     server = mock(Reply("a", delay=0.2), Reply(status=401))
