@@ -11,6 +11,7 @@ import openai
 import orjson
 
 from tests.recordings import BY_NAME, HOSTED, PROTOCOLS
+from tests.wire import without_fast_path
 
 from .baseline import Loop
 from .measure import Table, cpu, take_turns
@@ -60,7 +61,7 @@ def read_all(work, streams):
 def by_svir(protocol, shortcut, events):
     decoder = PROTOCOLS[protocol].Decoder()
     if not shortcut:
-        decoder._shortcut = None
+        without_fast_path(decoder)
     for event in events:
         items = decoder.push(event)
     answer = items[-1].completion

@@ -127,6 +127,13 @@ def drive(decoder, pieces):
     return Outcome(deltas, last.completion, None)
 
 
+def without_fast_path(decoder):
+    """Make the decoder parse every event."""
+    del decoder._shortcut  # fails after a rename, where an assignment alone would do nothing
+    decoder._shortcut = None
+    return decoder
+
+
 def bytewise(body):
     return [body[n : n + 1] for n in range(len(body))]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from svir_adapters import Client
-from svir_adapters.testing import Reply
+from svir_adapters.testing import Reply, ScriptedTransport
 from svir_core import Error, Message, Reasoning, Request, ToolCall, ToolResult
 
 pytestmark = pytest.mark.anyio
@@ -101,3 +101,26 @@ async def test_if_no_try_works_the_first_error_is_raised(mock, caplog, first, op
             await client.complete(REQUEST)
     assert server.requests[tries].body == server.requests[0].body
     assert not caplog.records
+
+
+@pytest.mark.parametrize(("status", "tries"), [(400, 2), (422, 2), (405, 1), (413, 1)])
+async def test_only_a_refusal_of_the_body_is_adjusted(status, tries):
+    transport = ScriptedTransport(Reply("stream_options is unknown", status=status))
+    async with Client("http://models.test", transport=transport) as client:
+        with pytest.raises(Error, match="invalid_request"):
+            await client.complete(REQUEST)
+    assert len(transport.requests) == tries
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_oldest_of_too_many_adjustments_is_forgotten(anyio_backend, caplog):
+    async def count_tries(model):
+        transport.requests.clear()
+        await client.complete(Request(f"model-{model}"))
+        return len(transport.requests)
+
+    caplog.set_level("ERROR", "svir")
+    transport = ScriptedTransport(refusing({b'"stream_options"': "stream_options is unknown"}))
+    async with Client("http://models.test", transport=transport) as client:
+        assert [await count_tries(model) for model in range(4097)] == [2] * 4097
+        assert [await count_tries(model) for model in (1, 0)] == [1, 2]

@@ -15,7 +15,7 @@ from svir_core import (
 )
 
 from ..recordings import PROTOCOLS
-from ..wire import drive
+from ..wire import drive, without_fast_path
 
 
 def cut(body, sizes):
@@ -36,9 +36,7 @@ def check_stream(protocol, body, sizes, mode, **options):
     outcome = drive(decoder(), [body])
     assert drive(decoder(), cut(body, sizes)).comparable() == outcome.comparable()
 
-    plain = decoder()
-    plain._shortcut = None
-    assert drive(plain, [body]).comparable() == outcome.comparable()
+    assert drive(without_fast_path(decoder()), [body]).comparable() == outcome.comparable()
 
     for delta in outcome.deltas:
         is_call = isinstance(delta, ToolCallDelta)

@@ -11,7 +11,18 @@ from hypothesis import strategies as st
 from svir_core import Limits
 
 from ..recordings import OWN, PROTOCOLS
-from ..wire import chat, drive, sse, text
+from ..wire import (
+    block,
+    chat,
+    drive,
+    item,
+    item_delta,
+    messages,
+    responses,
+    sse,
+    text,
+    without_fast_path,
+)
 from . import oracle
 from .invariants import check_stream
 
@@ -169,11 +180,43 @@ def test_the_short_cut_is_not_taken_in_by_a_look_alike(event):
     assert check_stream("chat", body, [], "lenient").completion
 
 
-def test_the_short_cut_is_taken(monkeypatch):
-    decoder, parsed = PROTOCOLS["chat"].Decoder(), []
-    read = decoder._read
+WORDS = [f"word {n}" for n in range(100)]
+LONG_ANSWERS = {
+    "chat": chat(*map(text, WORDS)),
+    "messages": messages(
+        block(0, {"type": "text"}, *({"type": "text_delta", "text": word} for word in WORDS))
+    ),
+    "responses": responses(
+        item("added", 0, type="message"), *(item_delta("output_text", 0, word) for word in WORDS)
+    ),
+}
+
+
+def count_parsed_events(decoder, body, monkeypatch):
+    read, parsed = decoder._read, []
     monkeypatch.setattr(decoder, "_read", lambda *event: parsed.append(event) or read(*event))
-    assert (
-        drive(decoder, [chat(*(text(f"word {n}") for n in range(100)))]).text.count("word") == 100
+    assert drive(decoder, [body]).text == "".join(WORDS)
+    return len(parsed)
+
+
+@pytest.mark.parametrize("protocol", LONG_ANSWERS)
+def test_the_fast_path_is_taken_unless_it_is_switched_off(protocol, monkeypatch):
+    make, body = PROTOCOLS[protocol].Decoder, LONG_ANSWERS[protocol]
+    assert count_parsed_events(make(), body, monkeypatch) < 10
+    assert count_parsed_events(without_fast_path(make()), body, monkeypatch) > 100
+
+
+def test_the_fast_path_tells_items_apart_that_share_an_index():
+    def deltas(id, words):
+        return [item_delta("function_call_arguments", 0, word, item_id=id) for word in words]
+
+    body = responses(
+        item("added", 0, type="function_call", id="a", call_id="1", name="f"),
+        item("added", 0, type="function_call", id="b", call_id="2", name="g"),
+        *deltas("a", "{  "),
+        *deltas("b", "{  "),
+        *deltas("a", "   }"),
+        *deltas("b", "}"),
     )
-    assert len(parsed) == 3
+    calls = check_stream("responses", body, [], "lenient").completion.calls
+    assert [call.arguments for call in calls] == ["{     }", "{  }"]
