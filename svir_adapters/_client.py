@@ -24,12 +24,12 @@ from svir_core import (
     is_event_stream,
     openai_chat,
 )
-from svir_core._checks import Headers, check, each
-from svir_core._decoder import DEFAULT_LIMITS, Mode
-from svir_core._json import parse
+from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
+from svir_core._decoding.think import Think
+from svir_core._http.error_body import MAX_BODY, is_failure
 from svir_core._protocol import read_models
-from svir_core._report import MAX_BODY, is_failure
-from svir_core._think import Think
+from svir_core._values.checks import Headers, check, each
+from svir_core._values.jsontext import parse
 
 from ._compatibility import Compatibility, Layout
 from ._default import default_transport

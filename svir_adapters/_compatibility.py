@@ -5,8 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from svir_core import Error, Request
-from svir_core._encoder import LEAN, BaseEncoder
-from svir_core._parts import Attachment
+from svir_core._encoding.encoder import LEAN, BaseEncoder
+from svir_core._values.parts import Attachment
 
 from ._transport import HttpResponse
 

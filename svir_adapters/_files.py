@@ -13,10 +13,10 @@ from typing import Self
 import anyio.to_thread
 
 from svir_core import Body, Error, Request, TextFile
-from svir_core._body import FileSpan
-from svir_core._checks import check
-from svir_core._encoder import BaseEncoder
-from svir_core._parts import Attachment
+from svir_core._encoding.body import FileSpan
+from svir_core._encoding.encoder import BaseEncoder
+from svir_core._values.checks import check
+from svir_core._values.parts import Attachment
 
 from ._waiting import note_sending
 

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Self, TypeAlias, TypedDict, Unpack
 
 from svir_core import Limits, WireProtocol, anthropic_messages, openai_chat, openai_responses
-from svir_core._checks import Headers
-from svir_core._decoder import Mode
-from svir_core._think import Think
+from svir_core._decoding.decoder import Mode
+from svir_core._decoding.think import Think
+from svir_core._values.checks import Headers
 
 from ._layering import Layer
 from ._transport import Transport

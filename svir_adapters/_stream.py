@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import anyio
 
 from svir_core import Completed, Error, Event
-from svir_core._checks import check, header_dict
-from svir_core._decoder import BaseDecoder
-from svir_core._status import request_id_of
+from svir_core._decoding.decoder import BaseDecoder
+from svir_core._http.status import request_id_of
+from svir_core._values.checks import check, header_dict
 
 from ._transport import HttpResponse
 from ._waiting import check_duration

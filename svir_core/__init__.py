@@ -4,7 +4,12 @@
 `svir_core.openai_responses` have their own.
 """
 
-from ._answer import (
+from ._decoding.decoder import Limits
+from ._encoding.body import Body
+from ._endpoint import Endpoint
+from ._http.status import error_for, is_event_stream
+from ._protocol import WireProtocol
+from ._values.answer import (
     Completed,
     Completion,
     Event,
@@ -17,15 +22,20 @@ from ._answer import (
     ToolCallDelta,
     Usage,
 )
-from ._body import Body
-from ._decoder import Limits
-from ._endpoint import Endpoint
-from ._errors import CutCall, Error, ErrorKind, Partial
-from ._parts import Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall, ToolResult
-from ._protocol import WireProtocol
-from ._repairs import Repair
-from ._request import Message, Request, Schema, Tool
-from ._status import error_for, is_event_stream
+from ._values.errors import CutCall, Error, ErrorKind, Partial
+from ._values.parts import (
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    TextFile,
+    ToolCall,
+    ToolResult,
+)
+from ._values.repairs import Repair
+from ._values.request import Message, Request, Schema, Tool
 from .openai_chat import Decoder, Encoder
 
 __all__ = [

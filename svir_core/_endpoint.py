@@ -4,10 +4,10 @@ import ipaddress
 import re
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
-from ._body import Body
-from ._checks import Headers, check, header_dict
-from ._errors import Error
+from ._encoding.body import Body
 from ._protocol import WireProtocol
+from ._values.checks import Headers, check, header_dict
+from ._values.errors import Error
 from .openai_chat import PROTOCOL
 
 _HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")

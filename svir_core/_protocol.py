@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ._answer import Model
-from ._decoder import BaseDecoder
-from ._encoder import BaseEncoder
-from ._errors import Error
-from ._json import count, mend
+from ._decoding.decoder import BaseDecoder
+from ._encoding.encoder import BaseEncoder
+from ._values.answer import Model
+from ._values.errors import Error
+from ._values.jsontext import count, mend
 
 _WINDOW_KEYS = (
     ["context_length"],

@@ -1,8 +1,8 @@
 """Anthropic's Messages."""
 
 from .._protocol import WireProtocol
-from ._decoder import Decoder
 from ._encoder import Encoder
+from ._reader import Decoder
 
 __all__ = ["PROTOCOL", "Decoder", "Encoder"]
 

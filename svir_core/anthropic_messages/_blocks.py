@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from functools import partial
 
-from .._arguments import judge
-from .._draft import Draft
-from .._errors import Error
-from .._json import Object, field, keep, keep_others, mend, parse_at, serialise
-from .._shortcut import Add, Lane
+from .._decoding.builder import Draft
+from .._decoding.calls import judge
+from .._decoding.fast_path import Add, Lane
+from .._values.errors import Error
+from .._values.jsontext import Object, field, keep, keep_others, mend, parse_at, serialise
 
 
 def _add(delta: Object, key: str, add: Add) -> Lane:

@@ -5,11 +5,21 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._encoder import BaseEncoder, Writing, present
-from .._errors import Error
-from .._json import Object, parse
-from .._parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from .._request import Message, Request, Schema, Tool
+from .._encoding.encoder import BaseEncoder, Writing, present
+from .._values.errors import Error
+from .._values.jsontext import Object, parse
+from .._values.parts import (
+    PDF,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from .._values.request import Message, Request, Schema, Tool
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")

@@ -1,8 +1,8 @@
 """OpenAI's Chat Completions, which nearly every server speaks."""
 
 from .._protocol import WireProtocol
-from ._decoder import Decoder
 from ._encoder import REFUSALS, Encoder
+from ._reader import Decoder
 
 __all__ = ["PROTOCOL", "Decoder", "Encoder"]
 

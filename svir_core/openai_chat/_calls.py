@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._draft import Call, Draft
-from .._json import Object, mend
-from .._repairs import Repair
+from .._decoding.builder import Call, Draft
+from .._values.jsontext import Object, mend
+from .._values.repairs import Repair
 
 
 class Piece(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._answer import TokenLogprob
-from .._arguments import read_arguments
-from .._counts import read_logprobs
-from .._draft import Draft
-from .._errors import Error
-from .._json import Object, field, keep, keep_others, objects
-from .._repairs import Repair
+from .._decoding.builder import Draft
+from .._decoding.calls import read_arguments
+from .._decoding.counts import read_logprobs
+from .._values.answer import TokenLogprob
+from .._values.errors import Error
+from .._values.jsontext import Object, field, keep, keep_others, objects
+from .._values.repairs import Repair
 from . import _dialects
 from ._calls import Piece
 

@@ -3,10 +3,10 @@
 Each `draft.repair` raises in strict mode, unless strict mode has a plain reading.
 """
 
-from .._draft import Draft
-from .._errors import Error
-from .._json import Object, field, objects
-from .._repairs import Repair
+from .._decoding.builder import Draft
+from .._values.errors import Error
+from .._values.jsontext import Object, field, objects
+from .._values.repairs import Repair
 
 
 def content_parts(delta: Object, draft: Draft) -> list[tuple[str | None, str]]:

@@ -1,7 +1,7 @@
 """What a server sends beside the answer and wants back on the next turn."""
 
-from .._draft import Draft
-from .._json import Object, is_blank, mend
+from .._decoding.builder import Draft
+from .._values.jsontext import Object, is_blank, mend
 
 _TEXTS = ("text", "summary")
 _WHOLE = ("type", "data", "signature")  # a second, different one of these begins another entry

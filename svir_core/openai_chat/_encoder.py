@@ -1,9 +1,9 @@
 """Writing a Chat Completions request."""
 
-from .._encoder import BaseEncoder, Writing, arguments_text, present, result_text
-from .._json import Object
-from .._parts import Document, Image, Opaque, Reasoning, Text, ToolCall, ToolResult
-from .._request import Message, Request, Schema, Tool
+from .._encoding.encoder import BaseEncoder, Writing, arguments_text, present, result_text
+from .._values.jsontext import Object
+from .._values.parts import Document, Image, Opaque, Reasoning, Text, ToolCall, ToolResult
+from .._values.request import Message, Request, Schema, Tool
 
 _UNKNOWN = r"(unsupported|not supported|unknown|unrecogni[sz]ed|extra|not permitted|deprecated)"
 

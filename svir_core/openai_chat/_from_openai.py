@@ -5,10 +5,20 @@ from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any
 
-from .._checks import check, freeze
-from .._json import Object, is_blank
-from .._parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from .._request import Message, Request, Schema, Tool
+from .._values.checks import check, freeze
+from .._values.jsontext import Object, is_blank
+from .._values.parts import (
+    PDF,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from .._values.request import Message, Request, Schema, Tool
 
 _SAME_NAME = ("parallel_tool_calls", "temperature", "top_p", "seed", "reasoning_effort")
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._draft import Call, Draft
-from .._json import mend
-from .._repairs import Repair
+from .._decoding.builder import Call, Draft
+from .._values.jsontext import mend
+from .._values.repairs import Repair
 from ._calls import Piece
 
 _STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)

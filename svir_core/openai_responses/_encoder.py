@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from .._encoder import BaseEncoder, Writing, arguments_text, present, result_text
-from .._json import Object
-from .._parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from .._request import Request, Schema, Tool
+from .._encoding.encoder import BaseEncoder, Writing, arguments_text, present, result_text
+from .._values.jsontext import Object
+from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from .._values.request import Request, Schema, Tool
 
 _LONGEST_ID = 64  # of a call, at OpenAI
 

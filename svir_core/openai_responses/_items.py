@@ -1,10 +1,10 @@
 """An item of the output: what its deltas brought, and what its finished form adds to that."""
 
-from .._arguments import canonical, read_arguments
-from .._counts import read_logprobs
-from .._draft import Call, Draft, Run, Slot
-from .._errors import Error
-from .._json import Object, field, keep, mend, objects, parse
+from .._decoding.builder import Call, Draft, Run, Slot
+from .._decoding.calls import canonical, read_arguments
+from .._decoding.counts import read_logprobs
+from .._values.errors import Error
+from .._values.jsontext import Object, field, keep, mend, objects, parse
 
 # For each channel of deltas: the type of item that has it.
 CHANNELS = {

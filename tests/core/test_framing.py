@@ -147,7 +147,7 @@ def test_decode_raises_after_what_came_before(tail):
 
 def test_partial_and_timing(monkeypatch):
     clock = iter([10.0, 11.0, 13.0, 99.0])
-    monkeypatch.setattr("svir_core._decoder.monotonic", lambda: next(clock))
+    monkeypatch.setattr("svir_core._decoding.decoder.monotonic", lambda: next(clock))
     decoder = Decoder()
     decoder.push(sse(text("a")))
     assert (decoder.partial.text, decoder.is_done) == ("a", False)

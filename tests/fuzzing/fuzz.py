@@ -10,7 +10,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["svir_core"]):
-    import svir_core._stored
+    import svir_core._values.stored
     import svir_core.openai_chat._from_openai  # noqa: F401
 
     from ..recordings import OWN, PROTOCOLS

@@ -13,8 +13,8 @@ import pytest
 
 from svir_adapters.testing import MockServer, Reply
 from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
-from svir_core._repairs import REFUSALS
-from svir_core._status import STATUS_TABLE
+from svir_core._http.status import STATUS_TABLE
+from svir_core._values.repairs import REFUSALS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

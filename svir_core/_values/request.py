@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-from ._answer import Completion
-from ._checks import (
+from .answer import Completion
+from .checks import (
     FrozenDict,
     assign,
     check,
@@ -18,7 +18,7 @@ from ._checks import (
     freeze,
     header_dict,
 )
-from ._parts import AnswerPart, Opaque, Part, Text, TextFile, ToolResult, UserPart
+from .parts import AnswerPart, Opaque, Part, Text, TextFile, ToolResult, UserPart
 
 Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
 ToolMode: TypeAlias = Literal["auto", "none", "required"]
@@ -86,14 +86,14 @@ class Message:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""
-        from ._stored import store
+        from .stored import store
 
         return store(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, allow_paths: bool = False) -> "Message":
         """Read what `to_dict` gave. Raises `ValueError` for anything else."""
-        from ._stored import load
+        from .stored import load
 
         return load(cls, data, allow_paths)
 
@@ -177,7 +177,7 @@ class Request:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""
-        from ._stored import store
+        from .stored import store
 
         return store(self)
 
@@ -187,13 +187,13 @@ class Request:
 
         A path attachment makes svir read that file, so it is refused unless `allow_paths` is set.
         """
-        from ._stored import load
+        from .stored import load
 
         return load(cls, data, allow_paths)
 
     @classmethod
     def from_openai(cls, body: Mapping[str, Any]) -> "Request":
         """Read a Chat Completions request. Raises `ValueError` for what it cannot keep."""
-        from .openai_chat._from_openai import read_request
+        from ..openai_chat._from_openai import read_request
 
         return read_request(body)

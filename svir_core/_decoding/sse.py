@@ -6,7 +6,7 @@ Nothing here knows what an event means.
 import re
 from codecs import BOM_UTF8
 
-from ._errors import Error
+from .._values.errors import Error
 
 _LINE_ENDS = re.compile(rb"[\r\n]+")
 _LINE_END = re.compile(rb"[\r\n]")

@@ -3,13 +3,13 @@
 import string
 from collections.abc import Mapping
 
-from ._answer import Completion, FinishReason, Timing
-from ._arguments import canonical, judge
-from ._draft import Call, Draft, Run, Slot
-from ._errors import Error
-from ._parts import AnswerPart, Opaque, Reasoning, Text, ToolCall
-from ._repairs import Repair
-from ._report import clip
+from .._http.error_body import clip
+from .._values.answer import Completion, FinishReason, Timing
+from .._values.errors import Error
+from .._values.parts import AnswerPart, Opaque, Reasoning, Text, ToolCall
+from .._values.repairs import Repair
+from .builder import Call, Draft, Run, Slot
+from .calls import canonical, judge
 
 _SYNONYMS = {
     word: reason

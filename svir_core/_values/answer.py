@@ -7,11 +7,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum, auto
 from typing import Any, TypeAlias
 
-from ._checks import assign, check, check_name, check_number, each, freeze
-from ._errors import CutCall, Error
-from ._json import parse
-from ._parts import AnswerPart, Reasoning, Text, ToolCall
-from ._repairs import Repair
+from .checks import assign, check, check_name, check_number, each, freeze
+from .errors import CutCall, Error
+from .jsontext import parse
+from .parts import AnswerPart, Reasoning, Text, ToolCall
+from .repairs import Repair
 
 _MAYBE_STR = str | None
 _SHORTEST_HONEST_WINDOW = 0.05  # seconds; below it, the network's batching sets the figure
@@ -150,14 +150,14 @@ class Completion:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""
-        from ._stored import store
+        from .stored import store
 
         return store(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, allow_paths: bool = False) -> "Completion":
         """Read what `to_dict` gave. Raises `ValueError` for anything else."""
-        from ._stored import load
+        from .stored import load
 
         return load(cls, data, allow_paths)
 

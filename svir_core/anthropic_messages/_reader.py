@@ -1,12 +1,12 @@
 """Reading a stream of Messages events."""
 
-from .._answer import FinishReason, Usage
-from .._decoder import BaseDecoder
-from .._errors import Error
-from .._json import Object, count, field, keep, keep_others, mend, objects
-from .._repairs import Repair
-from .._settle import is_graver, read_finish
-from .._shortcut import Lane
+from .._decoding.decoder import BaseDecoder
+from .._decoding.fast_path import Lane
+from .._decoding.finish import is_graver, read_finish
+from .._values.answer import FinishReason, Usage
+from .._values.errors import Error
+from .._values.jsontext import Object, count, field, keep, keep_others, mend, objects
+from .._values.repairs import Repair
 from ._blocks import BLOCKS, Block, OpaqueBlock
 
 _FINISHES = {

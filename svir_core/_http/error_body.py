@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ._json import Object, mend, parse
+from .._values.jsontext import Object, mend, parse
 
 MAX_BODY = 64 * 1024
 _MAX_MESSAGE = 4 * 1024

@@ -3,11 +3,11 @@
 import math
 import sys
 
-from ._answer import TokenLogprob, Usage
-from ._draft import Draft
-from ._errors import Error
-from ._json import Object, count, field, keep, mend, objects
-from ._repairs import Repair
+from .._values.answer import TokenLogprob, Usage
+from .._values.errors import Error
+from .._values.jsontext import Object, count, field, keep, mend, objects
+from .._values.repairs import Repair
+from .builder import Draft
 
 
 def read_usage(raw: Object | None, input: str, output: str, draft: Draft) -> Usage | None:

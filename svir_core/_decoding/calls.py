@@ -4,10 +4,10 @@ import json
 import re
 from itertools import pairwise
 
-from ._draft import Draft
-from ._errors import Error
-from ._json import Object, field, keep, parse, parse_at, serialise
-from ._repairs import Repair
+from .._values.errors import Error
+from .._values.jsontext import Object, field, keep, parse, parse_at, serialise
+from .._values.repairs import Repair
+from .builder import Draft
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 # A model that writes a raw line break into a string can be cut off too.

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import ClassVar, Literal, Self, TypeAlias
 
-from ._answer import Completed, Event, FinishReason, Timing
-from ._checks import check, check_choice, check_number
-from ._draft import Draft
-from ._errors import Error, Partial
-from ._json import Object, field, parse_at
-from ._repairs import Repair
-from ._report import is_failure, parse_body
-from ._settle import settle
-from ._shortcut import Lane, Shortcut
-from ._sse import Framer, read_fields
-from ._status import error_in_stream
-from ._think import Think
+from .._http.error_body import is_failure, parse_body
+from .._http.status import error_in_stream
+from .._values.answer import Completed, Event, FinishReason, Timing
+from .._values.checks import check, check_choice, check_number
+from .._values.errors import Error, Partial
+from .._values.jsontext import Object, field, parse_at
+from .._values.repairs import Repair
+from .builder import Draft
+from .fast_path import Lane, Shortcut
+from .finish import settle
+from .sse import Framer, read_fields
+from .think import Think
 
 Mode: TypeAlias = Literal["lenient", "strict"]
 

@@ -7,13 +7,13 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from ._body import Body, FileSpan, needs_files
-from ._checks import check, check_number
-from ._errors import Error
-from ._json import Object, parse
-from ._parts import Attachment, Opaque, Part, Text, TextFile, ToolCall, ToolResult
-from ._request import Request, Tool
-from ._settle import make_id
+from .._decoding.finish import make_id
+from .._values.checks import check, check_number
+from .._values.errors import Error
+from .._values.jsontext import Object, parse
+from .._values.parts import Attachment, Opaque, Part, Text, TextFile, ToolCall, ToolResult
+from .._values.request import Request, Tool
+from .body import Body, FileSpan, needs_files
 
 LEAN = frozenset({"stream_options", "reasoning_effort"})
 

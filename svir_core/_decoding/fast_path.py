@@ -20,10 +20,10 @@ from json.decoder import scanstring  # type: ignore[attr-defined]
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from ._answer import ReasoningDelta, TextDelta
-from ._draft import Draft
-from ._json import SURROGATE, Object, parse
-from ._sse import read_fields
+from .._values.answer import ReasoningDelta, TextDelta
+from .._values.jsontext import SURROGATE, Object, parse
+from .builder import Draft
+from .sse import read_fields
 
 Path: TypeAlias = tuple[str | int, ...]
 Add: TypeAlias = Callable[[str], None]

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-from ._checks import assign, check, check_choice, check_name, check_number, freeze
-from ._errors import Error
-from ._json import parse
+from .checks import assign, check, check_choice, check_name, check_number, freeze
+from .errors import Error
+from .jsontext import parse
 
 Detail: TypeAlias = Literal["auto", "low", "high", "original"]
 StrPath: TypeAlias = str | os.PathLike[str]

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
-from ._errors import Error
+from .errors import Error
 
 T = TypeVar("T")
 

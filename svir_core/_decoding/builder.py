@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._answer import ReasoningDelta, TextDelta, TokenLogprob, ToolCallDelta, Usage
-from ._errors import CutCall, Error, Partial
-from ._json import Object, mend
-from ._repairs import REFUSALS, Repair
-from ._think import Think, ThinkSplitter
+from .._values.answer import ReasoningDelta, TextDelta, TokenLogprob, ToolCallDelta, Usage
+from .._values.errors import CutCall, Error, Partial
+from .._values.jsontext import Object, mend
+from .._values.repairs import REFUSALS, Repair
+from .think import Think, ThinkSplitter
 
 
 @dataclass(eq=False, slots=True)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Container
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ._checks import Headers, header_dict
-from ._errors import Error, ErrorKind
-from ._json import Object
-from ._report import MAX_BODY, Report, clip, is_failure, parse_body, read_report
-from ._wording import says_overflow
+from .._values.checks import Headers, header_dict
+from .._values.errors import Error, ErrorKind
+from .._values.jsontext import Object
+from .error_body import MAX_BODY, Report, clip, is_failure, parse_body, read_report
+from .wording import says_overflow
 
 _Says = Callable[[int, Report], object]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from ._checks import check
+from .checks import check
 
 
 class ErrorKind(StrEnum):

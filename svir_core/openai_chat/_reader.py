@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from .._answer import FinishReason
-from .._counts import read_usage
-from .._decoder import BaseDecoder
-from .._errors import Error
-from .._json import Object, field, keep_others, mend, objects
-from .._repairs import Repair
-from .._settle import is_graver, read_finish
-from .._shortcut import Add, Lane, Path
-from .._status import error_in_stream
+from .._decoding.counts import read_usage
+from .._decoding.decoder import BaseDecoder
+from .._decoding.fast_path import Add, Lane, Path
+from .._decoding.finish import is_graver, read_finish
+from .._http.status import error_in_stream
+from .._values.answer import FinishReason
+from .._values.errors import Error
+from .._values.jsontext import Object, field, keep_others, mend, objects
+from .._values.repairs import Repair
 from ._calls import StrictCalls
 from ._choice import Choice, is_filtered, read_choice
 from ._dialects import Choices, misplaced_usage

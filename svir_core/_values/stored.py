@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypeVar
 
-from ._answer import Completion, Timing, TokenLogprob, Usage
-from ._checks import thaw
-from ._errors import CutCall
-from ._parts import Document, Image, Opaque, Reasoning, Text, TextFile, ToolCall, ToolResult
-from ._request import Message, Request, Schema, Tool
+from .answer import Completion, Timing, TokenLogprob, Usage
+from .checks import thaw
+from .errors import CutCall
+from .parts import Document, Image, Opaque, Reasoning, Text, TextFile, ToolCall, ToolResult
+from .request import Message, Request, Schema, Tool
 
 T = TypeVar("T")
 

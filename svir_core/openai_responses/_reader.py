@@ -4,16 +4,16 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from .._answer import FinishReason
-from .._arguments import read_arguments
-from .._counts import read_logprobs, read_usage
-from .._decoder import BaseDecoder
-from .._errors import Error
-from .._json import Object, field, keep, mend, objects
-from .._repairs import Repair
-from .._settle import is_graver, read_finish
-from .._shortcut import Lane
-from .._status import error_in_stream
+from .._decoding.calls import read_arguments
+from .._decoding.counts import read_logprobs, read_usage
+from .._decoding.decoder import BaseDecoder
+from .._decoding.fast_path import Lane
+from .._decoding.finish import is_graver, read_finish
+from .._http.status import error_in_stream
+from .._values.answer import FinishReason
+from .._values.errors import Error
+from .._values.jsontext import Object, field, keep, mend, objects
+from .._values.repairs import Repair
 from ._items import CHANNELS, Item, ids_of
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")

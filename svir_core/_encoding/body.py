@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ._errors import Error
-from ._parts import Attachment
+from .._values.errors import Error
+from .._values.parts import Attachment
 
 
 @dataclass(frozen=True)
