@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import math
 import os
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
@@ -24,14 +25,22 @@ from svir_core import (
     is_event_stream,
     openai_chat,
 )
-from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
-from svir_core._decoding.think import Think
-from svir_core._http.error_body import MAX_BODY, is_failure
-from svir_core._protocol import read_models
-from svir_core._values.checks import Headers, check, each
-from svir_core._values.jsontext import parse
+from svir_core._internal import (
+    DEFAULT_LIMITS,
+    MAX_BODY,
+    Adjuster,
+    Headers,
+    Layout,
+    Mode,
+    Think,
+    api_of,
+    check,
+    each,
+    is_failure,
+    make_body,
+    parse,
+)
 
-from ._compatibility import Compatibility, Layout
 from ._default import default_transport
 from ._files import measure, payload
 from ._layering import CallNext, Layer, wrap
@@ -85,7 +94,7 @@ class Client(Constructors):
         self._make_decoder()  # so that wrong options fail here
         self._limits = limits
         check("adapt", adapt, bool)
-        self._compatibility = Compatibility(self._encoder, protocol._refusals if adapt else {})
+        self._adjuster = Adjuster(self._encoder, enabled=adapt)
         self._idle = math.inf if idle_timeout is None else idle_timeout
         check_duration("idle_timeout", self._idle)
         if transport is not None and (
@@ -144,7 +153,9 @@ class Client(Constructors):
         models: list[Model] = []
         cursors: list[str | None] = [None]
         while len(cursors) <= _MOST_PAGES:
-            page, cursor = read_models(await self._get_json(self._endpoint.models_url(cursors[-1])))
+            page, cursor = api_of(self._endpoint.protocol).read_models(
+                await self._get_json(self._endpoint.models_url(cursors[-1]))
+            )
             models += page
             if cursor is None:
                 return models
@@ -182,18 +193,38 @@ class Client(Constructors):
         raise closed_error()
 
     async def _open_bytes(self, request: Request) -> ByteStream:
-        response = await self._compatibility.send(request, self._post)
+        response = await self._post_until_accepted(request)
         return ByteStream(response, self._idle, self._streams)
 
     async def _open_events(self, request: Request) -> EventStream:
-        response = await self._compatibility.send(request, self._post)
+        response = await self._post_until_accepted(request)
         decoder = self._make_decoder(max_tokens=request.max_tokens)
         return EventStream(response, self._idle, self._streams, decoder)
 
+    async def _post_until_accepted(self, request: Request) -> HttpResponse:
+        tries = self._adjuster.tries(request)
+        while True:
+            try:
+                response = await self._post(request, tries.lay_out())
+                break
+            except Error as error:
+                failure = tries.rejected(error)
+            if failure:
+                raise failure
+        if learned := tries.accepted():
+            logging.getLogger("svir").warning(
+                "the server refused a request for the model %r; from now on svir adjusts: %s",
+                request.model,
+                ", ".join(learned),
+            )
+        return response
+
     async def _post(self, request: Request, layout: Layout) -> HttpResponse:
-        body = self._encoder._seal(request, await measure(layout))
+        body = make_body(self._encoder, request, await measure(layout))
         headers = self._endpoint.headers(body, request.headers, api_key=await self._key())
-        response = await self._start("POST", self._endpoint.url, headers, payload(body))
+        response = await self._start(
+            "POST", self._endpoint.url_for(request), headers, payload(body)
+        )
         if is_event_stream(response.status, response.headers):
             return response
         raise await self._error_of(response)

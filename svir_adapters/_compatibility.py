@@ -5,8 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from svir_core import Error, Request
-from svir_core._encoding.encoder import LEAN, BaseEncoder
-from svir_core._values.parts import Attachment
+from svir_core._internal import LEAN, Attachment, BaseEncoder
 
 from ._transport import HttpResponse
 

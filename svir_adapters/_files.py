@@ -13,10 +13,15 @@ from typing import Self
 import anyio.to_thread
 
 from svir_core import Body, Error, Request, TextFile
-from svir_core._encoding.body import FileSpan
-from svir_core._encoding.encoder import BaseEncoder
-from svir_core._values.checks import check
-from svir_core._values.parts import Attachment
+from svir_core._internal import (
+    Attachment,
+    BaseEncoder,
+    FileSpan,
+    check,
+    lay_out,
+    make_body,
+    segments_of,
+)
 
 from ._waiting import note_sending
 
@@ -25,7 +30,7 @@ BLOCK = 3 * 64 * 1024  # a multiple of 3, so that blocks in base64 need no paddi
 
 async def encode_files(encoder: BaseEncoder, request: Request) -> Body:
     """Like `encoder.encode(request)`, but attachments may be paths. Send it with `stream_body`."""
-    return encoder._seal(request, await measure(encoder._lay_out(request)))
+    return make_body(encoder, request, await measure(lay_out(encoder, request)))
 
 
 def stream_body(body: Body) -> AsyncIterable[bytes]:
@@ -35,7 +40,7 @@ def stream_body(body: Body) -> AsyncIterable[bytes]:
 
 
 def payload(body: Body) -> bytes | AsyncIterable[bytes]:
-    has_files = any(isinstance(segment, FileSpan) for segment in body._segments)
+    has_files = any(isinstance(segment, FileSpan) for segment in segments_of(body))
     return stream_body(body) if has_files else bytes(body)
 
 
@@ -74,7 +79,7 @@ class _Blocks:
 
 
 def _blocks_of(body: Body) -> Iterator[bytes]:
-    for segment in body._segments:
+    for segment in segments_of(body):
         if isinstance(segment, bytes):
             yield from (segment[n : n + BLOCK] for n in range(0, len(segment), BLOCK))
             continue

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from svir_core import Request
-from svir_core._values.checks import check
+from svir_core._internal import check
 
 from ._stream import EventStream
 

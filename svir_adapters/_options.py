@@ -5,9 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Self, TypeAlias, TypedDict, Unpack
 
 from svir_core import Limits, WireProtocol, anthropic_messages, openai_chat, openai_responses
-from svir_core._decoding.decoder import Mode
-from svir_core._decoding.think import Think
-from svir_core._values.checks import Headers
+from svir_core._internal import Headers, Mode, Think
 
 from ._layering import Layer
 from ._transport import Transport

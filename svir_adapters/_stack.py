@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, urlsplit
 import anyio.lowlevel
 
 from svir_core import Error
-from svir_core._values.checks import check
+from svir_core._internal import check
 
 from ._files import BLOCK
 from ._proxy import proxy_for

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import anyio
 
 from svir_core import Completed, Error, Event
-from svir_core._decoding.decoder import BaseDecoder
-from svir_core._http.status import request_id_of
-from svir_core._values.checks import check, header_dict
+from svir_core._internal import BaseDecoder, check, header_dict, request_id_of
 
 from ._transport import HttpResponse
 from ._waiting import check_duration
@@ -223,7 +221,7 @@ class EventStream(Stream[Event]):
         return batch
 
     def _abandoned(self) -> Error:
-        return self._decoder._break_off(super()._abandoned())
+        return self._decoder.abort(super()._abandoned())
 
     def _deliver(self, item: Event | Error, is_last: bool) -> None:
         for inspector in self._inspectors:
@@ -279,7 +277,7 @@ class EventStream(Stream[Event]):
             failure = error
         else:
             failure = Error("timeout", self._missed(deadline))
-        return [decoder._break_off(failure)]
+        return [decoder.abort(failure)]
 
     def _missed(self, deadline: float) -> str:
         if deadline == self._complete_by:

@@ -10,7 +10,7 @@ from typing import Generic, Self, TypeVar, Unpack
 import anyio
 
 from svir_core import Completion, Error, Event, Model, Request, WireProtocol, openai_chat
-from svir_core._values.checks import header_dict
+from svir_core._internal import header_dict
 
 from . import _loop
 from ._client import Client, closed_error

@@ -14,7 +14,7 @@ from typing import TypeVar
 import anyio
 
 from svir_core import Error
-from svir_core._values.checks import check_number
+from svir_core._internal import check_number
 
 T = TypeVar("T")
 

@@ -2,15 +2,15 @@
 
 import ipaddress
 import re
-from urllib.parse import SplitResult, quote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 from ._encoding.body import Body
-from ._protocol import WireProtocol
+from ._protocol import WireProtocol, api_of
 from ._values.checks import Headers, check, header_dict
 from ._values.errors import Error
+from ._values.request import Request
 from .openai_chat import PROTOCOL
 
-_HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
@@ -33,34 +33,37 @@ class Endpoint:
         check("base_url", base_url, str)
         check("protocol", protocol, WireProtocol)
         check("allow_http", allow_http, bool)
-        parts = _split(base_url.strip())
-        path = parts.path.rstrip("/")
-        if path.endswith(protocol._path):
-            self._base = parts._replace(path=path.removesuffix(protocol._path))
-        else:
-            self._base = parts._replace(path=path if _HAS_VERSION.search(path) else f"{path}/v1")
         self._protocol = protocol
-        self._url = self._base._replace(path=self._base.path + protocol._path).geturl()
+        self._api = api_of(protocol)
+        self._base = base = self._api.base_url(_split(base_url.strip()))
+        self._key_header = self._api.key_header_at(base)
         self._may_send_key = (
-            allow_http or parts.scheme == "https" or is_loopback(parts.hostname or "")
+            allow_http or base.scheme == "https" or is_loopback(base.hostname or "")
         )
         self._api_key = api_key
         self._headers = header_dict(headers)
         self.headers(None)
 
     def __repr__(self) -> str:
-        return f"<Endpoint {self._url.partition('?')[0]}>"
+        return f"<Endpoint {self._base._replace(query='').geturl()}{self._api.path}>"
+
+    @property
+    def protocol(self) -> WireProtocol:
+        """The protocol that the server speaks."""
+        return self._protocol
 
     @property
     def url(self) -> str:
-        """Where to POST a body."""
-        return self._url
+        """Where to POST a body, on a protocol whose URL is the same for every model."""
+        return self._api.request_url(self._base, None)
+
+    def url_for(self, request: Request) -> str:
+        """Where to POST the body of this request."""
+        return self._api.request_url(self._base, request.model)
 
     def models_url(self, after_id: str | None = None) -> str:
-        """Where to GET the list of models, or its page after the model `after_id`."""
-        query = [self._base.query, after_id and urlencode({"after_id": after_id})]
-        path = f"{self._base.path}/models"
-        return self._base._replace(path=path, query="&".join(filter(None, query))).geturl()
+        """Where to GET the list of models, or the page that follows the cursor `after_id`."""
+        return self._api.models_url(self._base, after_id)
 
     def headers(
         self, body: Body | bytes | None, extra: Headers = (), *, api_key: str | None = None
@@ -76,13 +79,13 @@ class Endpoint:
                 "accept": "text/event-stream",
                 "content-length": str(len(body)),
             }
-        headers |= self._protocol._headers
+        headers |= self._api.headers
         if (key := self._api_key if api_key is None else api_key) is not None:
             check("api_key", key, str)
             if not key.strip():
                 raise Error("config", "the API key is empty; give none if the server needs none")
-            name, prefix = self._protocol._key_header
-            headers[name] = prefix + key.strip()
+            scheme = "Bearer " if self._key_header == "authorization" else ""
+            headers[self._key_header] = scheme + key.strip()
         given = self._headers | header_dict(extra)
         if given.keys() & _FRAMING_HEADERS:
             raise Error(

@@ -11,7 +11,7 @@ import anyio
 import yarl
 
 from svir_core import Error
-from svir_core._values.checks import check
+from svir_core._internal import check
 
 from .._stack import CONNECT_SECONDS, HEADER_BYTES, IDLE_SECONDS, Attempt, Fault, Response, Stack
 

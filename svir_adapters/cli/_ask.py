@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from svir_core import Document, Error, Image, Request, TextFile
-from svir_core._values.parts import IMAGE_TYPES
+from svir_core._internal import IMAGE_TYPES
 
 from ._arguments import UsageError
 from ._server import choose_model, connect

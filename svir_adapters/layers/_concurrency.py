@@ -6,7 +6,7 @@ import anyio
 import anyio.lowlevel
 
 from svir_core import Request
-from svir_core._values.checks import check_number
+from svir_core._internal import check_number
 
 from .._layering import BaseLayer, CallNext
 from .._stream import EventStream

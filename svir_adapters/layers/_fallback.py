@@ -3,7 +3,7 @@
 from typing import Protocol, runtime_checkable
 
 from svir_core import Error, Request
-from svir_core._values.checks import check_name
+from svir_core._internal import check_name
 
 from .._layering import BaseLayer, CallNext
 from .._stream import EventStream

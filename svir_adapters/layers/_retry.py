@@ -7,7 +7,7 @@ from typing import Literal, Self
 import anyio
 
 from svir_core import Error, Request
-from svir_core._values.checks import check_number
+from svir_core._internal import check_number
 
 from .._layering import BaseLayer, CallNext
 from .._stream import EventStream

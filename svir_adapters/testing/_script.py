@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from svir_core._values.checks import each
+from svir_core._internal import each
 
 from ._reply import Received, Reply
 from ._writers import WRITERS, write

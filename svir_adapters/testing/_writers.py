@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from svir_core import Usage
-from svir_core._values.jsontext import Object, parse
+from svir_core._internal import Object, parse
 
 from ._reply import Reply
 

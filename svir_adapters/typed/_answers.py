@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import JsonSchemaValue
 
 from svir_core import Completion, Error, Schema
-from svir_core._values.checks import check
+from svir_core._internal import check
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from svir_core import Error, Tool, ToolCall, ToolResult
-from svir_core._values.checks import each
+from svir_core._internal import each
 
 
 class _Function:

@@ -157,8 +157,12 @@ class BaseDecoder(ABC):
             return events
         raise failure
 
-    def _break_off(self, error: Error) -> Error:
-        """End the answer for a reason outside it, such as a broken connection or a deadline."""
+    def abort(self, error: Error) -> Error:
+        """End the answer for an outside reason, such as a broken connection or a deadline.
+
+        Return `error`, with what had arrived as its `partial`.
+        """
+        check("error", error, Error)
         self._draft.events = []
         return self._fail(error)
 

@@ -40,3 +40,7 @@ class Body:
 
     def __repr__(self) -> str:
         return f"<Body of {len(self)} bytes>"
+
+
+def segments_of(body: Body) -> tuple[bytes | FileSpan, ...]:
+    return body._segments

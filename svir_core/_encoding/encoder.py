@@ -15,6 +15,8 @@ from .._values.parts import Attachment, Opaque, Part, Text, TextFile, ToolCall, 
 from .._values.request import Request, Tool
 from .body import Body, FileSpan, needs_files
 
+Layout = list[bytes | Attachment]
+
 LEAN = frozenset({"stream_options", "reasoning_effort"})
 
 _dumps = json.JSONEncoder(
@@ -32,6 +34,8 @@ class BaseEncoder(ABC):
     """
 
     _protocol: ClassVar[str]
+    # For each adjustment that the encoder can make, a pattern for the rejections that call for it.
+    _adjustment_table: ClassVar[Mapping[str, str]]
     _appended: ClassVar[tuple[str, ...]] = ("tools",)  # lists that `extra` adds to
 
     def __init__(
@@ -86,6 +90,18 @@ class BaseEncoder(ABC):
                 unsent=True,
             )
         return body
+
+
+def lay_out(
+    encoder: BaseEncoder, request: Request, adjustments: frozenset[str] = frozenset()
+) -> Layout:
+    """The first half of `encode`. Before the second, svir_adapters measures the files."""
+    return encoder._lay_out(request, adjustments)
+
+
+def make_body(encoder: BaseEncoder, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
+    """The second half of `encode`."""
+    return encoder._seal(request, segments)
 
 
 class Writing:

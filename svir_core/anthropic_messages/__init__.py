@@ -1,17 +1,19 @@
 """Anthropic's Messages."""
 
+from .._http.api import HttpApi
 from .._protocol import WireProtocol
 from ._encoder import Encoder
 from ._reader import Decoder
 
 __all__ = ["PROTOCOL", "Decoder", "Encoder"]
 
-PROTOCOL = WireProtocol(
-    "messages",
-    Encoder,
-    Decoder,
-    "/messages",
-    _refusals={"reasoning_effort": r"effort"},
-    _key_header=("x-api-key", ""),
-    _headers={"anthropic-version": "2023-06-01"},
+_API = HttpApi(
+    path="/messages",
+    vendor="anthropic",
+    vendor_url="https://api.anthropic.com",
+    key_header="x-api-key",
+    headers={"anthropic-version": "2023-06-01"},
+    needs_max_tokens=True,
 )
+
+PROTOCOL = WireProtocol("messages", Encoder, Decoder, _API)

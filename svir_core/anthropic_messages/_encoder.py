@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from .._encoding.encoder import BaseEncoder, Writing, present
 from .._values.errors import Error
@@ -30,6 +30,7 @@ class Encoder(BaseEncoder):
     """Turns requests into Messages bodies."""
 
     _protocol = "messages"
+    _adjustment_table: ClassVar = {"reasoning_effort": r"effort"}
 
     def _write(self, request: Request, writing: Writing) -> Object:
         if request.max_tokens is None:

@@ -1,5 +1,7 @@
 """Writing a Chat Completions request."""
 
+from typing import ClassVar
+
 from .._encoding.encoder import BaseEncoder, Writing, arguments_text, present, result_text
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Reasoning, Text, ToolCall, ToolResult
@@ -25,6 +27,7 @@ class Encoder(BaseEncoder):
     """Turns requests into Chat Completions bodies."""
 
     _protocol = "chat"
+    _adjustment_table: ClassVar = REFUSALS
 
     def _write(self, request: Request, writing: Writing) -> Object:
         usage = self._include_usage if request.include_usage is None else request.include_usage

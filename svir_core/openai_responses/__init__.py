@@ -1,11 +1,12 @@
 """OpenAI's Responses."""
 
+from .._http.api import HttpApi
 from .._protocol import WireProtocol
 from ._encoder import Encoder
 from ._reader import Decoder
 
 __all__ = ["PROTOCOL", "Decoder", "Encoder"]
 
-PROTOCOL = WireProtocol(
-    "responses", Encoder, Decoder, "/responses", {"reasoning_effort": r"effort|\breasoning\b"}
-)
+_API = HttpApi(path="/responses", vendor="openai", vendor_url="https://api.openai.com")
+
+PROTOCOL = WireProtocol("responses", Encoder, Decoder, _API)

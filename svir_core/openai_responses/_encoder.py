@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 from .._encoding.encoder import BaseEncoder, Writing, arguments_text, present, result_text
 from .._values.jsontext import Object
@@ -16,6 +16,7 @@ class Encoder(BaseEncoder):
     """Turns requests into Responses bodies."""
 
     _protocol = "responses"
+    _adjustment_table: ClassVar = {"reasoning_effort": r"effort|\breasoning\b"}
     _appended = ("tools", "include")
 
     def _write(self, request: Request, writing: Writing) -> Object:

@@ -1,0 +1,87 @@
+"""How a protocol uses HTTP: its URLs, the header for its key, and its list of models."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, urlencode
+
+from .._values.answer import Model
+from .._values.errors import Error
+from .._values.jsontext import count, mend
+
+_HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")
+_CONTEXT_KEYS = (
+    ["context_length"],
+    ["context_window"],
+    ["max_context_length"],
+    ["max_model_len"],
+    ["max_input_tokens"],
+    ["meta", "n_ctx"],
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpApi:
+    """The usual shape: one path for every model, and `/models` beside it.
+
+    A protocol that differs overrides methods in its own folder.
+    """
+
+    path: str  # of a request, after the base URL
+    vendor: str  # under the name that OpenTelemetry's conventions give it
+    vendor_url: str
+    version: str = "/v1"  # added to a base URL that has none
+    key_header: str = "authorization"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    needs_max_tokens: bool = False
+
+    def base_url(self, given: SplitResult) -> SplitResult:
+        """People give the server's root, a path with the version, or the whole endpoint."""
+        path = given.path.rstrip("/")
+        if path.endswith(self.path):
+            path = path.removesuffix(self.path)
+        elif not _HAS_VERSION.search(path):
+            path += self.version
+        return given._replace(path=path)
+
+    def request_url(self, base: SplitResult, model: str | None) -> str:
+        return extend_url(base, self.path)
+
+    def key_header_at(self, base: SplitResult) -> str:
+        return self.key_header
+
+    def models_url(self, base: SplitResult, cursor: str | None) -> str:
+        return extend_url(base, "/models", after_id=cursor)
+
+    def read_models(self, page: object) -> tuple[list[Model], str | None]:
+        """Return the models on a page of the list, and the cursor of the next page if any."""
+        top = page if isinstance(page, dict) else {"data": page}
+        entries = top.get("data", False)
+        if entries is None:  # Ollama, without models
+            entries = []
+        if not isinstance(entries, list):
+            raise no_list_of_models()
+        models = [_read_model(entry) for entry in entries]
+        if top.get("has_more") is not True:
+            return models, None
+        if not isinstance(last := top.get("last_id"), str) or not last:
+            raise Error("protocol", "the list of models has more pages, but does not say where")
+        return models, mend(last)
+
+
+def extend_url(base: SplitResult, path: str, **parameters: str | None) -> str:
+    """Add to the path, and add the parameters that have a value to the query."""
+    added = urlencode({name: value for name, value in parameters.items() if value})
+    query = "&".join(filter(None, [base.query, added]))
+    return base._replace(path=base.path + path, query=query).geturl()
+
+
+def no_list_of_models() -> Error:
+    return Error("protocol", "the response is no list of models")
+
+
+def _read_model(entry: object) -> Model:
+    if not isinstance(entry, dict) or not isinstance(entry.get("id"), str) or not entry["id"]:
+        raise no_list_of_models()
+    sizes = (count(entry, *path) for path in _CONTEXT_KEYS)
+    return Model(mend(entry["id"]), context_tokens=next(filter(None, sizes), None))

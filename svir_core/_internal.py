@@ -1,0 +1,47 @@
+"""All that svir_adapters takes from the core beyond its public names. None of it is promised."""
+
+from ._decoding.decoder import DEFAULT_LIMITS, BaseDecoder, Mode
+from ._decoding.think import Think
+from ._encoding.adjustments import Adjuster
+from ._encoding.body import FileSpan, segments_of
+from ._encoding.encoder import BaseEncoder, Layout, lay_out, make_body
+from ._endpoint import is_loopback
+from ._http.error_body import MAX_BODY, is_failure
+from ._http.status import request_id_of
+from ._protocol import api_of
+from ._protocol_table import PROTOCOL_NAMES, protocol_named
+from ._values.checks import Headers, assign, check, check_name, check_number, each, header_dict
+from ._values.jsontext import Object, parse
+from ._values.parts import IMAGE_TYPES, Attachment
+
+__all__ = [
+    "DEFAULT_LIMITS",
+    "IMAGE_TYPES",
+    "MAX_BODY",
+    "PROTOCOL_NAMES",
+    "Adjuster",
+    "Attachment",
+    "BaseDecoder",
+    "BaseEncoder",
+    "FileSpan",
+    "Headers",
+    "Layout",
+    "Mode",
+    "Object",
+    "Think",
+    "api_of",
+    "assign",
+    "check",
+    "check_name",
+    "check_number",
+    "each",
+    "header_dict",
+    "is_failure",
+    "is_loopback",
+    "lay_out",
+    "make_body",
+    "parse",
+    "protocol_named",
+    "request_id_of",
+    "segments_of",
+]
