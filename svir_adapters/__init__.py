@@ -20,20 +20,20 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ._client import Client
-    from ._files import encode_files, stream_body
-    from ._stream import ByteStream, EventStream
-    from ._sync import SyncClient, SyncStream
+    from ._blocking import SyncClient, SyncStream
+    from ._client.client import Client
+    from ._client.files import encode_files, stream_body
+    from ._client.stream import ByteStream, EventStream
 else:
     # These need anyio, which `svir decode` does not, so they are imported on first use.
     _MODULES = {
-        "ByteStream": "._stream",
-        "Client": "._client",
-        "EventStream": "._stream",
-        "SyncClient": "._sync",
-        "SyncStream": "._sync",
-        "encode_files": "._files",
-        "stream_body": "._files",
+        "ByteStream": "._client.stream",
+        "Client": "._client.client",
+        "EventStream": "._client.stream",
+        "SyncClient": "._blocking",
+        "SyncStream": "._blocking",
+        "encode_files": "._client.files",
+        "stream_body": "._client.files",
     }
 
     def __getattr__(name: str) -> object:

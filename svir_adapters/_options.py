@@ -7,7 +7,7 @@ from typing import Self, TypeAlias, TypedDict, Unpack
 from svir_core import Limits, WireProtocol, anthropic_messages, openai_chat, openai_responses
 from svir_core._internal import Headers, Mode, Think
 
-from ._layering import Layer
+from ._client.layering import Layer
 from ._transport import Transport
 
 ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]

@@ -13,7 +13,15 @@ import yarl
 from svir_core import Error
 from svir_core._internal import check
 
-from .._stack import CONNECT_SECONDS, HEADER_BYTES, IDLE_SECONDS, Attempt, Fault, Response, Stack
+from .._transport.base import (
+    CONNECT_SECONDS,
+    HEADER_BYTES,
+    IDLE_SECONDS,
+    Attempt,
+    Fault,
+    Response,
+    Stack,
+)
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
 _OWN_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS)  # with the name lookup

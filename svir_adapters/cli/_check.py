@@ -18,7 +18,7 @@ from svir_core import (
     ToolResult,
 )
 
-from .._sync import SyncClient
+from .._blocking import SyncClient
 from ._server import choose_model, connect
 from ._terminal import describe, note, result, result_json
 

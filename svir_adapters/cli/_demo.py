@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from svir_core import Request
 
-from .._sync import SyncClient
+from .._blocking import SyncClient
 from ..layers import Retry, Timeout, Trace
 from ..testing import MockServer, Reply
 from ._terminal import note, show, summary

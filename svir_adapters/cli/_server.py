@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from .._sync import SyncClient
+from .._blocking import SyncClient
 from ._arguments import PROTOCOLS, UsageError
 from ._terminal import one_line
 

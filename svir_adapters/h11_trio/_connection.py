@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import h11
 import trio
 
-from .._stack import HEADER_BYTES, Attempt
+from .._transport.base import HEADER_BYTES, Attempt
 
 _READ_BYTES = 64 * 1024
 

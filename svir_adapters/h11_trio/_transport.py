@@ -9,7 +9,15 @@ import trio
 
 from svir_core import Error
 
-from .._stack import CONNECT_SECONDS, IDLE_SECONDS, MOST_IDLE, Attempt, Fault, Response, Stack
+from .._transport.base import (
+    CONNECT_SECONDS,
+    IDLE_SECONDS,
+    MOST_IDLE,
+    Attempt,
+    Fault,
+    Response,
+    Stack,
+)
 from ._connection import Connection
 
 _Origin = tuple[str, str]

@@ -11,7 +11,15 @@ import anyio
 
 from svir_core import Error
 
-from .._stack import CONNECT_SECONDS, IDLE_SECONDS, MOST_IDLE, Attempt, Fault, Response, Stack
+from .._transport.base import (
+    CONNECT_SECONDS,
+    IDLE_SECONDS,
+    MOST_IDLE,
+    Attempt,
+    Fault,
+    Response,
+    Stack,
+)
 
 # One of the library's transports for each pair of a scheme and a proxy.
 _Pool = dict[tuple[str, str | None], Any]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .._extras import STACKS, needs
 
 with needs(*STACKS, "otel"):
-    from .._layering import CallNext, Layer
+    from .._client.layering import CallNext, Layer
     from ._concurrency import Concurrency
     from ._fallback import Fallback
     from ._retry import Retry

@@ -8,8 +8,8 @@ import anyio.lowlevel
 from svir_core import Request
 from svir_core._internal import check_number
 
-from .._layering import BaseLayer, CallNext
-from .._stream import EventStream
+from .._client.layering import BaseLayer, CallNext
+from .._client.stream import EventStream
 
 
 class Concurrency(BaseLayer):

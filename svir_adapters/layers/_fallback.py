@@ -5,8 +5,8 @@ from typing import Protocol, runtime_checkable
 from svir_core import Error, Request
 from svir_core._internal import check_name
 
-from .._layering import BaseLayer, CallNext
-from .._stream import EventStream
+from .._client.layering import BaseLayer, CallNext
+from .._client.stream import EventStream
 
 
 @runtime_checkable

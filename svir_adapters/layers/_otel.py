@@ -6,8 +6,8 @@ from opentelemetry import trace
 
 from svir_core import Completed, Completion, Error, Event, Request
 
-from .._layering import BaseLayer, CallNext
-from .._stream import EventStream
+from .._client.layering import BaseLayer, CallNext
+from .._client.stream import EventStream
 
 
 class OpenTelemetry(BaseLayer):

@@ -9,8 +9,8 @@ import anyio
 from svir_core import Error, Request
 from svir_core._internal import check_number
 
-from .._layering import BaseLayer, CallNext
-from .._stream import EventStream
+from .._client.layering import BaseLayer, CallNext
+from .._client.stream import EventStream
 
 _LONGEST_BACKOFF = 30.0
 

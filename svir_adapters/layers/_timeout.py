@@ -8,9 +8,9 @@ import anyio
 
 from svir_core import Request
 
-from .._layering import BaseLayer, CallNext
-from .._stream import EventStream
-from .._waiting import check_duration, within
+from .._client.layering import BaseLayer, CallNext
+from .._client.stream import EventStream
+from .._transport.waiting import check_duration, within
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import anyio
 
 from svir_core import Completed, Error, Event, Request
 
-from .._layering import BaseLayer, CallNext
-from .._stream import EventStream
+from .._client.layering import BaseLayer, CallNext
+from .._client.stream import EventStream
 
 _logger = logging.getLogger("svir")
 

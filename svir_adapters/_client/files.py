@@ -23,7 +23,7 @@ from svir_core._internal import (
     segments_of,
 )
 
-from ._waiting import note_sending
+from .._transport.waiting import note_sending
 
 BLOCK = 3 * 64 * 1024  # a multiple of 3, so that blocks in base64 need no padding between them
 

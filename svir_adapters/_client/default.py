@@ -3,12 +3,12 @@
 from contextlib import suppress
 from importlib import import_module
 
-from ._transport import Transport
+from .._transport import Transport
 
-_HTTPX = (".httpx", "HttpxTransport")  # httpx2 if it is installed, else httpx
+_HTTPX = ("..httpx", "HttpxTransport")  # httpx2 if it is installed, else httpx
 _ORDER = {
-    "asyncio": [(".aiohttp", "AiohttpTransport"), _HTTPX],
-    "trio": [(".h11_trio", "H11TrioTransport"), _HTTPX],
+    "asyncio": [("..aiohttp", "AiohttpTransport"), _HTTPX],
+    "trio": [("..h11_trio", "H11TrioTransport"), _HTTPX],
 }
 
 

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from ._client import Client, closed_error
+from .._client.client import Client, closed_error
 
 T = TypeVar("T")
 

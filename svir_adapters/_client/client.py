@@ -41,13 +41,13 @@ from svir_core._internal import (
     parse,
 )
 
-from ._default import default_transport
-from ._files import measure, payload
-from ._layering import CallNext, Layer, wrap
-from ._options import ApiKey, Constructors
-from ._stream import ByteStream, EventStream, Opening, S, Stream
-from ._transport import HttpRequest, HttpResponse, Transport
-from ._waiting import check_duration, note_refusal, within
+from .._options import ApiKey, Constructors
+from .._transport import HttpRequest, HttpResponse, Transport
+from .._transport.waiting import check_duration, note_refusal, within
+from .default import default_transport
+from .files import measure, payload
+from .layering import CallNext, Layer, wrap
+from .stream import ByteStream, EventStream, Opening, S, Stream
 
 _ERROR_BODY_SECONDS = 2.0
 _MOST_PAGES = 100

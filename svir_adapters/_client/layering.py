@@ -8,7 +8,7 @@ from typing import TypeAlias
 from svir_core import Request
 from svir_core._internal import check
 
-from ._stream import EventStream
+from .stream import EventStream
 
 CallNext: TypeAlias = Callable[[Request], Awaitable[EventStream]]
 Layer: TypeAlias = Callable[[Request, CallNext], Awaitable[EventStream]]

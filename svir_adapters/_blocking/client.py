@@ -12,12 +12,12 @@ import anyio
 from svir_core import Completion, Error, Event, Model, Request, WireProtocol, openai_chat
 from svir_core._internal import header_dict
 
-from . import _loop
-from ._client import Client, closed_error
-from ._default import default_transport
-from ._layering import CallNext
-from ._options import Constructors, Options
-from ._stream import Stream
+from .._client.client import Client, closed_error
+from .._client.default import default_transport
+from .._client.layering import CallNext
+from .._client.stream import Stream
+from .._options import Constructors, Options
+from . import loop as _loop
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -13,8 +13,8 @@ import anyio
 from svir_core import Completed, Error, Event
 from svir_core._internal import BaseDecoder, check, header_dict, request_id_of
 
-from ._transport import HttpResponse
-from ._waiting import check_duration
+from .._transport import HttpResponse
+from .._transport.waiting import check_duration
 
 T = TypeVar("T")
 

@@ -14,13 +14,13 @@ import anyio.lowlevel
 from svir_core import Error
 from svir_core._internal import check
 
-from ._files import BLOCK
-from ._proxy import proxy_for
-from ._transport import HttpRequest, HttpResponse
-from ._waiting import note_connecting, note_sending
+from .interface import HttpRequest, HttpResponse
+from .proxy import proxy_for
+from .waiting import note_connecting, note_sending
 
 Pool = TypeVar("Pool")
 
+BLOCK = 3 * 64 * 1024
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 15.0  # how long a pool keeps a connection that is not used
 MOST_IDLE = 100

@@ -1,0 +1,5 @@
+"""The blocking client."""
+
+from .client import SyncClient, SyncStream
+
+__all__ = ["SyncClient", "SyncStream"]

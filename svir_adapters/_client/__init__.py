@@ -1,0 +1,1 @@
+"""The client, on asyncio or trio."""
