@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from svir_adapters import encode_files, stream_body
@@ -16,6 +16,7 @@ from svir_core import Document, Image, Message, Request, TextFile, Tool, ToolCal
 from ..core.test_encoders import FULL
 from ..core.test_stored import ANSWER, REQUEST, body_of
 from ..recordings import PROTOCOLS
+from .effort import examples
 from .invariants import check_endpoint, check_error, check_readers
 from .oracle import json_values, texts
 from .test_streams import damage_value, randoms
@@ -50,7 +51,7 @@ def test_a_body_has_its_length_and_what_was_set(protocol, words, value):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@settings(max_examples=25)
+@examples(25)
 @given(data=st.binary(), text=texts, times=st.sampled_from([1, 66_000]), declared=st.booleans())
 def test_files_give_exactly_the_promised_bytes(protocol, data, text, times, declared):
     data, text = data[:9] * times, text * times
@@ -120,7 +121,7 @@ def test_any_response_is_an_error(status, headers, body):
 header_text = st.text(st.sampled_from("ab-: \t\r\n\0\x85\u2028"), max_size=4)
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(
     url=st.just("https://h") | awkward.map("https://h".__add__),
     key=st.none() | header_text,
@@ -130,7 +131,7 @@ def test_no_line_break_gets_into_a_header(url, key, headers):
     check_endpoint(url, key, headers)
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(value=st.sampled_from([REQUEST.to_dict(), ANSWER.to_dict(), body_of(FULL)]), random=randoms)
 def test_damaged_values_are_read_or_refused(value, random):
     check_readers(damage_value(json.loads(json.dumps(value)), random))

@@ -5,7 +5,7 @@ import re
 from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from svir_core import Limits
@@ -24,6 +24,7 @@ from ..wire import (
     without_fast_path,
 )
 from . import oracle
+from .effort import examples
 from .invariants import check_stream
 
 randoms = st.integers(0, 2**32).map(Random)
@@ -102,7 +103,7 @@ def damage_value(value, random):
 
 
 @pytest.mark.parametrize(("protocol", "dialect", "is_plain"), oracle.DIALECTS)
-@settings(max_examples=25)
+@examples(25)
 @given(answer=oracle.answers(), framing=framings, random=randoms, sizes=cuts)
 def test_an_answer_reads_back(protocol, dialect, is_plain, answer, framing, random, sizes):
     body = oracle.write(protocol, answer, dialect, framing, random)
@@ -118,7 +119,7 @@ def test_an_answer_reads_back(protocol, dialect, is_plain, answer, framing, rand
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@settings(max_examples=400)
+@examples(400)
 @given(
     data=st.data(), random=randoms, hits=st.integers(0, 3), sizes=cuts, mode=modes, options=options
 )
@@ -149,7 +150,7 @@ RAW = st.lists(
 ).map(b"".join)
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(holes=st.lists(st.tuples(st.integers(0, 3), RAW), max_size=3), sizes=cuts, mode=modes)
 def test_the_short_cut_changes_nothing(holes, sizes, mode):
     event = b'data: {"created":%s,"choices":[{"delta":{"content":"%s"}}],"p":"%s"%s}\n\n'

@@ -104,6 +104,7 @@ def stored(path):
     return {prompt: Completion.from_dict(json.loads(data)).text for prompt, data in rows}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("program", ["batch.py", "batch_dask.py"])
 def test_a_batch_goes_on_after_a_kill(tmp_path, program):
