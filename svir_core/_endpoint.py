@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 
 from ._encoding.body import Body
 from ._protocol import WireProtocol, api_of
@@ -13,7 +13,10 @@ from .openai_chat import PROTOCOL
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-_KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
+_NAMES_A_KEY = re.compile(
+    r"(key|token|jwt)$|authoriz|authentic|(^|[^a-z])auth($|[^a-z])|secret|passw|credential"
+)
+_IS_NO_SECRET = re.compile(r"idempotency|cache|routing|shard|partition|affinity")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
 _URL_PUNCTUATION = "%/?:@!$&'()*+,;="
 
@@ -105,11 +108,21 @@ class Endpoint:
                     f"the {name} header has a line break or another character that is not "
                     "printable ASCII; take it out",
                 )
-        if headers.keys() & _KEY_HEADERS and not self._may_send_key:
+        if not self._may_send_key and self._has_key(headers):
             raise Error(
                 "config",
                 "a key would cross the network unencrypted; use https, or pass allow_http=True",
             )
+
+    def _has_key(self, headers: dict[str, str]) -> bool:
+        names = [*headers, *parse_qs(self._base.query)]
+        return self._key_header in headers or any(map(is_key_header, names))
+
+
+def is_key_header(name: str) -> bool:
+    """Say whether a header or a query parameter holds a secret, going by the words in its name."""
+    name = name.lower()
+    return bool(_NAMES_A_KEY.search(name)) and not _IS_NO_SECRET.search(name)
 
 
 def is_loopback(host: str) -> bool:

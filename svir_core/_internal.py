@@ -5,7 +5,8 @@ from ._decoding.think import Think
 from ._encoding.adjustments import Adjuster
 from ._encoding.body import FileSpan, segments_of
 from ._encoding.encoder import BaseEncoder, Layout, lay_out, make_body
-from ._endpoint import is_loopback
+from ._endpoint import is_key_header, is_loopback
+from ._exports import publish
 from ._http.error_body import MAX_BODY, is_failure
 from ._http.status import request_id_of
 from ._protocol import api_of
@@ -37,11 +38,13 @@ __all__ = [
     "each",
     "header_dict",
     "is_failure",
+    "is_key_header",
     "is_loopback",
     "lay_out",
     "make_body",
     "parse",
     "protocol_named",
+    "publish",
     "request_id_of",
     "segments_of",
 ]

@@ -86,3 +86,29 @@ def test_the_core_loads_no_io():
         "print(*{'socket', 'ssl', 'asyncio', 'threading'} & (set(sys.modules) - before))"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "x-goog-api-key",
+        "Ocp-Apim-Subscription-Key",
+        "apikey",
+        "x-amz-security-token",
+        "cf-aig-authorization",
+        "helicone-auth",
+        "x-client-secret",
+    ],
+)
+def test_a_key_under_any_name_is_guarded(name):
+    with pytest.raises(Error, match="unencrypted"):
+        Endpoint("http://h", headers={name: "hidden"})
+    with pytest.raises(Error, match="unencrypted"):
+        Endpoint("http://h").headers(BODY, {name: "hidden"})
+    with pytest.raises(Error, match="unencrypted"):
+        Endpoint(f"http://h/v1?{name}=hidden")
+
+
+@pytest.mark.parametrize("name", ["idempotency-key", "x-max-tokens", "x-author", "x-cache-key"])
+def test_other_headers_may_go_over_plain_http(name):
+    assert Endpoint("http://h", headers={name: "1"}).headers(BODY)[name] == "1"
