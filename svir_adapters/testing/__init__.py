@@ -1,4 +1,11 @@
-"""Servers for tests: `MockServer` on a real socket, and `ScriptedTransport` on none."""
+"""Servers for tests: `MockServer` on a real socket, and `ScriptedTransport` on none.
+
+A test writes `Reply`s. Both servers hand each `Received` request to a script, which picks the
+reply that is due and writes it as events, in the protocol that the request's path names. The
+server then sends those events, and adds the delays, cuts and stalls that the reply asks for.
+"""
+
+from svir_core._internal import publish
 
 from .._extras import STACKS, needs
 from ._reply import Received, Reply
@@ -8,3 +15,5 @@ with needs(*STACKS):
     from ._scripted import ScriptedTransport
 
 __all__ = ["MockServer", "Received", "Reply", "ScriptedTransport"]
+
+publish(globals())

@@ -15,6 +15,7 @@ class Reply:
 
     By default it is an answer: `reasoning`, `text` (a word to an event) and `calls`. With a failing
     `status`, `text` is the error's message. With `body`, those bytes are sent in place of either.
+    `finish` and `usage` replace those that fit the answer, and `headers` are added.
 
     `delay` comes before the headers and `pace` before each event. After `cut_after` events the
     connection breaks; after `stall_after` events nothing more is sent.
@@ -62,4 +63,5 @@ class Received:
     body: bytes = field(repr=False)
 
     def json(self) -> Any:
+        """Parse the body."""
         return json.loads(self.body)

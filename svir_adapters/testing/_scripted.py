@@ -17,7 +17,7 @@ class ScriptedTransport:
     """Plays the replies in order, and then repeats the last. It sleeps on the event loop's clock.
 
     A reply may also be a function from a `Received` to a `Reply`. All that was asked is in
-    `requests`.
+    `requests`. `models` are the names that it lists.
     """
 
     def __init__(self, *replies: Step, models: Sequence[str] = ("mock",)) -> None:
@@ -25,6 +25,7 @@ class ScriptedTransport:
         self.requests = self._script.requests
 
     async def send(self, request: HttpRequest) -> HttpResponse:
+        """Read the request, and begin the reply that is due."""
         body = request.body
         body = body if isinstance(body, bytes) else b"".join([block async for block in body])
         path = urlsplit(request.url)._replace(scheme="", netloc="").geturl()

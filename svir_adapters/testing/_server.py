@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -19,6 +20,10 @@ class MockServer:
 
     A reply may also be a function from a `Received` to a `Reply`. All that was asked is in
     `requests`. It runs in threads of its own, so it serves blocking and async code alike.
+    `models` are the names that it lists.
+
+    If a reply function raises, as a failed `assert` does, its client loses the connection. The
+    traceback goes to standard error at once, and the exception is raised when the block ends.
     """
 
     def __init__(self, *replies: Step, models: Sequence[str] = ("mock",)) -> None:
@@ -50,7 +55,10 @@ class MockServer:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
             server.server_close()
-            if server.failures and not any(exc_info):
+            # An exception that is leaving the block is most likely an effect of the failure, and
+            # stays in the traceback as its context. Ctrl-C and cancellation must go on, though.
+            leaving = exc_info[1]
+            if server.failures and isinstance(leaving, Exception | None):
                 raise server.failures[0]
 
     async def __aenter__(self) -> Self:
@@ -69,7 +77,7 @@ class _Server(ThreadingTCPServer):
         self.script = script
         self.connections: set[socket.socket] = set()
         self.playing: set[object] = set()
-        self.failures: list[Exception] = []  # of the test's own functions
+        self.failures: list[BaseException] = []  # of the test's own functions
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self.connections.add(request)
@@ -100,11 +108,12 @@ class _Handler(BaseHTTPRequestHandler):
         request = Received(self.command, self.path, header_dict(self.headers.items()), body)
         self.server.playing.add(self)
         try:
-            self._send(self.server.script.play(request))
-        except OSError:
-            raise
-        except Exception as failure:
+            play = self.server.script.play(request)
+        except BaseException as failure:  # pytest.fail() raises no Exception
             self.server.failures.append(failure)
+            traceback.print_exception(failure)  # the block may outlast the test, in a fixture
+        else:
+            self._send(play)
         finally:
             self.server.playing.remove(self)
 

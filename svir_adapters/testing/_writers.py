@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from svir_core import Usage
@@ -190,10 +190,18 @@ def _items(reply: Reply) -> Iterator[tuple[Object, Object, list[tuple[str, Objec
         )
 
 
-# By the end of the path that was asked.
-WRITERS = {"/chat/completions": chat, "/messages": messages, "/responses": responses}
+_WRITERS = {"chat": chat, "messages": messages, "responses": responses}
 
 
-def write(path: str, reply: Reply, body: bytes) -> list[bytes]:
+def write_answer(protocol: str, reply: Reply, body: bytes) -> list[bytes]:
     request = parse(body.decode(errors="replace"))
-    return list(WRITERS[path](Answer(reply, request if isinstance(request, dict) else {})))
+    return list(_WRITERS[protocol](Answer(reply, request if isinstance(request, dict) else {})))
+
+
+def write_error(message: str) -> bytes:
+    """In a shape that the clients of every protocol read."""
+    return json.dumps({"type": "error", "error": {"message": message}}).encode()
+
+
+def write_models(models: Sequence[str]) -> bytes:
+    return json.dumps({"object": "list", "data": [{"id": id} for id in models]}).encode()

@@ -1,6 +1,7 @@
 """`MockServer` and `ScriptedTransport` say the same, and what the official SDKs understand."""
 
 import json
+import os
 
 import anthropic
 import openai
@@ -51,6 +52,40 @@ def test_one_vocabulary(mock, protocol, reply, expected):
 def test_a_mistake_in_the_script_is_raised():
     with pytest.raises(ZeroDivisionError), MockServer(lambda request: 1 / 0) as server:
         assert outcome(server.url, PROTOCOLS["chat"]) == "transport"
+
+
+def failing_assert(request):
+    assert request.json()["model"] == "another", "the wrong model"
+
+
+@pytest.mark.parametrize(
+    ("reply", "raised"),
+    [
+        (failing_assert, AssertionError),
+        (lambda request: pytest.fail("the wrong model"), pytest.fail.Exception),
+        (lambda request: os.stat("the wrong model"), FileNotFoundError),
+    ],
+)
+def test_a_reply_functions_failure_shows_in_place_of_the_lost_connection(capsys, reply, raised):
+    with (
+        pytest.raises(raised, match="the wrong model") as caught,
+        MockServer(reply) as server,
+        SyncClient.openai(server.url) as client,
+    ):
+        client.complete(REQUEST)
+    assert caught.value.__context__.kind == "transport"
+    assert "the wrong model" in capsys.readouterr().err
+
+
+def test_a_failed_assert_comes_out_of_a_scripted_transport():
+    with pytest.raises(AssertionError, match="the wrong model"):
+        outcome("http://models.test", PROTOCOLS["chat"], ScriptedTransport(failing_assert))
+
+
+def test_a_failed_assert_does_not_swallow_ctrl_c():
+    with pytest.raises(KeyboardInterrupt), MockServer(failing_assert) as server:
+        outcome(server.url, PROTOCOLS["chat"])
+        raise KeyboardInterrupt
 
 
 def sdk_chat(url):
