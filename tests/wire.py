@@ -129,8 +129,8 @@ def drive(decoder, pieces):
 
 def without_fast_path(decoder):
     """Make the decoder parse every event."""
-    del decoder._shortcut  # fails after a rename, where an assignment alone would do nothing
-    decoder._shortcut = None
+    del decoder._fast_path  # fails after a rename, where an assignment alone would do nothing
+    decoder._fast_path = None
     return decoder
 
 

@@ -1,59 +1,97 @@
-"""An answer while it arrives. Every protocol's decoder writes into one, and it makes the deltas."""
+"""The answer while it arrives. A reader adds to it, and it makes the events."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
-from .._values.answer import ReasoningDelta, TextDelta, TokenLogprob, ToolCallDelta, Usage
+from .._values.answer import (
+    Completed,
+    Completion,
+    ReasoningDelta,
+    TextDelta,
+    TokenLogprob,
+    ToolCallDelta,
+    Usage,
+)
 from .._values.errors import CutCall, Error, Partial
-from .._values.jsontext import Object, mend
-from .._values.repairs import REFUSALS, Repair
+from .._values.jsontext import Object, field, well_formed
+from .._values.parts import AnswerPart, Opaque, Reasoning, Text
+from .._values.repairs import STRICT_ERRORS, Repair
 from .think import Think, ThinkSplitter
 
+Append: TypeAlias = Callable[[str], None]
 
-@dataclass(eq=False, slots=True)
-class Slot:
-    """A place among the answer's parts. A bare one becomes an `Opaque` part."""
+# Parts are sorted by this. The first number counts them as they begin. The second is 0, but for a
+# part that is later put before (-1) or after (1, 2, ...) another.
+Position: TypeAlias = tuple[int, int]
 
-    order: float
-    opaque: Object | None = None
-
-
-@dataclass(eq=False, slots=True)
-class Run(Slot):
-    """Text, or reasoning if it has a source."""
-
-    source: str | None = None
-    pieces: list[str] = field(default_factory=list)
+# A delta is made for every token. To fill its slots takes a third of the time of the constructor,
+# whose checks only a caller's values need.
+_new = object.__new__
+_set_text = vars(TextDelta)["text"].__set__
+_set_reasoning = vars(ReasoningDelta)["text"].__set__
+_set_source = vars(ReasoningDelta)["source"].__set__
 
 
-@dataclass(eq=False, slots=True)
-class Call(Slot):
-    index: int = 0
-    id: str | None = None
-    names: list[str] = field(default_factory=list)
-    pieces: list[str] = field(default_factory=list)
-    half: str = ""
+class PendingPart:
+    """A part that is still arriving. One of this plain kind becomes an `Opaque` part."""
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
+        self.opaque: Object | None = None  # what its protocol wants back with it
+
+    def opaque_for(self, protocol: str) -> Opaque | None:
+        return Opaque(protocol, self.opaque) if self.opaque else None
+
+    def to_part(self, protocol: str) -> AnswerPart | None:
+        """Return the finished part, or None if it has nothing."""
+        return self.opaque_for(protocol)
+
+
+class PendingText(PendingPart):
+    """Text, or reasoning if it has a `source`."""
+
+    def __init__(self, position: Position, source: str | None) -> None:
+        super().__init__(position)
+        self.source = source
+        self.pieces: list[str] = []
+
+    def to_part(self, protocol: str) -> AnswerPart | None:
+        text, opaque = "".join(self.pieces), self.opaque_for(protocol)
+        if not text and not opaque:
+            return None
+        if self.source:
+            return Reasoning(text, self.source, opaque=opaque)
+        return Text(text, opaque=opaque)
+
+
+class PendingCall(PendingPart):
+    """A tool call. Whether it is whole is known only at the end of the answer."""
+
+    def __init__(self, position: Position, index: int) -> None:
+        super().__init__(position)
+        self.index = index
+        self.id: str | None = None
+        self.names: list[str] = []  # a name can come in pieces too
+        self.pieces: list[str] = []
+        self.half = ""  # of a surrogate pair, held until the other comes
 
     def as_cut(self) -> CutCall:
         return CutCall(self.id, "".join(self.names) or None, "".join(self.pieces))
 
 
-def _join_halves(held: str, text: str) -> tuple[str, str]:
-    """Return the text that can be delivered, and the first half of a surrogate pair to hold."""
-    text = held + text
-    if "\ud800" <= text[-1:] <= "\udbff":
-        return mend(text[:-1]), text[-1]
-    return mend(text), ""
+class AnswerBuilder:
+    """Holds the parts so far. Where a method takes a `part`, None means the end of the answer."""
 
-
-class Draft:
-    def __init__(self, strict: bool, think: Think, max_calls: int) -> None:
+    def __init__(self, protocol: str, strict: bool, think: Think, max_calls: int) -> None:
+        self.protocol = protocol
         self.strict = strict
         self.max_calls = max_calls
-        self.events: list[Any] = []  # deltas that have not been handed out
-        self.slots: list[Slot] = []
-        self.calls: list[Call] = []
-        self.repairs: dict[Repair, None] = {}  # a set in order of arrival
+        self.expects_call_ids = True  # a reader clears it if its protocol's calls need none
+        self.events: list[Any] = []  # those that the caller has yet to get
+        self.parts: list[PendingPart] = []  # in the order in which they began
+        self.calls: list[PendingCall] = []
+        self.repairs: dict[Repair, None] = {}  # a set that keeps its order
         self.id: str | None = None
         self.model: str | None = None
         self.created: object = None
@@ -62,33 +100,47 @@ class Draft:
         self.logprobs: list[TokenLogprob] = []
         self.extra: Object = {}
         self._think = ThinkSplitter(think)
-        self._text_run: Run | None = None  # the latest of each kind that was written to
-        self._reasoning_run: Run | None = None
-        self._block: Run | None = None  # where text that is held back belongs
-        self._text_half = self._reasoning_half = ""
+        self._text_owner: PendingText | None = None  # the part that held-back text belongs to
+        self._last_text: PendingText | None = None
+        self._last_reasoning: PendingText | None = None
+        self._text_half = self._reasoning_half = ""  # of surrogate pairs
 
     def repair(self, repair: Repair) -> None:
         """Note that the server left its protocol. In strict mode that is the end."""
         if not self.strict:
             self.repairs[repair] = None
-        elif repair in REFUSALS:
-            kind, detail = REFUSALS[repair]
+        elif repair in STRICT_ERRORS:
+            kind, detail = STRICT_ERRORS[repair]
             raise Error(kind, f"{detail}, which strict mode refuses (see the repair {repair})")
 
-    def begin_opaque(self, data: Object) -> Slot:
-        self.slots.append(slot := Slot(len(self.slots), data))
-        return slot
+    def identify(self, source: Object, id_key: str = "id", model_key: str = "model") -> bool:
+        """Take the answer's id and model, of which the first count. Say whether these differ."""
+        if source.get(id_key) == self.id and source.get(model_key) == self.model:
+            return False
+        id = well_formed(field(source, id_key, str) or "")
+        model = well_formed(field(source, model_key, str) or "")
+        self.id = self.id or id or None
+        self.model = self.model or model or None
+        return id not in ("", self.id) or model not in ("", self.model)
 
-    def begin_run(self, source: str | None = None) -> Run:
-        self.slots.append(run := Run(len(self.slots), source=source))
-        return run
+    # Beginning a part.
 
-    def begin_call(self, index: int | None = None) -> Call:
+    def begin_opaque(self, data: Object) -> PendingPart:
+        part = PendingPart(self._next_position())
+        part.opaque = data
+        self._begin(part)
+        return part
+
+    def begin_text(self, source: str | None = None) -> PendingText:
+        """Begin text, or reasoning from this `source`."""
+        self._begin(part := PendingText(self._next_position(), source))
+        return part
+
+    def begin_call(self, index: int | None = None) -> PendingCall:
         index = len(self.calls) if index is None else index
         self.check_call_index(index)
-        self._write_text(self._think.release_space())  # it came before the call
-        call = Call(len(self.slots), index=index)
-        self.slots.append(call)
+        self._deliver_text(self._think.release_space())  # it came before the call
+        self._begin(call := PendingCall(self._next_position(), index))
         self.calls.append(call)
         return call
 
@@ -100,114 +152,179 @@ class Draft:
                 "read it",
             )
 
-    def add_text(self, block: Run | None, text: str) -> None:
-        """Add text to a block, or at the end of the answer where the protocol has no blocks."""
-        if block is not self._block:
+    def _next_position(self) -> Position:
+        return len(self.parts), 0
+
+    def _begin(self, part: PendingPart) -> None:
+        self.parts.append(part)
+
+    # Adding to a part.
+
+    def add_text(self, part: PendingText | None, text: str) -> None:
+        if part is not self._text_owner:
             self._release_text()
-            self._block = block
+            self._text_owner = part
         if self._text_half or not text.isascii():
             text, self._text_half = _join_halves(self._text_half, text)
         if self._think.is_active:
             for is_reasoning, piece in self._think.feed(text):
-                self._write(is_reasoning, piece)
+                self._deliver(is_reasoning, piece)
         else:
-            self._write_text(text)
+            self._deliver_text(text)
 
-    def add_refusal(self, block: Run | None, text: str) -> None:
+    def add_refusal(self, part: PendingText | None, text: str) -> None:
+        """Add the words with which a model declines. They are text, and have no `<think>` span."""
         if self._think.is_active:
             self._release_text()
             self._think = ThinkSplitter("keep")
-        self.add_text(block, text)
+        self.add_text(part, text)
 
-    def add_reasoning(self, block: Run | None, source: str, text: str) -> None:
+    def add_reasoning(self, part: PendingText | None, source: str, text: str) -> None:
         if self._reasoning_half or not text.isascii():
             text, self._reasoning_half = _join_halves(self._reasoning_half, text)
-            block = block or self._last_run(source)
-            self._reasoning_run = self._follow(self._reasoning_run, block)
-        self._write_reasoning(block, source, text)
-
-    def open_run(self, delta: TextDelta | ReasoningDelta) -> Run | None:
-        """Return the run of the delta just made, if more such text would go there as it is."""
-        if isinstance(delta, TextDelta):
-            return None if self._text_half or self._think.is_active else self._text_run
-        return None if self._reasoning_half or delta.source == "think" else self._reasoning_run
+            part = part or self._part_at_end(source)
+            self._last_reasoning = _in_order(self._last_reasoning, part)
+        self._deliver_reasoning(part, source, text)
 
     def add_to_call(
-        self, call: Call, arguments: str, id: str | None = None, name: str | None = None
+        self, call: PendingCall, arguments: str, id: str | None = None, name: str | None = None
     ) -> None:
         """Add what is new of a call."""
         if call.half or not arguments.isascii():
             arguments, call.half = _join_halves(call.half, arguments)
         if id:
-            call.id = id = mend(id)
+            call.id = id = well_formed(id)
         if name:
-            call.names.append(name := mend(name))
+            call.names.append(name := well_formed(name))
         if arguments:
             call.pieces.append(arguments)
         if id or name or arguments:
             self.events.append(ToolCallDelta(call.index, id, name, arguments))
 
+    # For the fast path, which has only text that is well formed and not empty. Each function adds
+    # to the part that was just added to, and is valid until the builder is next called.
+
+    def text_appender(self, part: PendingText | None) -> Append:
+        last = self._last_text
+        if self._think.is_active or self._text_half or not last or not self._is(part, last):
+            return partial(self.add_text, part)
+        pieces = last.pieces
+
+        def append(text: str) -> None:
+            pieces.append(text)
+            delta = _new(TextDelta)
+            _set_text(delta, text)
+            self.events.append(delta)
+
+        return append
+
+    def reasoning_appender(self, part: PendingText | None, source: str) -> Append:
+        last = self._last_reasoning
+        if self._reasoning_half or not last or not self._is(part, last):
+            return partial(self.add_reasoning, part, source)
+        pieces = last.pieces
+
+        def append(text: str) -> None:
+            pieces.append(text)
+            delta = _new(ReasoningDelta)
+            _set_reasoning(delta, text)
+            _set_source(delta, source)
+            self.events.append(delta)
+
+        return append
+
+    def call_appender(self, call: PendingCall) -> Append:
+        return partial(self.add_to_call, call)
+
+    def _is(self, part: PendingText | None, other: PendingText) -> bool:
+        return (part or self.parts[-1]) is other
+
+    # The end.
+
     def release(self) -> None:
         """Deliver all that is held back, since nothing will follow."""
         self._release_text()
-        if (run := self._reasoning_run) and run.source:
-            self._write_reasoning(run, run.source, mend(self._reasoning_half))
+        if self._reasoning_half and (part := self._last_reasoning) and part.source:
+            self._deliver_reasoning(part, part.source, well_formed(self._reasoning_half))
         self._reasoning_half = ""
         for call in self.calls:
             half, call.half = call.half, ""
-            self.add_to_call(call, mend(half))
+            self.add_to_call(call, well_formed(half))
+
+    def complete(self, completion: Completion) -> None:
+        self.events.append(Completed(completion))
 
     def partial(self) -> Partial:
-        runs = [slot for slot in self.in_order() if isinstance(slot, Run)]
+        texts = [part for part in self.sorted_parts() if isinstance(part, PendingText)]
         return Partial(
-            text="".join(piece for run in runs if not run.source for piece in run.pieces),
-            reasoning="".join(piece for run in runs if run.source for piece in run.pieces),
-            cut_calls=tuple(call.as_cut() for call in sorted(self.calls, key=lambda c: c.index)),
+            text="".join(piece for part in texts if not part.source for piece in part.pieces),
+            reasoning="".join(piece for part in texts if part.source for piece in part.pieces),
+            cut_calls=tuple(call.as_cut() for call in self.sorted_calls()),
         )
 
-    def in_order(self) -> list[Slot]:
-        return sorted(self.slots, key=lambda slot: slot.order)
+    def sorted_parts(self) -> list[PendingPart]:
+        return sorted(self.parts, key=lambda part: part.position)
+
+    def sorted_calls(self) -> list[PendingCall]:
+        return sorted(self.calls, key=lambda call: call.index)
+
+    # Making the deltas of text and reasoning.
 
     def _release_text(self) -> None:
         is_reasoning, text = self._think.release()
-        text, self._text_half = text + mend(self._text_half), ""
-        self._write(is_reasoning, text)
+        text, self._text_half = text + well_formed(self._text_half), ""
+        self._deliver(is_reasoning, text)
 
-    def _write(self, is_reasoning: bool, text: str) -> None:
+    def _deliver(self, is_reasoning: bool, text: str) -> None:
         if is_reasoning:
-            self._write_reasoning(None, "think", text)
+            self._deliver_reasoning(None, "think", text)
         else:
-            self._write_text(text)
+            self._deliver_text(text)
 
-    def _write_text(self, text: str) -> None:
+    def _deliver_text(self, text: str) -> None:
         if text:
-            run = self._block or self._last_run(None)
-            if run is not self._text_run:
-                self._text_run = self._follow(self._text_run, run)
-            run.pieces.append(text)
-            self.events.append(TextDelta(text))
+            part = self._text_owner or self._part_at_end(None)
+            if part is not self._last_text:
+                self._last_text = _in_order(self._last_text, part)
+            part.pieces.append(text)
+            delta = _new(TextDelta)
+            _set_text(delta, text)
+            self.events.append(delta)
 
-    def _write_reasoning(self, block: Run | None, source: str, text: str) -> None:
+    def _deliver_reasoning(self, part: PendingText | None, source: str, text: str) -> None:
         if text:
-            run = block or self._last_run(source)
-            if run is not self._reasoning_run:
-                self._reasoning_run = self._follow(self._reasoning_run, run)
-            run.pieces.append(text)
-            self.events.append(ReasoningDelta(text, source))
+            part = part or self._part_at_end(source)
+            if part is not self._last_reasoning:
+                self._last_reasoning = _in_order(self._last_reasoning, part)
+            part.pieces.append(text)
+            delta = _new(ReasoningDelta)
+            _set_reasoning(delta, text)
+            _set_source(delta, source)
+            self.events.append(delta)
 
-    def _last_run(self, source: str | None) -> Run:
-        """Return the run at the end of the answer if it has this source, else a new one."""
-        last = self.slots[-1] if self.slots else None
-        if isinstance(last, Run) and last.source == source:
+    def _part_at_end(self, source: str | None) -> PendingText:
+        """Return the last part if it has this source, else a new one."""
+        last = self.parts[-1] if self.parts else None
+        if isinstance(last, PendingText) and last.source == source:
             return last
-        run = self.begin_run(source)
-        if isinstance(last, Run) and last is self._block and not last.pieces:
-            run.order = last.order - 0.25  # a span that opens a block stands before its text
-        return run
+        position = self._next_position()
+        if isinstance(last, PendingText) and last is self._text_owner and not last.pieces:
+            # A <think> span that opens a block of text comes before that block's own text.
+            position = last.position[0], last.position[1] - 1
+        self._begin(part := PendingText(position, source))
+        return part
 
-    @staticmethod
-    def _follow(previous: Run | None, run: Run) -> Run:
-        if previous and run.order < previous.order:
-            # The deltas would then add up to another text than the parts do.
-            raise Error("protocol", "two blocks of one kind came mixed or out of order")
-        return run
+
+def _in_order(previous: PendingText | None, part: PendingText) -> PendingText:
+    """Return `part`, unless to add to it would make the deltas and the parts tell two texts."""
+    if previous and part.position < previous.position:
+        raise Error("protocol", "two blocks of one kind came mixed or out of order")
+    return part
+
+
+def _join_halves(held: str, text: str) -> tuple[str, str]:
+    """Return the text that can be delivered, and the first half of a surrogate pair to hold."""
+    text = held + text
+    if "\ud800" <= text[-1:] <= "\udbff":
+        return well_formed(text[:-1]), text[-1]
+    return well_formed(text), ""

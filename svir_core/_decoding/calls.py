@@ -1,28 +1,29 @@
-"""Judging the arguments of a call, once all of them have come."""
+"""Tool calls at the end of an answer: whether their arguments are whole, and their ids."""
 
 import json
 import re
 from itertools import pairwise
 
 from .._values.errors import Error
-from .._values.jsontext import Object, field, keep, parse, parse_at, serialise
+from .._values.jsontext import Object, field, parse, parse_at, safe_copy, serialise
+from .._values.parts import ToolCall, make_call_id
 from .._values.repairs import Repair
-from .builder import Draft
+from .builder import AnswerBuilder, PendingCall
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 # A model that writes a raw line break into a string can be cut off too.
 _TOLERANT = json.JSONDecoder(strict=False)
 
 
-def read_arguments(source: Object, draft: Draft) -> str:
+def read_arguments(source: Object, answer: AnswerBuilder) -> str:
     """Return the field `arguments`, which some servers send parsed."""
     if isinstance(source.get("arguments"), dict):
-        draft.repair(Repair.OBJECT_ARGUMENTS)
+        answer.repair(Repair.OBJECT_ARGUMENTS)
         return serialise(source["arguments"])
     return field(source, "arguments", str) or ""
 
 
-def judge(pieces: list[str], draft: Draft) -> str | None:
+def whole_arguments(pieces: list[str], answer: AnswerBuilder) -> str | None:
     """Return a call's arguments, or None if they were cut.
 
     What is neither an object nor cut is the model's mistake, and is returned as it came.
@@ -31,23 +32,57 @@ def judge(pieces: list[str], draft: Draft) -> str | None:
     found, rest = _leading_objects(text)
     if not rest and len(found) <= 1:
         return text if found else "{}"
-    if not draft.strict:
+    if not answer.strict:
         if text.strip() == "null":
-            draft.repair(Repair.NULL_ARGUMENTS)
+            answer.repair(Repair.NULL_ARGUMENTS)
             return "{}"
         if _is_cumulative(pieces):
-            draft.repair(Repair.REPEATED_ARGUMENTS)
-            return judge(pieces[-1:], draft)
+            answer.repair(Repair.REPEATED_ARGUMENTS)
+            return whole_arguments(pieces[-1:], answer)
         if not rest:
-            draft.repair(Repair.REPEATED_ARGUMENTS)
-            return _the_one(found)
+            answer.repair(Repair.REPEATED_ARGUMENTS)
+            return _only_object(found)
     return None if rest and is_cut(rest) else text
+
+
+def make_calls(
+    calls: list[PendingCall], arguments: list[str], answer: AnswerBuilder
+) -> list[ToolCall | None]:
+    """Give each whole call an id of its own. None stands for a call that repeats another."""
+    taken = {call.id for call in calls if call.id}
+    has_duplicates = share_an_id(calls)
+    used: set[str] = set()
+    seen: set[tuple[str, str, str]] = set()
+    result: list[ToolCall | None] = []
+    for call, text in zip(calls, arguments, strict=True):
+        id, name = call.id, "".join(call.names)
+        if id and has_duplicates:
+            if (key := (id, name, canonical(text))) in seen:
+                answer.repair(Repair.REPEATED_CALL)
+                result.append(None)
+                continue
+            seen.add(key)
+        if not id or id in used:
+            if id or answer.expects_call_ids:
+                answer.repair(Repair.CALL_ID)
+            id = make_call_id(answer.id, answer.created, call.index, name, text)
+            while id in taken:
+                id = make_call_id(id)
+            taken.add(id)
+        used.add(id)
+        result.append(ToolCall(id, name, text, opaque=call.opaque_for(answer.protocol)))
+    return result
+
+
+def share_an_id(calls: list[PendingCall]) -> bool:
+    ids = [call.id for call in calls if call.id]
+    return len(set(ids)) < len(ids)
 
 
 def canonical(arguments: str) -> str:
     """Return a text that is the same for equal arguments, however they are written."""
     value = parse(arguments)
-    return arguments if value is None else json.dumps(keep(value), sort_keys=True)
+    return arguments if value is None else json.dumps(safe_copy(value), sort_keys=True)
 
 
 def is_cut(text: str) -> bool:
@@ -91,7 +126,7 @@ def _is_cumulative(pieces: list[str]) -> bool:
     )
 
 
-def _the_one(found: list[str]) -> str:
+def _only_object(found: list[str]) -> str:
     if canonical(found[0]) == "{}":
         found = found[1:]
     if len(set(map(canonical, set(found)))) > 1:

@@ -5,20 +5,20 @@ import sys
 
 from .._values.answer import TokenLogprob, Usage
 from .._values.errors import Error
-from .._values.jsontext import Object, count, field, keep, mend, objects
+from .._values.jsontext import Object, count, field, objects, safe_copy, well_formed
 from .._values.repairs import Repair
-from .builder import Draft
+from .builder import AnswerBuilder
 
 
-def read_usage(raw: Object | None, input: str, output: str, draft: Draft) -> Usage | None:
+def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilder) -> Usage | None:
     """Read usage whose two counts have the names `input` and `output`."""
     if raw is None:
         return None
     inputs, outputs = count(raw, input), count(raw, output)
     if outputs is not None:
-        draft.output_tokens = outputs
+        answer.output_tokens = outputs
     if inputs is None or outputs is None:
-        draft.repair(Repair.INCOMPLETE_USAGE)
+        answer.repair(Repair.INCOMPLETE_USAGE)
         return None
     cached = count(raw, f"{input}_details", "cached_tokens")
     reasoning = count(raw, f"{output}_details", "reasoning_tokens")
@@ -28,7 +28,7 @@ def read_usage(raw: Object | None, input: str, output: str, draft: Draft) -> Usa
         total=count(raw, "total_tokens"),
         reasoning=count(raw, "reasoning_tokens") if reasoning is None else reasoning,
         cached=count(raw, "prompt_cache_hit_tokens") if cached is None else cached,
-        raw=keep(raw),
+        raw=safe_copy(raw),
     )
 
 
@@ -50,5 +50,5 @@ def _token(entry: Object, top: list[TokenLogprob]) -> TokenLogprob:
     raw = field(entry, "bytes", list)
     if raw and not all(type(byte) is int and 0 <= byte < 256 for byte in raw):
         raise Error("protocol", "the response's `bytes` are not bytes")
-    token = mend(field(entry, "token", str) or "")
+    token = well_formed(field(entry, "token", str) or "")
     return TokenLogprob(token, float(logprob), None if raw is None else bytes(raw), top)

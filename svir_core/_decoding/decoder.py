@@ -1,36 +1,36 @@
-"""What every protocol's decoder shares: the push interface, framing, limits and failure."""
+"""The decoder: it takes bytes, keeps the limits, and gives each event to the protocol's reader."""
 
 import json
-import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from .._http.error_body import is_failure, parse_body
 from .._http.status import error_in_stream
-from .._values.answer import Completed, Event, FinishReason, Timing
+from .._values.answer import Event, Timing
 from .._values.checks import check, check_choice, check_number
 from .._values.errors import Error, Partial
-from .._values.jsontext import Object, field, parse_at
+from .._values.jsontext import Object, parse_at
 from .._values.repairs import Repair
-from .builder import Draft
-from .fast_path import Lane, Shortcut
-from .finish import settle
-from .sse import Framer, read_fields
+from .builder import AnswerBuilder
+from .fast_path import FastPath
+from .finish import Ending, make_completion
+from .reader import Reader, Repeat
+from .sse import Framer, Token, check_value_count, read_fields, split_data
 from .think import Think
 
 Mode: TypeAlias = Literal["lenient", "strict"]
 
-_TOKEN = re.compile(r"\s*(?:(?P<object>\{)|(?P<done>\[DONE\])|null\b|[^\n]*)")
-_MAY_FOLLOW_A_VALUE = re.compile(r"[ \t]*(?:[\n{\[]|null\b)")
-
 
 @dataclass(frozen=True)
 class Limits:
-    """How much of a response is read. Passing a limit is `response_limit`."""
+    """How much of a response is read. Passing a limit is `response_limit`.
+
+    `wire_bytes` is for the whole body, `event_bytes` for one event, and `tool_calls` for the
+    number of calls in an answer.
+    """
 
     wire_bytes: int = 256 * 1024 * 1024
     event_bytes: int = 16 * 1024 * 1024
@@ -45,10 +45,13 @@ class Limits:
 DEFAULT_LIMITS = Limits()
 
 
-class BaseDecoder(ABC):
-    """Reads one response. The outcome never depends on how its bytes were cut."""
+class BaseDecoder:
+    """Reads one response. A protocol makes its own with `class Decoder(BaseDecoder, reader=)`."""
 
-    _protocol: ClassVar[str]
+    def __init_subclass__(cls, reader: type[Reader] | None = None) -> None:
+        """Give the decoders of a protocol their reader."""
+        if reader:
+            cls._reader_class = reader  # type: ignore[attr-defined]
 
     def __init__(
         self,
@@ -58,22 +61,34 @@ class BaseDecoder(ABC):
         think: Think = "leading",
         max_tokens: int | None = None,
     ) -> None:
+        """Make a decoder for one response. Its outcome never depends on how the bytes are cut.
+
+        mode: "lenient" repairs a server's dialect where it has one sensible reading, and names
+            each repair in the completion. "strict" holds the server to its protocol.
+        limits: how much is read before the error `response_limit`.
+        think: which `<think>` spans in the text are reasoning: one that is "leading", all
+            ("split") or none ("keep").
+        max_tokens: the request's. Some servers call an answer whole that this limit cut.
+        """
         check_choice("mode", mode, Mode)
         check_choice("think", think, Think)
         check("limits", limits, Limits)
         check_number("max_tokens", max_tokens, int | None, least=1)
-        self._draft = draft = Draft(mode == "strict", think, limits.tool_calls)
+        reader: type[Reader] = self._reader_class  # type: ignore[attr-defined]
         self._framer = Framer(limits.event_bytes)
-        self._shortcut: Shortcut | None = Shortcut(draft, limits.event_bytes)
-        self._parser = json.JSONDecoder(parse_constant=lambda _: draft.repair(Repair.NOT_A_NUMBER))
+        self._answer = answer = AnswerBuilder(
+            reader.protocol, mode == "strict", think, limits.tool_calls
+        )
+        self._reader = reader(answer)
+        self._fast_path: FastPath | None = FastPath(limits.event_bytes)
+        self._parser = json.JSONDecoder(parse_constant=lambda _: answer.repair(Repair.NOT_A_NUMBER))
         self._limits = limits
-        self._room = limits.wire_bytes
+        self._bytes_left = limits.wire_bytes
         self._max_tokens = max_tokens
         self._is_done = False
         self._has_data = False
         self._created = monotonic()
         self._first_delta = self._last_delta = 0.0
-        self._start()
 
     @classmethod
     def strict(
@@ -105,7 +120,7 @@ class BaseDecoder(ABC):
     @property
     def partial(self) -> Partial:
         """What has been delivered so far."""
-        return self._draft.partial()
+        return self._answer.partial()
 
     def decode(self, pieces: Iterable[bytes]) -> Iterator[Event]:
         """Read a whole response: yield its events, which end in `Completed`, or raise `Error`."""
@@ -125,14 +140,14 @@ class BaseDecoder(ABC):
             data = bytes(data)
         if self._is_done:
             return []
-        events = self._draft.events = []
-        self._room -= (size := len(data))
+        events = self._answer.events = []
+        self._bytes_left -= (size := len(data))
         try:
-            if self._room < 0:
-                self._feed_to_limit(data[: self._room])
-            elif self._framer.held or not self._shortcut:
+            if self._bytes_left < 0:
+                self._feed_up_to_limit(data[: self._bytes_left])
+            elif self._framer.held or not self._fast_path:
                 self._feed(data, 0)
-            elif (position := self._shortcut.read(data, 0)) < size:
+            elif (position := self._fast_path.read(data, 0)) < size:
                 self._feed(data, position)
         except Error as error:
             events.append(self._fail(error))
@@ -146,11 +161,11 @@ class BaseDecoder(ABC):
         """End the input, and return what that completes. Raises the `Error` if it fails."""
         if self._is_done:
             return []
-        events = self._draft.events = []
+        events = self._answer.events = []
         try:
             self._read_unterminated(self._framer.take())
             if not self._is_done:
-                self._read_end()
+                self._end(self._reader.read_end_of_input())
         except Error as error:
             failure = self._fail(error)
         else:
@@ -163,74 +178,24 @@ class BaseDecoder(ABC):
         Return `error`, with what had arrived as its `partial`.
         """
         check("error", error, Error)
-        self._draft.events = []
+        self._answer.events = []
         return self._fail(error)
 
-    # What a protocol adds.
-
-    @abstractmethod
-    def _start(self) -> None:
-        """Set up the protocol's own state."""
-
-    @abstractmethod
-    def _read(self, event: Object, name: str) -> Lane | None:
-        """Read an event that is no error. Return a `Lane` if all it did was add one string."""
-
-    def _check_name(self, name: str) -> None:  # noqa: B027
-        """Judge the name of an event."""
-
-    def _read_done_marker(self) -> None:
-        raise self._truncated()
-
-    def _read_end(self) -> None:
-        """The input has ended between two events."""
-        raise self._truncated()
-
-    # What a protocol calls.
-
-    def _type_of(self, event: Object, name: str) -> str:
-        """Go by the data's `type`, since some servers send no names."""
-        kind = field(event, "type", str)
-        if kind is None:
-            self._draft.repair(Repair.MISSING_TYPE)
-        return kind or name
-
-    def _truncated(self) -> Error:
-        if self._has_data:
-            return Error("truncated_stream", "the stream ended before the answer did")
-        return Error("truncated_stream", "no event came; server-sent events in UTF-8 were expected")
-
-    def _complete(self, finish: FinishReason, raw: str | None, *, is_sure: bool = True) -> None:
-        """End the answer. A finish that is not sure gives way to a used-up `max_tokens`."""
-        draft = self._draft
-        draft.release()
-        # A server may drop a call that the limit cut, and report the others as all there is.
-        is_sure = is_sure and not draft.calls and finish is not FinishReason.TOOL_CALLS
-        at_limit = self._max_tokens is not None and draft.output_tokens == self._max_tokens
-        if at_limit and not is_sure and finish in (FinishReason.STOP, FinishReason.TOOL_CALLS):
-            draft.repair(Repair.TOKEN_LIMIT)
-            finish = FinishReason.LENGTH
-        last = monotonic() if draft.events else self._last_delta
-        first = self._first_delta or last
-        timing = Timing(first - self._created, last - self._created) if last else None
-        draft.events.append(Completed(settle(draft, self._protocol, finish, raw, timing)))
-        self._is_done = True
-
-    # From bytes to `_read`.
+    # From bytes to blocks.
 
     def _feed(self, data: bytes, position: int) -> None:
-        framer, shortcut = self._framer, self._shortcut
-        while position < len(data):
-            was_cut = bool(framer.held)
+        framer, fast_path, size = self._framer, self._fast_path, len(data)
+        while position < size:
+            began_earlier = bool(framer.held)  # so the fast path has not seen this block whole
             block, position = framer.cut(data, position)
-            if block and not (shortcut and was_cut and shortcut.read(block, 0)):
+            if block and not (began_earlier and fast_path and fast_path.read(block, 0)):
                 self._read_block(block)
             if self._is_done:
                 return
-            if shortcut and position < len(data):
-                position = shortcut.read(data, position)
+            if fast_path and position < size:
+                position = fast_path.read(data, position)
 
-    def _feed_to_limit(self, data: bytes) -> None:
+    def _feed_up_to_limit(self, data: bytes) -> None:
         self._feed(data, 0)
         if not self._is_done:
             raise Error(
@@ -240,86 +205,114 @@ class BaseDecoder(ABC):
             )
 
     def _read_unterminated(self, block: bytes) -> None:
+        """Read what the input ends with, where no blank line follows it."""
         if all(line.startswith(b":") for line in block.strip().splitlines()):
             return
-        if self._draft.strict:
+        if self._answer.strict:
             self._has_data |= b"data:" in block
             raise self._truncated()
-        self._draft.repair(Repair.UNTERMINATED_EVENT)
-        self._read_block(block, is_last=True)
+        self._answer.repair(Repair.UNTERMINATED_EVENT)
+        self._read_block(block, may_be_cut=True)
 
-    def _read_block(self, block: bytes, is_last: bool = False) -> None:
+    # From a block to the reader.
+
+    def _read_block(self, block: bytes, may_be_cut: bool = False) -> None:
         try:
             text = block.decode()
         except UnicodeDecodeError:
-            self._draft.repair(Repair.INVALID_UTF8)
+            self._answer.repair(Repair.INVALID_UTF8)
             text = block.decode(errors="replace")
+        check_value_count(text, self._limits.event_bytes)
         name, data, others = read_fields(text)
         if name == "error" or "error" in others:
             report = parse_body(others.get("error") or data or "")
-            if is_last and isinstance(report, str) and report.lstrip()[:1] in ("", "{"):
+            if may_be_cut and isinstance(report, str) and report.lstrip()[:1] in ("", "{"):
                 raise self._truncated()
             raise error_in_stream(report)
         if others:
             _raise_if_error_body(text)
-            self._draft.repair(Repair.UNKNOWN_FIELD)
+            self._answer.repair(Repair.UNKNOWN_FIELD)
         if name:
-            self._check_name(name)
-        if data is None:
-            if is_last:
-                raise self._truncated()
-            return
+            self._reader.check_name(name)
+        if data is not None:
+            self._read_data(block, name, data.strip(), may_be_cut)
+        elif may_be_cut:
+            raise self._truncated()
+
+    def _read_data(self, block: bytes, name: str, data: str, may_be_cut: bool) -> None:
         self._has_data = True
-        for event in self._values(data.strip(), is_last):
-            if event is None:
-                self._read_done_marker()
-            elif is_failure(event):
-                raise error_in_stream(event)
+        parsed = parse_at(data, 0, self._parser) if data.startswith("{") else None
+        if parsed and parsed[1] == len(data):
+            repeat = self._read_event(parsed[0], name)
+            if repeat and self._fast_path:
+                self._fast_path.learn(block, parsed[0], repeat)
+                return
+        else:
+            self._read_other_data(name, data, may_be_cut)
+        if self._fast_path:
+            self._fast_path.forget()
+
+    def _read_other_data(self, name: str, data: str, may_be_cut: bool) -> None:
+        """Read data that is not just one JSON object."""
+        if data.startswith("[") and data != "[DONE]":
+            _raise_if_error_body(data)
+        for value, is_last in split_data(data, self._parser):
+            if may_be_cut and (value is Token.BROKEN or (value is Token.JUNK and is_last)):
+                raise self._truncated()
+            if value is Token.BROKEN:
+                raise Error("protocol", "an event opens a JSON object that does not parse")
+            if value is Token.JUNK:
+                self._answer.repair(Repair.JUNK_DATA)
+                continue
+            if not is_last:
+                self._answer.repair(Repair.SEVERAL_VALUES)
+            if value is Token.DONE:
+                self._end(self._reader.read_done_marker())
             else:
-                mark = len(self._draft.events)
-                lane = self._read(event, name)
-                if self._shortcut:
-                    self._shortcut.learn(block, event, lane, self._draft.events[mark:])
+                self._read_event(value, name)
             if self._is_done:
                 return
 
-    def _values(self, data: str, is_last: bool) -> Iterable[Object | None]:
-        """Return the objects in an event's data, and None for [DONE]."""
-        parsed = parse_at(data, 0, self._parser) if data.startswith("{") else None
-        if parsed and parsed[1] == len(data):
-            return [parsed[0]]
-        return self._odd_values(data, is_last)
+    def _read_event(self, event: Object, name: str) -> Repeat | None:
+        if is_failure(event):
+            raise error_in_stream(event)
+        outcome = self._reader.read(event, name)
+        if isinstance(outcome, Ending):
+            self._end(outcome)
+            return None
+        return outcome
 
-    def _odd_values(self, data: str, is_last: bool) -> Iterator[Object | None]:
-        if data.startswith("[") and data != "[DONE]":
-            _raise_if_error_body(data)
-        end = 0
-        while token := _TOKEN.match(data, end):
-            value, end = None, token.end()
-            if token.lastgroup == "object":
-                value, end = parse_at(data, end - 1, self._parser) or (None, end)
-                if value is None or (end < len(data) and not _MAY_FOLLOW_A_VALUE.match(data, end)):
-                    broken = Error("protocol", "an event opens a JSON object that does not parse")
-                    raise self._truncated() if is_last else broken
-            if token.lastgroup is None:
-                if is_last and end == len(data):
-                    raise self._truncated()
-                self._draft.repair(Repair.JUNK_DATA)
-            else:
-                if end < len(data):
-                    self._draft.repair(Repair.SEVERAL_VALUES)
-                yield value
-            if end == len(data):
-                return
+    # The end of the answer.
+
+    def _end(self, ending: Ending | None) -> None:
+        if ending is None:
+            raise self._truncated()
+        answer = self._answer
+        answer.release()
+        last = monotonic() if answer.events else self._last_delta
+        first = self._first_delta or last
+        timing = Timing(first - self._created, last - self._created) if last else None
+        answer.complete(make_completion(answer, ending, self._max_tokens, timing))
+        self._stop()
+
+    def _truncated(self) -> Error:
+        if self._has_data:
+            return Error("truncated_stream", "the stream ended before the answer did")
+        return Error("truncated_stream", "no event came; server-sent events in UTF-8 were expected")
 
     def _fail(self, error: Error) -> Error:
-        self._is_done = True
-        self._framer.held.clear()
+        self._stop()
         with suppress(Error):  # the first fault is the one to report
-            self._draft.release()
-        error.partial = self._draft.partial()
+            self._answer.release()
+        error.partial = self._answer.partial()
         error.__context__ = None
         return error.with_traceback(None)
+
+    def _stop(self) -> None:
+        self._is_done = True
+        self._framer.held.clear()
+        if self._fast_path:
+            self._fast_path.forget()  # its loop refers back to it, and would keep the answer alive
 
 
 def _raise_if_error_body(text: str) -> None:

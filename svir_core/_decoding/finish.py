@@ -1,15 +1,14 @@
-"""From a draft and the finish that the server gave to a `Completion`, for every protocol."""
+"""Why an answer ended: what the server says of it, and what is true."""
 
-import string
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from .._http.error_body import clip
 from .._values.answer import Completion, FinishReason, Timing
 from .._values.errors import Error
-from .._values.parts import AnswerPart, Opaque, Reasoning, Text, ToolCall
 from .._values.repairs import Repair
-from .builder import Call, Draft, Run, Slot
-from .calls import canonical, judge
+from .builder import AnswerBuilder, PendingCall
+from .calls import make_calls, share_an_id, whole_arguments
 
 _SYNONYMS = {
     word: reason
@@ -29,54 +28,102 @@ _FAILURES = ("error", "abort", "fail", "cancel", "timeout", "malformed", "insuff
 _BY_GRAVITY = (None, "stop", "paused", "tool_calls", "length", "refusal", "content_filter")
 
 
+@dataclass(slots=True, eq=False, repr=False)
+class Ending:
+    """A reader's word that the answer is over.
+
+    `may_hide_limit` says that a server could send this ending for an answer that `max_tokens` cut.
+    """
+
+    finish: FinishReason
+    raw: str | None
+    may_hide_limit: bool = False
+
+
+class FinishTracker:
+    """Follows the finish reasons of one answer. Of several, the gravest holds."""
+
+    def __init__(self, answer: AnswerBuilder, known: Mapping[str, FinishReason]) -> None:
+        self.reason: FinishReason | None = None
+        self.raw: str | None = None
+        self._answer = answer
+        self._known = known  # the protocol's own words
+
+    def read(self, raw: str) -> FinishReason:
+        """Return what the server's word means, or raise if it means a failure or is unknown."""
+        reason = self._known.get(raw) or self._read_other_word(raw)
+        if self.reason not in (None, reason):
+            self._answer.repair(Repair.AFTER_FINISH)
+        return reason
+
+    def record(self, reason: FinishReason, raw: str | None = None) -> None:
+        if is_graver(reason, self.reason):
+            self.reason, self.raw = reason, raw or self.raw
+
+    def ending(self, *, may_hide_limit: bool = False) -> Ending:
+        """Return the ending, which is `stop` where no reason came."""
+        if self.reason is None:
+            return Ending(FinishReason.STOP, None, may_hide_limit=True)
+        return Ending(self.reason, self.raw, may_hide_limit)
+
+    def _read_other_word(self, raw: str) -> FinishReason:
+        if reason := _SYNONYMS.get(raw.lower()):
+            self._answer.repair(Repair.FINISH_SYNONYM)
+            return reason
+        if any(word in raw.lower() for word in _FAILURES):
+            raise Error("server", "the server gave up on the answer", server_message=clip(raw))
+        raise Error(
+            "unsupported",
+            "svir does not know the finish reason, so it cannot tell whether the answer is whole",
+            server_message=clip(raw),
+        )
+
+
 def is_graver(finish: FinishReason, than: FinishReason | None) -> bool:
-    """Of several finish reasons, the gravest holds."""
     return _BY_GRAVITY.index(finish) > _BY_GRAVITY.index(than)
 
 
-def read_finish(raw: str, known: Mapping[str, FinishReason], draft: Draft) -> FinishReason:
-    """Read a finish reason, given those that the protocol has."""
-    if raw in known:
-        return known[raw]
-    if reason := _SYNONYMS.get(raw.lower()):
-        draft.repair(Repair.FINISH_SYNONYM)
-        return reason
-    if any(word in raw.lower() for word in _FAILURES):
-        raise Error("server", "the server gave up on the answer", server_message=clip(raw))
-    raise Error(
-        "unsupported",
-        "svir does not know the finish reason, so it cannot tell whether the answer is whole",
-        server_message=clip(raw),
-    )
-
-
-def settle(
-    draft: Draft, protocol: str, finish: FinishReason, raw_finish: str | None, timing: Timing | None
+def make_completion(
+    answer: AnswerBuilder, ending: Ending, max_tokens: int | None, timing: Timing | None
 ) -> Completion:
-    calls = sorted(draft.calls, key=lambda call: call.index)
-    finish, arguments = _judge_calls(calls, finish, draft)
-    whole = iter(_identify(calls, arguments, protocol, draft))
+    finish = ending.finish
+    if _was_cut_by_limit(answer, ending, max_tokens):
+        answer.repair(Repair.TOKEN_LIMIT)
+        finish = FinishReason.LENGTH
+    calls = answer.sorted_calls()
+    finish, arguments = _check_calls(calls, finish, answer)
+    whole_calls = iter(make_calls(calls, arguments, answer) if arguments else ())
     parts = [
-        next(whole, None) if isinstance(slot, Call) else _part(slot, protocol)
-        for slot in draft.in_order()
+        next(whole_calls, None) if isinstance(part, PendingCall) else part.to_part(answer.protocol)
+        for part in answer.sorted_parts()
     ]
     return Completion(
         finish,
         [part for part in parts if part],
         cut_calls=() if arguments else [call.as_cut() for call in calls],
-        usage=draft.usage,
+        usage=answer.usage,
         timing=timing,
-        logprobs=draft.logprobs,
-        id=draft.id,
-        model=draft.model,
-        raw_finish=raw_finish and clip(raw_finish),
-        repairs=list(draft.repairs),
-        extra=draft.extra,
+        logprobs=answer.logprobs,
+        id=answer.id,
+        model=answer.model,
+        raw_finish=ending.raw and clip(ending.raw),
+        repairs=list(answer.repairs),
+        extra=answer.extra,
     )
 
 
-def _judge_calls(
-    calls: list[Call], finish: FinishReason, draft: Draft
+def _was_cut_by_limit(answer: AnswerBuilder, ending: Ending, max_tokens: int | None) -> bool:
+    """Say whether an answer that is called whole used up `max_tokens`, and so was in fact cut."""
+    if max_tokens is None or answer.output_tokens != max_tokens:
+        return False
+    if ending.finish is FinishReason.STOP and not answer.calls:
+        return ending.may_hide_limit
+    # A server may drop a call that the limit cut, and report the others as all that there is.
+    return ending.finish in (FinishReason.STOP, FinishReason.TOOL_CALLS)
+
+
+def _check_calls(
+    calls: list[PendingCall], finish: FinishReason, answer: AnswerBuilder
 ) -> tuple[FinishReason, list[str]]:
     """Return the true finish, and the arguments of all calls, or of none if they must not run."""
     if not calls:
@@ -85,66 +132,15 @@ def _judge_calls(
         return finish, []
     if finish is FinishReason.CONTENT_FILTER:
         raise Error("protocol", "the answer has tool calls, but was filtered")
+    if share_an_id(calls):
+        answer.repair(Repair.CALL_ID)
     if finish in (FinishReason.LENGTH, FinishReason.REFUSAL):
         return finish, []
-    whole = [text for call in calls if (text := judge(call.pieces, draft)) is not None]
+    arguments = [whole_arguments(call.pieces, answer) for call in calls]
+    whole = [text for text in arguments if text is not None]
     if len(whole) < len(calls):
-        draft.repair(Repair.CUT_ARGUMENTS)
+        answer.repair(Repair.CUT_ARGUMENTS)
         return FinishReason.LENGTH, []
     if not all(call.names for call in calls):
         raise Error("protocol", "a tool call has no name")
     return FinishReason.TOOL_CALLS if finish is FinishReason.STOP else finish, whole
-
-
-def _identify(
-    calls: list[Call], arguments: list[str], protocol: str, draft: Draft
-) -> list[ToolCall | None]:
-    """Give each whole call an id of its own. None stands for a call that repeats another."""
-    given = [call.id for call in calls if call.id]
-    taken = set(given)
-    has_duplicates = len(taken) < len(given)
-    if has_duplicates:
-        draft.repair(Repair.CALL_ID)
-    used: set[str] = set()
-    seen: set[tuple[str, str, str]] = set()
-    result: list[ToolCall | None] = []
-    for call, text in zip(calls, arguments, strict=False):
-        id, name = call.id, "".join(call.names)
-        if id and has_duplicates:
-            if (key := (id, name, canonical(text))) in seen:
-                draft.repair(Repair.REPEATED_CALL)
-                result.append(None)
-                continue
-            seen.add(key)
-        if not id or id in used:
-            draft.repair(Repair.CALL_ID)
-            id = make_id(draft.id, draft.created, call.index, name, text)
-            while id in taken:
-                id = make_id(id)
-            taken.add(id)
-        used.add(id)
-        result.append(ToolCall(id, name, text, opaque=_opaque(call, protocol)))
-    return result
-
-
-def make_id(*seed: object) -> str:
-    """Hash `seed` into nine letters and digits: Mistral takes no other id."""
-    import hashlib  # here, because it loads OpenSSL and few answers need it
-
-    alphabet = string.ascii_letters + string.digits
-    digest = hashlib.sha256(ascii(seed).encode()).digest()
-    return "".join(alphabet[byte % len(alphabet)] for byte in digest[:9])
-
-
-def _opaque(slot: Slot, protocol: str) -> Opaque | None:
-    return Opaque(protocol, slot.opaque) if slot.opaque else None
-
-
-def _part(slot: Slot, protocol: str) -> AnswerPart | None:
-    opaque = _opaque(slot, protocol)
-    if not isinstance(slot, Run):
-        return opaque
-    text = "".join(slot.pieces)
-    if not text and not opaque:
-        return None
-    return Reasoning(text, slot.source, opaque=opaque) if slot.source else Text(text, opaque=opaque)

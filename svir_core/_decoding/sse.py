@@ -1,18 +1,32 @@
-"""Server-sent events: cutting bytes into blocks, and reading a block's fields.
+"""Server-sent events: cutting bytes into blocks, and reading a block's fields and data.
 
 Nothing here knows what an event means.
 """
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Iterator
+from enum import Enum, auto
+from json import JSONDecoder
 
 from .._values.errors import Error
+from .._values.jsontext import Object, parse_at
 
 _LINE_ENDS = re.compile(rb"[\r\n]+")
 _LINE_END = re.compile(rb"[\r\n]")
 # CR LF is one line end; any other two in a row make a blank line. A block ends at the first byte
 # of that line, so nothing waits for an LF that may follow. If one does, the next block skips it.
 _BLANK_LINE = re.compile(rb"\n[\r\n]|\r\r")
+
+# What only odd data needs is compiled on first use, which keeps the import quick.
+_NEXT_TOKEN = r"\s*(?:(?P<object>\{)|(?P<done>\[DONE\])|null\b|[^\n]*)"
+_MAY_FOLLOW_A_VALUE = r"[ \t]*(?:[\n{\[]|null\b)"
+_JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+
+# An event is read in one step, during which no deadline can fire. These bound that step.
+_MOST_TOKENS = 50_000  # side by side in one event's data
+_BYTES_FOR_A_VALUE = 16  # an event may hold one JSON value for so many bytes of its limit
+_SMALL_EVENT = 1024 * 1024  # its values are not counted
 
 
 class Framer:
@@ -89,3 +103,50 @@ def read_fields(block: str) -> tuple[str, str | None, dict[str, str]]:
         elif key not in ("", "id", "retry"):
             others[key] = value
     return name, "\n".join(data) if data else None, others
+
+
+class Token(Enum):
+    """What an event's data may hold beside JSON objects."""
+
+    DONE = auto()
+    JUNK = auto()
+    BROKEN = auto()  # it opens an object, and does not parse
+
+
+def split_data(data: str, parser: JSONDecoder) -> Iterator[tuple[Object | Token, bool]]:
+    """Yield each thing in an event's data, and whether it is the last."""
+    if data == "[DONE]":
+        yield Token.DONE, True
+        return
+    next_token, may_follow = re.compile(_NEXT_TOKEN).match, re.compile(_MAY_FOLLOW_A_VALUE).match
+    end = 0
+    for _ in range(_MOST_TOKENS):
+        token = next_token(data, end)
+        assert token  # it matches anything
+        end = token.end()
+        value: Object | Token = Token.DONE if token.lastgroup == "done" else Token.JUNK
+        if token.lastgroup == "object":
+            value, end = parse_at(data, end - 1, parser) or (Token.BROKEN, len(data))
+            if end < len(data) and not may_follow(data, end):
+                value, end = Token.BROKEN, len(data)
+        yield value, end == len(data)
+        if end == len(data):
+            return
+    raise Error("response_limit", f"one event holds more than {_MOST_TOKENS} values in a row")
+
+
+def check_value_count(block: str, event_bytes: int) -> None:
+    """Refuse an event of so many small values that to read it would take seconds."""
+    if len(block) <= _SMALL_EVENT:
+        return
+    most = max(event_bytes // _BYTES_FOR_A_VALUE, _SMALL_EVENT)
+    # The second count leaves out what is inside strings. It is slower, and seldom needed.
+    if _count_values(block) > most and _count_values(re.sub(_JSON_STRING, "", block)) > most:
+        raise Error(
+            "response_limit",
+            f"one event holds more than {most} values; raise Limits.event_bytes to read it",
+        )
+
+
+def _count_values(text: str) -> int:
+    return sum(map(text.count, ",{[\n"))

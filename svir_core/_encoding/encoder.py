@@ -7,11 +7,19 @@ from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from .._decoding.finish import make_id
 from .._values.checks import check, check_number
 from .._values.errors import Error
 from .._values.jsontext import Object, parse
-from .._values.parts import Attachment, Opaque, Part, Text, TextFile, ToolCall, ToolResult
+from .._values.parts import (
+    Attachment,
+    Opaque,
+    Part,
+    Text,
+    TextFile,
+    ToolCall,
+    ToolResult,
+    make_call_id,
+)
 from .._values.request import Request, Tool
 from .body import Body, FileSpan, needs_files
 
@@ -56,7 +64,7 @@ class BaseEncoder(ABC):
         return self._seal(request, [segment for segment in segments if isinstance(segment, bytes)])
 
     @abstractmethod
-    def _write(self, request: Request, writing: "Writing") -> Object:
+    def _write(self, request: Request, context: "EncodingContext") -> Object:
         """Return the body's fields. Those that are None are left out."""
 
     # The two halves of `encode`. Between them, svir_adapters measures the files.
@@ -68,16 +76,16 @@ class BaseEncoder(ABC):
         _check_tool_choice(request)
         if reserved := request.extra.keys() & {"stream", "n"}:
             raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
-        writing = Writing(self._protocol, self._adjustments | adjustments)
-        fields = present(self._write(request, writing))
-        extra = {k: v for k, v in request.extra.items() if k not in writing.adjustments}
+        context = EncodingContext(self._protocol, self._adjustments | adjustments)
+        fields = present(self._write(request, context))
+        extra = {k: v for k, v in request.extra.items() if k not in context.adjustments}
         for key in self._appended:
             if key in fields and isinstance(extra.get(key), list):
                 fields[key] = [*fields[key], *extra.pop(key)]
         fields = _merge(fields, extra) | {"stream": True}
-        for key, value in writing.defaults.items():
+        for key, value in context.defaults.items():
             fields.setdefault(key, value)
-        return writing.segments(fields)
+        return context.segments(fields)
 
     def _seal(self, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
         body = Body(tuple(segments))
@@ -104,7 +112,7 @@ def make_body(encoder: BaseEncoder, request: Request, segments: Iterable[bytes |
     return encoder._seal(request, segments)
 
 
-class Writing:
+class EncodingContext:
     """The state of one encoding, and the pieces that all protocols write alike."""
 
     def __init__(self, protocol: str, adjustments: frozenset[str]) -> None:
@@ -179,7 +187,7 @@ class Writing:
         if is_accepted:
             self._ids[call.id] = call.id
         else:
-            self._ids[call.id] = make_id(self._ids.get(call.id, call.id))
+            self._ids[call.id] = make_call_id(self._ids.get(call.id, call.id))
         return self._ids[call.id]
 
     def has_called(self, call: ToolCall) -> bool:

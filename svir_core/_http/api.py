@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, urlencode
 
 from .._values.answer import Model
 from .._values.errors import Error
-from .._values.jsontext import count, mend
+from .._values.jsontext import count, well_formed
 
 _HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")
 _CONTEXT_KEYS = (
@@ -66,7 +66,7 @@ class HttpApi:
             return models, None
         if not isinstance(last := top.get("last_id"), str) or not last:
             raise Error("protocol", "the list of models has more pages, but does not say where")
-        return models, mend(last)
+        return models, well_formed(last)
 
 
 def extend_url(base: SplitResult, path: str, **parameters: str | None) -> str:
@@ -84,4 +84,4 @@ def _read_model(entry: object) -> Model:
     if not isinstance(entry, dict) or not isinstance(entry.get("id"), str) or not entry["id"]:
         raise no_list_of_models()
     sizes = (count(entry, *path) for path in _CONTEXT_KEYS)
-    return Model(mend(entry["id"]), context_tokens=next(filter(None, sizes), None))
+    return Model(well_formed(entry["id"]), context_tokens=next(filter(None, sizes), None))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .._values.jsontext import Object, mend, parse
+from .._values.jsontext import Object, parse, well_formed
 
 MAX_BODY = 64 * 1024
 _MAX_MESSAGE = 4 * 1024
@@ -55,7 +55,7 @@ def read_report(value: Object | str) -> Report:
     ]
     codes += [detail.get("reason") for detail in details]
     return Report(
-        message=mend(message[:MAX_BODY]),
+        message=well_formed(message[:MAX_BODY]),
         codes="\n".join(_snake(str(code)[:100]) for code in codes if isinstance(code, str | int)),
         param=_first_string(error.get("param"), top.get("param")),
         request_id=_first_string(top.get("request_id")),
@@ -65,7 +65,7 @@ def read_report(value: Object | str) -> Report:
 
 def clip(message: str) -> str | None:
     """Return as much of a server's words as an `Error` keeps."""
-    return mend(message).encode()[:_MAX_MESSAGE].decode(errors="ignore") or None
+    return well_formed(message).encode()[:_MAX_MESSAGE].decode(errors="ignore") or None
 
 
 def _object(value: object) -> Object:

@@ -44,7 +44,7 @@ def parse(text: str, default: Any = None) -> Any:
 
 
 def serialise(value: Any) -> str:
-    return json.dumps(keep(value), ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(safe_copy(value), ensure_ascii=False, separators=(",", ":"))
 
 
 def field(source: Object, key: str, kind: type[T]) -> T | None:
@@ -77,18 +77,18 @@ def is_blank(value: object) -> bool:
     return not value and value != 0
 
 
-def mend(text: str) -> str:
+def well_formed(text: str) -> str:
     """Make text encodable: surrogate halves side by side join, and a lone one becomes U+FFFD."""
     if text.isascii() or not SURROGATE.search(text):
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def keep(value: Any, depth: int = 1) -> Any:
+def safe_copy(value: Any, depth: int = 1) -> Any:
     """Return a copy of parsed JSON that is safe to compare, pickle and encode."""
     kind = type(value)
     if kind is str:
-        return mend(value)
+        return well_formed(value)
     if kind is float and not math.isfinite(value):
         raise Error("response_limit", "a number is more than the JSON parser can take")
     if kind is not dict and kind is not list:
@@ -96,16 +96,16 @@ def keep(value: Any, depth: int = 1) -> Any:
     if depth > MAX_DEPTH:
         raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
     if kind is list:
-        return [keep(item, depth + 1) for item in value]
-    return {mend(key): keep(item, depth + 1) for key, item in value.items()}
+        return [safe_copy(item, depth + 1) for item in value]
+    return {well_formed(key): safe_copy(item, depth + 1) for key, item in value.items()}
 
 
-def keep_others(source: Object, known: frozenset[str]) -> Object:
-    """Keep the fields that are not `known` and not blank."""
+def other_fields(source: Object, known: frozenset[str]) -> Object:
+    """Return a safe copy of the fields that are not `known` and not blank."""
     if known.issuperset(source):
         return {}
     return {
-        mend(key): keep(value)
+        well_formed(key): safe_copy(value)
         for key, value in source.items()
         if key not in known and not is_blank(value)
     }

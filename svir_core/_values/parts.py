@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
@@ -100,6 +101,15 @@ class ToolCall:
                 "the call's arguments are not a JSON object; tell the model so in a ToolResult",
             )
         return value
+
+
+def make_call_id(*seed: object) -> str:
+    """Hash `seed` into nine letters and digits: Mistral takes no other id."""
+    import hashlib  # here, because it loads OpenSSL and few answers need it
+
+    alphabet = string.ascii_letters + string.digits
+    digest = hashlib.sha256(ascii(seed).encode()).digest()
+    return "".join(alphabet[byte % len(alphabet)] for byte in digest[:9])
 
 
 @dataclass(frozen=True)

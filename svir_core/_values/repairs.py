@@ -45,7 +45,7 @@ class Repair(StrEnum):
 
 # The kind and the detail of strict mode's error. For a repair that is not here, strict mode has a
 # plain reading of the same input.
-REFUSALS = {
+STRICT_ERRORS = {
     Repair.UNKNOWN_FIELD: ("unsupported", "an event has an unknown field or name"),
     Repair.JUNK_DATA: ("protocol", "an event's data is neither a JSON object nor [DONE]"),
     Repair.SEVERAL_VALUES: ("protocol", "one event holds several values"),

@@ -1,41 +1,43 @@
 """The kinds of content block: what each takes from its start and its deltas."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 
-from .._decoding.builder import Draft
-from .._decoding.calls import judge
-from .._decoding.fast_path import Add, Lane
+from .._decoding.builder import AnswerBuilder
+from .._decoding.calls import whole_arguments
+from .._decoding.reader import Repeat
 from .._values.errors import Error
-from .._values.jsontext import Object, field, keep, keep_others, mend, parse_at, serialise
-
-
-def _add(delta: Object, key: str, add: Add) -> Lane:
-    if text := field(delta, key, str):
-        add(text)
-    return Lane(("delta", key), add, ())
+from .._values.jsontext import (
+    Object,
+    field,
+    other_fields,
+    parse_at,
+    safe_copy,
+    serialise,
+    well_formed,
+)
 
 
 class Block(ABC):
     deltas: tuple[str, ...]  # the types that it takes
 
-    def __init__(self, start: Object, draft: Draft) -> None:
+    def __init__(self, start: Object, answer: AnswerBuilder) -> None:
         self.is_open = True
-        self._draft = draft
+        self._answer = answer
         self._start(start)
 
     @abstractmethod
     def _start(self, start: Object) -> None: ...
 
     @abstractmethod
-    def read(self, kind: str, delta: Object) -> Lane | None:
-        """Read a delta. Return a `Lane` if all it did was add one string."""
+    def read(self, kind: str, delta: Object) -> Repeat | None:
+        """Read a delta of one of the types in `deltas`."""
 
     def stop(self) -> None:
+        """Read `content_block_stop`. Some servers send none, and some send deltas after it."""
         self.is_open = False
 
     def end(self) -> bool:
-        """Finish the block's part, and say whether it is whole."""
+        """Finish the block's part at the end of the answer, and say whether it is whole."""
         self.stop()
         return True
 
@@ -46,29 +48,31 @@ class OpaqueBlock(Block):
     deltas = ("input_json_delta", "compaction_delta")
 
     def _start(self, start: Object) -> None:
-        self._data: Object = keep(start)
-        self._slot = self._draft.begin_opaque(self._data)
-        self._pieces: list[str] = []
+        self._data: Object = {**safe_copy(start)}
+        self._part = self._answer.begin_opaque(self._data)
+        self._input: list[str] = []
         self._content: list[str] = []
 
-    def read(self, kind: str, delta: Object) -> Lane | None:
-        if kind == "input_json_delta":
-            return _add(delta, "partial_json", self._pieces.append)
-        self._content.append(field(delta, "content", str) or "")
-        self._data |= keep_others(delta, frozenset({"type", "content"}))
+    def read(self, kind: str, delta: Object) -> Repeat | None:
+        if kind == "compaction_delta":
+            self._content.append(field(delta, "content", str) or "")
+            self._data |= other_fields(delta, frozenset({"type", "content"}))
+        elif text := field(delta, "partial_json", str):
+            self._input.append(text)
+            return Repeat("partial_json", self._input.append)
         return None
 
     def end(self) -> bool:
         if self._content:
-            self._data["content"] = mend("".join(self._content)) or None
-        if self._pieces:
-            text = judge(self._pieces, self._draft)
+            self._data["content"] = well_formed("".join(self._content)) or None
+        if self._input:
+            text = whole_arguments(self._input, self._answer)
             if text is None:
-                self._slot.opaque = None  # like half a call, it cannot go back
+                self._part.opaque = None  # like half a call, it cannot go back
                 return False
             if not (parsed := parse_at(text.strip(), 0)):
                 raise Error("protocol", "the input of a server-side tool is not JSON")
-            self._data["input"] = keep(parsed[0])
+            self._data["input"] = safe_copy(parsed[0])
         return True
 
 
@@ -76,18 +80,21 @@ class TextBlock(Block):
     deltas = ("text_delta", "citations_delta")
 
     def _start(self, start: Object) -> None:
-        text = field(start, "text", str)
-        field(start, "citations", list)
-        self._data = keep_others(start, frozenset({"type", "text"}))
-        self._run = self._draft.begin_run()
-        self._run.opaque = self._data
-        self._draft.add_text(self._run, text or "")
+        text, citations = field(start, "text", str), field(start, "citations", list)
+        self._data = other_fields(start, frozenset({"type", "text"}))
+        if citations:
+            self._data["citations"] = [*self._data["citations"]]
+        self._part = self._answer.begin_text()
+        self._part.opaque = self._data
+        self._answer.add_text(self._part, text or "")
 
-    def read(self, kind: str, delta: Object) -> Lane | None:
-        if kind == "text_delta":
-            return _add(delta, "text", partial(self._draft.add_text, self._run))
-        if citation := field(delta, "citation", dict):
-            self._data.setdefault("citations", []).append(keep(citation))
+    def read(self, kind: str, delta: Object) -> Repeat | None:
+        if kind == "citations_delta":
+            if citation := field(delta, "citation", dict):
+                self._data.setdefault("citations", []).append(safe_copy(citation))
+        elif text := field(delta, "text", str):
+            self._answer.add_text(self._part, text)
+            return Repeat("text", self._answer.text_appender(self._part))
         return None
 
 
@@ -96,22 +103,24 @@ class ThinkingBlock(Block):
 
     def _start(self, start: Object) -> None:
         text = field(start, "thinking", str)
-        self._data = keep({key: value for key, value in start.items() if key != "thinking"})
-        self._pieces: list[str] = []
-        self._run = self._draft.begin_run(start["type"])
-        self._run.opaque = self._data
-        self._draft.add_reasoning(self._run, "thinking", text or "")
+        self._data = {**safe_copy({k: v for k, v in start.items() if k != "thinking"})}
+        self._signature: list[str] = []
+        self._part = self._answer.begin_text(start["type"])
+        self._part.opaque = self._data
+        self._answer.add_reasoning(self._part, "thinking", text or "")
 
-    def read(self, kind: str, delta: Object) -> Lane | None:
-        if kind == "thinking_delta":
-            return _add(
-                delta, "thinking", partial(self._draft.add_reasoning, self._run, "thinking")
-            )
-        return _add(delta, "signature", self._pieces.append)
+    def read(self, kind: str, delta: Object) -> Repeat | None:
+        if kind == "signature_delta":
+            if piece := field(delta, "signature", str):
+                self._signature.append(piece)
+        elif text := field(delta, "thinking", str):
+            self._answer.add_reasoning(self._part, "thinking", text)
+            return Repeat("thinking", self._answer.reasoning_appender(self._part, "thinking"))
+        return None
 
     def end(self) -> bool:
-        if self._pieces:
-            self._data["signature"] = mend("".join(self._pieces))
+        if self._signature:
+            self._data["signature"] = well_formed("".join(self._signature))
         return True
 
 
@@ -122,18 +131,21 @@ class ToolUseBlock(Block):
         id, name = field(start, "id", str), field(start, "name", str)
         whole_input = field(start, "input", dict)
         self._whole_input = serialise(whole_input) if whole_input else ""
-        opaque = keep_others(start, frozenset({"type", "id", "name", "input"}))
-        self._call = self._draft.begin_call()
+        opaque = other_fields(start, frozenset({"type", "id", "name", "input"}))
+        self._call = self._answer.begin_call()
         self._call.opaque = opaque
-        self._draft.add_to_call(self._call, "", id, name)
+        self._answer.add_to_call(self._call, "", id, name)
 
-    def read(self, kind: str, delta: Object) -> Lane | None:
-        return _add(delta, "partial_json", partial(self._draft.add_to_call, self._call))
+    def read(self, kind: str, delta: Object) -> Repeat | None:
+        if text := field(delta, "partial_json", str):
+            self._answer.add_to_call(self._call, text)
+            return Repeat("partial_json", self._answer.call_appender(self._call))
+        return None
 
     def stop(self) -> None:
         super().stop()
         if not self._call.pieces:
-            self._draft.add_to_call(self._call, self._whole_input)
+            self._answer.add_to_call(self._call, self._whole_input)
 
 
 BLOCKS: dict[str | None, type[Block]] = {

@@ -1,18 +1,27 @@
-"""The pieces of tool calls, and how the plain protocol joins them: by their index."""
+"""Joining the pieces of tool calls.
 
+The plain protocol joins them by their index, as `StrictCalls` does. `LenientCalls` is for servers
+whose indices, ids and names cannot be trusted.
+"""
+
+import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from .._decoding.builder import Call, Draft
-from .._values.jsontext import Object, mend
+from .._decoding.builder import AnswerBuilder, PendingCall
+from .._values.jsontext import Object, well_formed
 from .._values.repairs import Repair
 
+_STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
-class Piece(NamedTuple):
-    label: int | None  # its `index`
+
+@dataclass(slots=True, eq=False, repr=False)
+class Piece:
+    index: int | None
     id: str | None
     name: str | None
     arguments: str
+    has_argument_text: bool  # they came as a string that is not empty, and not as an object
     extra_content: Object | None
 
     @property
@@ -21,27 +30,108 @@ class Piece(NamedTuple):
 
 
 class StrictCalls:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._calls: dict[int | None, Call] = {}
+    def __init__(self, answer: AnswerBuilder) -> None:
+        self._answer = answer
+        self._calls: dict[int | None, PendingCall] = {}
         self._ids: dict[int | None, str] = {}
 
     def check(self, pieces: Sequence[Piece]) -> None:
         """Refuse a chunk's pieces before any of the chunk is delivered."""
         for piece in pieces:
-            if piece.label is None or piece.label < 0:
-                self._draft.repair(Repair.CALL_INDEX)
-            self._draft.check_call_index(piece.label or 0)
-            if piece.id and self._ids.setdefault(piece.label, mend(piece.id)) != mend(piece.id):
-                self._draft.repair(Repair.CALL_ID)
+            if piece.index is None or piece.index < 0:
+                self._answer.repair(Repair.CALL_INDEX)
+            self._answer.check_call_index(piece.index or 0)
+            if piece.id and self._ids.setdefault(piece.index, well_formed(piece.id)) != well_formed(
+                piece.id
+            ):
+                self._answer.repair(Repair.CALL_ID)
 
-    def add(self, piece: Piece) -> Call:
-        if piece.label not in self._calls:
-            self._calls[piece.label] = self._draft.begin_call(piece.label)
-        call = self._calls[piece.label]
-        self._draft.add_to_call(call, piece.arguments, None if call.id else piece.id, piece.name)
+    def add(self, piece: Piece) -> PendingCall:
+        if piece.index not in self._calls:
+            self._calls[piece.index] = self._answer.begin_call(piece.index)
+        call = self._calls[piece.index]
+        self._answer.add_to_call(call, piece.arguments, None if call.id else piece.id, piece.name)
         return call
 
     def end(self) -> None:
         if self._calls.keys() != set(range(len(self._calls))):
-            self._draft.repair(Repair.CALL_INDEX)
+            self._answer.repair(Repair.CALL_INDEX)
+
+
+@dataclass(slots=True)
+class _TrackedCall:
+    """A call, with what lets each new piece be placed without reading the old ones again."""
+
+    call: PendingCall
+    name_length: int = 0
+    scanned: int = 0  # how many pieces of the arguments the fields below account for
+    depth: int = 0
+    has_closed: bool = False
+    in_string: bool = False
+    in_escape: bool = False
+
+    def is_named(self, name: str) -> bool:
+        return len(name) == self.name_length and name == "".join(self.call.names)
+
+    def has_whole_arguments(self) -> bool:
+        for piece in self.call.pieces[self.scanned :]:
+            start, self.in_escape = self.in_escape, False
+            for token in _STRUCTURE.findall(piece, start):
+                self.in_escape = token == "\\"
+                if token == '"':
+                    self.in_string = not self.in_string
+                elif not self.in_string and token in ("{", "[", "}", "]"):
+                    self.depth += 1 if token in "{[" else -1
+                    self.has_closed = True
+        self.scanned = len(self.call.pieces)
+        is_null = "".join(piece[:5] for piece in self.call.pieces[:5]) == "null"
+        return is_null or (self.has_closed and self.depth == 0)
+
+
+class LenientCalls:
+    """Takes an index as a label, not a position. Every call is also filed under None, for none."""
+
+    def __init__(self, answer: AnswerBuilder) -> None:
+        self._answer = answer
+        self._latest: dict[int | None, _TrackedCall] = {}
+        self._by_id: dict[tuple[int | None, str | None], _TrackedCall] = {}
+
+    def check(self, pieces: Sequence[Piece]) -> None:
+        for piece in pieces:
+            if piece.index is None or not 0 <= piece.index < self._answer.max_calls:
+                self._answer.repair(Repair.CALL_INDEX)
+
+    def add(self, piece: Piece) -> PendingCall:
+        answer = self._answer
+        id, name = piece.id and well_formed(piece.id), piece.name and well_formed(piece.name)
+        tracked = self._by_id.get((piece.index, id)) or self._latest.get(piece.index)
+        if tracked is None or (name and _starts_another(tracked, id, name, piece.arguments)):
+            tracked = self._latest[piece.index] = self._latest[None] = _TrackedCall(
+                answer.begin_call()
+            )
+        call = tracked.call
+        if piece.index != call.index:
+            answer.repair(Repair.CALL_INDEX)
+
+        if call.id:
+            if id and id != call.id:
+                answer.repair(Repair.CALL_ID)
+            id = None
+        elif id:
+            self._by_id[piece.index, id] = self._by_id[None, id] = tracked
+        if name and tracked.is_named(name):
+            answer.repair(Repair.REPEATED_NAME)
+            name = None
+        tracked.name_length += len(name or "")
+        answer.add_to_call(call, piece.arguments, id, name)
+        return call
+
+    def end(self) -> None:
+        """Positions are given out here, so there is no gap in them to look for."""
+
+
+def _starts_another(old: _TrackedCall, id: str | None, name: str, arguments: str) -> bool:
+    if id and old.call.id and id != old.call.id:
+        return True
+    is_other = not old.is_named(name) or bool(arguments and not id and not old.call.id)
+    return bool(old.name_length) and is_other and old.has_whole_arguments()

@@ -1,17 +1,15 @@
-"""One choice of a chunk, checked whole before any of it is delivered."""
+"""The choices of a chunk. One is checked whole before any of it is delivered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from .._decoding.builder import Draft
+from .._decoding.builder import AnswerBuilder
 from .._decoding.calls import read_arguments
 from .._decoding.counts import read_logprobs
 from .._values.answer import TokenLogprob
 from .._values.errors import Error
-from .._values.jsontext import Object, field, keep, keep_others, objects
+from .._values.jsontext import Object, field, objects, other_fields, safe_copy
 from .._values.repairs import Repair
-from . import _dialects
 from ._calls import Piece
 
 _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
@@ -20,49 +18,83 @@ _DELTA_KEYS = frozenset(
     {"role", "content", "refusal", "tool_calls", "reasoning_details", "extra_content"}
 ).union(_REASONING_KEYS)
 
+_Prose = list[tuple[str | None, str]]  # pieces in order, each with its source, or None for text
 
-@dataclass(slots=True)
+
 class Choice:
-    prose: list[tuple[str | None, str]]  # text and reasoning in order, each with its source
-    refusal: str | None
-    pieces: Sequence[Piece]
-    details: Sequence[Object]
-    extra_content: Object | None
-    logprobs: Sequence[TokenLogprob]
-    finish: str | None
-    extra: Object
-    delta_extra: Object
-    is_mirrored: bool  # both reasoning keys have text
+    """All that one choice brings."""
+
+    def __init__(self, choice: Object, delta: Object, answer: AnswerBuilder) -> None:
+        field(delta, "role", str)
+        details = objects(delta, "reasoning_details")
+        self.prose = _reasoning(delta, details)
+        if isinstance(delta.get("content"), list):
+            self.prose += _content_parts(delta, answer)
+        elif text := field(delta, "content", str):
+            self.prose.append((None, text))
+        if not _DELTA_KEYS.issuperset(delta) and _has_unknown_key(delta):
+            answer.repair(Repair.UNKNOWN_KEY)
+
+        self.refusal = field(delta, "refusal", str)
+        self.pieces = [_piece(piece, answer) for piece in objects(delta, "tool_calls")]
+        self.details = [_detail(entry) for entry in details]
+        self.extra_content: Object | None = safe_copy(field(delta, "extra_content", dict))
+        self.logprobs: Sequence[TokenLogprob] = ()
+        if logprobs := field(choice, "logprobs", dict):
+            self.logprobs = read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal")
+        self.finish = field(choice, "finish_reason", str)
+        self.extra = other_fields(choice, _CHOICE_KEYS)
+        self.delta_extra = other_fields(delta, _DELTA_KEYS)
+        # Whether each piece of prose is simply the value of one key of the delta.
+        is_mirrored = all(map(delta.get, _REASONING_KEYS))
+        self.has_plain_prose = not is_mirrored and not isinstance(delta.get("content"), list)
 
 
-def read_choice(choice: Object, delta: Object, draft: Draft) -> Choice:
-    field(delta, "role", str)
-    details = objects(delta, "reasoning_details")
-    prose = _reasoning(delta, details)
-    if isinstance(delta.get("content"), list):
-        prose += _dialects.content_parts(delta, draft)
-    elif text := field(delta, "content", str):
-        prose.append((None, text))
+class ChoicePicker:
+    """Picks the choice that is read, and what stands for its delta."""
 
-    if not _DELTA_KEYS.issuperset(delta) and any(
-        value not in (None, "") for key, value in delta.items() if key not in _DELTA_KEYS
-    ):
-        draft.repair(Repair.UNKNOWN_KEY)
-    logprobs = field(choice, "logprobs", dict)
-    extra_content = field(delta, "extra_content", dict)
-    pieces = objects(delta, "tool_calls")
-    return Choice(
-        prose,
-        field(delta, "refusal", str),
-        [_piece(piece, draft) for piece in pieces] if pieces else (),
-        [_detail(entry) for entry in details] if details else (),
-        extra_content and keep(extra_content),
-        read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal") if logprobs else (),
-        field(choice, "finish_reason", str),
-        keep_others(choice, _CHOICE_KEYS),
-        keep_others(delta, _DELTA_KEYS),
-        all(map(delta.get, _REASONING_KEYS)),
-    )
+    def __init__(self, answer: AnswerBuilder) -> None:
+        self._answer = answer
+        self._index: int | None = None
+        self._message: Object | None = None  # the one that was read in place of a delta
+
+    def pick(self, choices: list[Object]) -> list[Object]:
+        """Only the first index seen is read."""
+        picked = []
+        for position, choice in enumerate(choices):
+            index = field(choice, "index", int)
+            if index is None:
+                index = position or self._index or 0
+            if index or position:
+                self._answer.repair(Repair.OTHER_CHOICES)
+            if self._index is None:
+                self._index = index
+            if index == self._index:
+                picked.append(choice)
+        return picked
+
+    def delta_of(self, choice: Object, has_begun: bool, has_content: bool) -> Object:
+        delta = field(choice, "delta", dict)
+        if delta or (delta is not None and has_begun):
+            if delta.get("content"):
+                self._message = None
+            return delta
+        message = field(choice, "message", dict)
+        if not message:
+            if delta is None and choice.get("text"):
+                raise Error("unsupported", "the stream is of plain completions, not of chat")
+            return {}
+        self._answer.repair(Repair.MESSAGE_AS_DELTA)
+        if not has_begun:
+            self._message = message
+            return message
+        content = message.get("content")
+        if self._message and content and content != self._message.get("content"):
+            # It may be the next piece or all text so far; to skip it would lose text.
+            raise Error("protocol", "the answer comes as several messages that differ")
+        if (content and not has_content) or (message.get("tool_calls") and not self._answer.calls):
+            raise Error("protocol", "a message after the deltas has what they did not bring")
+        return {}
 
 
 def is_filtered(annotation: Object) -> bool:
@@ -79,7 +111,11 @@ def is_filtered(annotation: Object) -> bool:
     return False
 
 
-def _reasoning(delta: Object, details: list[Object]) -> list[tuple[str | None, str]]:
+def _has_unknown_key(delta: Object) -> bool:
+    return any(value not in (None, "") for key, value in delta.items() if key not in _DELTA_KEYS)
+
+
+def _reasoning(delta: Object, details: list[Object]) -> _Prose:
     """The same text under two keys counts once, under the first."""
     sources: dict[str, str] = {}
     for key in _REASONING_KEYS:
@@ -92,25 +128,41 @@ def _reasoning(delta: Object, details: list[Object]) -> list[tuple[str | None, s
     return [(source, text) for text, source in sources.items()] if sources else []
 
 
+def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
+    """Read `content` that is a list of text and thinking parts."""
+    answer.repair(Repair.CONTENT_PARTS)
+    prose: list[tuple[str | None, str | None]] = []
+    for part in objects(delta, "content"):
+        if part.get("type") in ("text", None):
+            prose.append((None, field(part, "text", str)))
+        elif part["type"] == "thinking" and isinstance(part.get("thinking"), list):
+            prose += [("thinking", field(p, "text", str)) for p in objects(part, "thinking")]
+        elif part["type"] == "thinking":
+            prose.append(("thinking", field(part, "thinking", str)))
+        elif part.get("text") or part.get("refusal"):
+            raise Error("unsupported", "a part of the content has text of an unknown type")
+    return [(source, text) for source, text in prose if text]
+
+
 def _detail(entry: Object) -> Object:
     field(entry, "index", int)
     # Its texts are left as they are until they are joined: they may end in half a character.
-    return {**keep(entry), **{key: entry[key] for key in ("text", "summary") if entry.get(key)}}
+    texts = {key: entry[key] for key in ("text", "summary") if entry.get(key)}
+    return {**safe_copy(entry), **texts}
 
 
-def _piece(piece: Object, draft: Draft) -> Piece:
+def _piece(piece: Object, answer: AnswerBuilder) -> Piece:
     function = field(piece, "function", dict)
     if field(piece, "type", str) not in (None, "function"):
         if function is None:
             raise Error("unsupported", "a tool call is not a function's; offer only functions")
-        draft.repair(Repair.UNKNOWN_KEY)
+        answer.repair(Repair.UNKNOWN_KEY)
     function = function or {}
-    arguments = read_arguments(function, draft)
-    extra_content = field(piece, "extra_content", dict)
     return Piece(
-        field(piece, "index", int),
-        field(piece, "id", str),
-        field(function, "name", str),
-        arguments,
-        extra_content and keep(extra_content),
+        arguments=read_arguments(function, answer),
+        has_argument_text=bool(function.get("arguments")) and type(function["arguments"]) is str,
+        extra_content=safe_copy(field(piece, "extra_content", dict)),
+        index=field(piece, "index", int),
+        id=field(piece, "id", str),
+        name=field(function, "name", str),
     )

@@ -1,7 +1,7 @@
 """What a server sends beside the answer and wants back on the next turn."""
 
-from .._decoding.builder import Draft
-from .._values.jsontext import Object, is_blank, mend
+from .._decoding.builder import AnswerBuilder
+from .._values.jsontext import Object, is_blank, well_formed
 
 _TEXTS = ("text", "summary")
 _WHOLE = ("type", "data", "signature")  # a second, different one of these begins another entry
@@ -18,8 +18,8 @@ def merge(into: Object, new: Object) -> None:
 class Echo:
     """Gathers `reasoning_details` and a delta's `extra_content` into one `Opaque` part."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, answer: AnswerBuilder) -> None:
+        self._answer = answer
         self._data: Object = {}
         self._entries: list[tuple[Object, dict[str, list[str]]]] = []
         self._by_index: dict[int | None, tuple[Object, dict[str, list[str]]]] = {}
@@ -44,8 +44,8 @@ class Echo:
     def end(self) -> None:
         if self._entries:
             self._data["reasoning_details"] = [
-                entry | {key: mend("".join(pieces)) for key, pieces in texts.items()}
+                entry | {key: well_formed("".join(pieces)) for key, pieces in texts.items()}
                 for entry, texts in self._entries
             ]
         if self._data:
-            self._draft.begin_opaque(self._data)
+            self._answer.begin_opaque(self._data)

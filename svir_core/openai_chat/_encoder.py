@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from .._encoding.encoder import BaseEncoder, Writing, arguments_text, present, result_text
+from .._encoding.encoder import BaseEncoder, EncodingContext, arguments_text, present, result_text
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Message, Request, Schema, Tool
@@ -29,17 +29,17 @@ class Encoder(BaseEncoder):
     _protocol = "chat"
     _adjustment_table: ClassVar = REFUSALS
 
-    def _write(self, request: Request, writing: Writing) -> Object:
+    def _write(self, request: Request, context: EncodingContext) -> Object:
         usage = self._include_usage if request.include_usage is None else request.include_usage
-        usage = usage and "stream_options" not in writing.adjustments
+        usage = usage and "stream_options" not in context.adjustments
         # `max_tokens` comes first, because Ollama ignores the newer name.
         limit = (
-            "max_completion_tokens" if "max_tokens_name" in writing.adjustments else "max_tokens"
+            "max_completion_tokens" if "max_tokens_name" in context.adjustments else "max_tokens"
         )
         choice = request.tool_choice
         return {
             "model": request.model,
-            "messages": _messages(request, writing),
+            "messages": _messages(request, context),
             "tools": [_tool(tool) for tool in request.tools] or None,
             "tool_choice": _function(name=choice.name) if isinstance(choice, Tool) else choice,
             "parallel_tool_calls": request.parallel_tool_calls,
@@ -49,7 +49,7 @@ class Encoder(BaseEncoder):
             "top_p": request.top_p,
             "stop": request.stop or None,
             "seed": request.seed,
-            "reasoning_effort": writing.effort(request),
+            "reasoning_effort": context.effort(request),
             "logprobs": None if request.logprobs is None else True,
             "top_logprobs": request.logprobs or None,
             "stream_options": {"include_usage": True} if usage else None,
@@ -76,12 +76,12 @@ def _format(format: str | Schema | None) -> Object | None:
     return {"type": "json_object"} if format else None
 
 
-def _messages(request: Request, writing: Writing) -> list[object]:
+def _messages(request: Request, context: EncodingContext) -> list[object]:
     def attachment(part: Image | Document) -> Object:
         if isinstance(part, Document):
-            file = {"filename": part.name, "file_data": writing.data_url(part)}
+            file = {"filename": part.name, "file_data": context.data_url(part)}
             return {"type": "file", "file": file}
-        image = {"url": part.url or writing.data_url(part), "detail": part.detail}
+        image = {"url": part.url or context.data_url(part), "detail": part.detail}
         return {"type": "image_url", "image_url": present(image)}
 
     written: list[object] = []
@@ -92,21 +92,21 @@ def _messages(request: Request, writing: Writing) -> list[object]:
         if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
             written.append({"role": role, "content": part.text})
         elif role == "assistant":
-            written += _assistant(message, writing)
+            written += _assistant(message, context)
         elif role != "tool":
-            written.append({"role": role, "content": writing.content(parts, "text", attachment)})
+            written.append({"role": role, "content": context.content(parts, "text", attachment)})
         else:
             for part in parts:
                 if isinstance(part, ToolResult):
-                    id, text = writing.result_id(part), result_text(part)
+                    id, text = context.result_id(part), result_text(part)
                     written.append({"role": "tool", "tool_call_id": id, "content": text})
-                elif isinstance(part, Opaque) and writing.own(part):
+                elif isinstance(part, Opaque) and context.own(part):
                     written.append(part.data)
     return written
 
 
-def _assistant(message: Message, writing: Writing) -> list[Object]:
-    returns_reasoning = "returned_reasoning" not in writing.adjustments
+def _assistant(message: Message, context: EncodingContext) -> list[Object]:
+    returns_reasoning = "returned_reasoning" not in context.adjustments
     sources = ("reasoning_content", "reasoning", "thinking") if returns_reasoning else ()
     written: Object = {"role": "assistant", "content": ""}
     texts: dict[str, list[str]] = {}
@@ -114,9 +114,9 @@ def _assistant(message: Message, writing: Writing) -> list[Object]:
         if isinstance(part, Text):
             texts.setdefault("content", []).append(part.text)
         elif isinstance(part, ToolCall):
-            written.setdefault("tool_calls", []).append(_call(part, writing))
+            written.setdefault("tool_calls", []).append(_call(part, context))
         elif isinstance(part, Opaque):
-            written |= writing.own(part)
+            written |= context.own(part)
         elif isinstance(part, Reasoning) and part.source in sources and not part.opaque:
             texts.setdefault(part.source, []).append(part.text)
     thinking = "".join(texts.pop("thinking", ()))
@@ -128,19 +128,19 @@ def _assistant(message: Message, writing: Writing) -> list[Object]:
     if thinking:  # it came in a list of parts, and goes back in one
         thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
         written["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
-    elif not text and "empty_content" in writing.adjustments:
+    elif not text and "empty_content" in context.adjustments:
         written["content"] = None
         return [written] if "tool_calls" in written else []
     return [written]
 
 
-def _call(call: ToolCall, writing: Writing) -> Object:
-    own = writing.own(call.opaque)
+def _call(call: ToolCall, context: EncodingContext) -> Object:
+    own = context.own(call.opaque)
     # A chat server takes back its own ids, however long they are.
     is_accepted = len(call.id) <= _LONGEST_ID or not call.opaque or bool(own)
     function = {"name": call.name, "arguments": arguments_text(call)}
     return {
-        "id": writing.call_id(call, is_accepted),
+        "id": context.call_id(call, is_accepted),
         "type": "function",
         "function": function,
         **own,

@@ -1,155 +1,182 @@
 """Reading a stream of Chat Completions chunks."""
 
-from functools import partial
-
+from .._decoding.builder import AnswerBuilder
 from .._decoding.counts import read_usage
 from .._decoding.decoder import BaseDecoder
-from .._decoding.fast_path import Add, Lane, Path
-from .._decoding.finish import is_graver, read_finish
+from .._decoding.finish import Ending, FinishTracker
+from .._decoding.reader import Reader, Repeat
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, field, keep_others, mend, objects
+from .._values.jsontext import Object, field, objects, other_fields
 from .._values.repairs import Repair
-from ._calls import StrictCalls
-from ._choice import Choice, is_filtered, read_choice
-from ._dialects import Choices, misplaced_usage
+from ._calls import LenientCalls, Piece, StrictCalls
+from ._choice import Choice, ChoicePicker, is_filtered
 from ._echo import Echo, merge
-from ._lenient_calls import LenientCalls
 
 _PADDING = ("obfuscation", "p")
 _CHUNK_KEYS = frozenset({"id", "object", "created", "model", "choices", "usage", *_PADDING})
-_FINISHES = {
+FINISHES = {
     reason: FinishReason(reason) for reason in ("stop", "tool_calls", "length", "content_filter")
 }
-_DELTA = ("choices", 0, "delta")
 
 
-class Decoder(BaseDecoder):
-    """Reads one Chat Completions response. The outcome never depends on how its bytes were cut."""
+class ChatReader(Reader):
+    protocol = "chat"
 
-    _protocol = "chat"
-
-    def _start(self) -> None:
-        draft = self._draft
-        self._choices = Choices(draft)
-        self._calls = StrictCalls(draft) if draft.strict else LenientCalls(draft)
-        self._echo = Echo(draft)
+    def __init__(self, answer: AnswerBuilder) -> None:
+        super().__init__(answer)
+        self._picker = ChoicePicker(answer)
+        self._calls = StrictCalls(answer) if answer.strict else LenientCalls(answer)
+        self._echo = Echo(answer)
+        self._finish = FinishTracker(answer, FINISHES)
         self._delta_extra: Object = {}
-        self._finish: FinishReason | None = None
-        self._raw_finish: str | None = None
+        self._ignored: tuple[str, ...] = _PADDING  # keys that change from chunk to chunk
         self._has_begun = self._has_content = self._has_refusal = self._is_filtered = False
         # Whether each came after the last piece of the answer.
         self._finish_is_last = self._usage_is_last = False
 
-    def _check_name(self, name: str) -> None:
+    def check_name(self, name: str) -> None:
         if name != "message":
-            self._draft.repair(Repair.UNKNOWN_FIELD)
+            self._answer.repair(Repair.UNKNOWN_FIELD)
 
-    def _read(self, event: Object, name: str) -> Lane | None:
-        draft = self._draft
+    def read(self, event: Object, name: str) -> Repeat | None:
+        answer = self._answer
         choices = objects(event, "choices")
-        raw_usage = field(event, "usage", dict)
-        if raw_usage is None:
-            raw_usage = misplaced_usage(event, choices, draft)
-        if usage := read_usage(raw_usage, "prompt_tokens", "completion_tokens", draft):
-            if draft.usage:
-                draft.repair(Repair.REPEATED_USAGE)
-            draft.usage, self._usage_is_last = usage, True
-
-        is_prompt_report = "prompt_filter_results" in event or "prompt_annotations" in event
-        if not (choices or self._finish or is_prompt_report):
-            draft.repair(Repair.NO_CHOICES)
+        has_usage = self._read_usage(event, choices)
+        if not (choices or self._finish.reason or _is_prompt_report(event)):
+            answer.repair(Repair.NO_CHOICES)
             return None
         self._identify(event)
-        draft.extra |= keep_others(event, _CHUNK_KEYS)
-        lane = None
-        for choice in self._choices.pick(choices):
-            lane = self._read_choice(choice)
-        return lane if len(choices) == 1 and raw_usage is None else None
+        answer.extra |= other_fields(event, _CHUNK_KEYS)
+        repeat = None
+        for choice in self._picker.pick(choices):
+            repeat = self._read_choice(choice)
+        return repeat if len(choices) == 1 and not has_usage else None
+
+    def read_done_marker(self) -> Ending:
+        if not self._finish.reason:
+            # Relays add [DONE] to a stream that crashed, but no usage.
+            usage = self._answer.usage
+            if not (usage and self._usage_is_last and (self._has_begun or usage.output)):
+                raise Error("truncated_stream", "[DONE] came, but no finish reason")
+            self._answer.repair(Repair.MISSING_FINISH)
+        return self._end()
+
+    def read_end_of_input(self) -> Ending | None:
+        if not self._finish_is_last:
+            return None
+        self._answer.repair(Repair.MISSING_DONE)
+        return self._end()
+
+    def _read_usage(self, chunk: Object, choices: list[Object]) -> bool:
+        answer = self._answer
+        raw = field(chunk, "usage", dict)
+        if raw is None and not answer.strict:  # to strict mode, these are just extra keys
+            for place in (chunk.get("x_groq"), *choices):
+                if isinstance(place, dict) and isinstance(place.get("usage"), dict):
+                    answer.repair(Repair.MISPLACED_USAGE)
+                    raw = place["usage"]
+                    break
+        if raw is None:
+            return False
+        if usage := read_usage(raw, "prompt_tokens", "completion_tokens", answer):
+            if answer.usage:
+                answer.repair(Repair.REPEATED_USAGE)
+            answer.usage, self._usage_is_last = usage, True
+        return True
 
     def _identify(self, chunk: Object) -> None:
-        draft = self._draft
-        id, model = field(chunk, "id", str), field(chunk, "model", str)
-        id, model = id and mend(id), model and mend(model)
-        draft.id, draft.model = draft.id or id, draft.model or model
-        if (id and id != draft.id) or (model and model != draft.model):
-            draft.repair(Repair.CHANGED_ID)
-        if draft.created is None and type(chunk.get("created")) in (int, float, str):
-            draft.created = chunk["created"] or None
+        answer = self._answer
+        if answer.identify(chunk) and "id" not in self._ignored:
+            answer.repair(Repair.CHANGED_ID)
+            self._ignored += ("id",)
+        created = chunk.get("created")
+        if answer.created is None:
+            if created and type(created) in (int, float, str):
+                answer.created = created
+        elif created != answer.created and "created" not in self._ignored:
+            self._ignored += ("created",)
 
-    def _read_choice(self, raw: Object) -> Lane | None:
-        draft = self._draft
+    def _read_choice(self, raw: Object) -> Repeat | None:
         if raw.get("error"):
             raise error_in_stream({"error": raw["error"]})
-        delta = self._choices.delta_of(raw, self._has_begun, self._has_content)
-        choice = read_choice(raw, delta, draft)
-        is_annotation = not delta and raw.get("content_filter_offsets") is not None
-        if is_annotation:
-            if choice.finish not in (None, "content_filter"):
-                raise Error("unsupported", "a filter's annotation has an unknown finish reason")
-            self._is_filtered |= is_filtered(raw)
+        delta = self._picker.delta_of(raw, self._has_begun, self._has_content)
+        choice = Choice(raw, delta, self._answer)
+        if not delta and raw.get("content_filter_offsets") is not None:
+            finish = self._read_annotation(raw, choice)
+        else:
+            finish = self._read_finish(choice)
+        repeat = self._deliver(choice)
+        if finish:
+            self._finish.record(finish, choice.finish)
+            self._finish_is_last = True
+        return repeat if not finish and delta is raw.get("delta") else None
 
+    def _read_annotation(self, raw: Object, choice: Choice) -> FinishReason | None:
+        """Read a verdict of Azure's filter, which may come before or after the finish."""
+        if choice.finish not in (None, "content_filter"):
+            raise Error("unsupported", "a filter's annotation has an unknown finish reason")
+        self._is_filtered |= is_filtered(raw)
+        return FinishReason.CONTENT_FILTER if choice.finish else None
+
+    def _read_finish(self, choice: Choice) -> FinishReason | None:
         try:
-            finish = read_finish(choice.finish, _FINISHES, draft) if choice.finish else None
+            return self._finish.read(choice.finish) if choice.finish else None
         except Error as error:
             if error.kind == "server":  # the chunk is valid, so what it brings is not lost
                 self._deliver(choice)
             raise
-        if finish and self._finish not in (None, finish) and not is_annotation:
-            draft.repair(Repair.AFTER_FINISH)
-        lane = self._deliver(choice)
-        if finish:
-            if is_graver(finish, self._finish):
-                self._finish, self._raw_finish = finish, choice.finish
-            self._finish_is_last = True
-        return None if finish or delta is not raw.get("delta") else lane
 
-    def _deliver(self, choice: Choice) -> Lane | None:
-        draft = self._draft
+    def _deliver(self, choice: Choice) -> Repeat | None:
+        answer = self._answer
         if pieces := choice.pieces:
             self._calls.check(pieces)
             pieces = [piece for piece in pieces if not piece.is_blank]
         if choice.prose or choice.refusal or choice.details or pieces:
-            if self._finish:
-                draft.repair(Repair.AFTER_FINISH)
-            self._has_refusal |= bool(choice.refusal)
-            self._has_content |= bool(pieces) or None in dict(choice.prose)
-            if self._has_refusal and self._has_content:
-                raise Error("protocol", "the answer has both a refusal and content")
-            self._has_begun = True
-            self._finish_is_last = self._usage_is_last = False
+            self._note_content(choice, pieces)
 
-        lanes: list[tuple[Path, Add]] = []
-        for source, text in choice.prose:
-            add = (
-                partial(draft.add_reasoning, None, source)
-                if source
-                else partial(draft.add_text, None)
-            )
-            add(text)
-            lanes.append(((*_DELTA, source or "content"), add))
+        repeats = [self._add_prose(source, text) for source, text in choice.prose]
         if choice.refusal:
-            draft.add_refusal(None, choice.refusal)
-        for piece in pieces:
-            call = self._calls.add(piece)
-            if piece.extra_content:
-                call.opaque = call.opaque or {}
-                merge(call.opaque, {"extra_content": piece.extra_content})
-            path = (*_DELTA, "tool_calls", 0, "function", "arguments")
-            lanes.append((path, partial(draft.add_to_call, call)))
-        accumulates = self._keep_the_rest(choice)
-
-        # A name bears on which call a piece joins, and a second reasoning key on what counts.
-        if len(lanes) != 1 or accumulates or choice.is_mirrored or (pieces and pieces[0].name):
+            answer.add_refusal(None, choice.refusal)
+        call_repeats = [self._add_piece(piece) for piece in pieces]
+        has_more = self._keep_the_rest(choice)
+        if len(repeats) + len(call_repeats) != 1 or has_more or not choice.has_plain_prose:
             return None
-        free = ("created", *_PADDING) if draft.created else _PADDING
-        return Lane(*lanes[0], (*free, "id") if Repair.CHANGED_ID in draft.repairs else free)
+        return repeats[0] if repeats else call_repeats[0]
+
+    def _note_content(self, choice: Choice, pieces: list[Piece]) -> None:
+        if self._finish.reason:
+            self._answer.repair(Repair.AFTER_FINISH)
+        self._has_refusal |= bool(choice.refusal)
+        self._has_content |= bool(pieces) or None in dict(choice.prose)
+        if self._has_refusal and self._has_content:
+            raise Error("protocol", "the answer has both a refusal and content")
+        self._has_begun = True
+        self._finish_is_last = self._usage_is_last = False
+
+    def _add_prose(self, source: str | None, text: str) -> Repeat:
+        answer = self._answer
+        if source:
+            answer.add_reasoning(None, source, text)
+            return Repeat(source, answer.reasoning_appender(None, source), self._ignored)
+        answer.add_text(None, text)
+        return Repeat("content", answer.text_appender(None), self._ignored)
+
+    def _add_piece(self, piece: Piece) -> Repeat | None:
+        call = self._calls.add(piece)
+        if piece.extra_content:
+            call.opaque = call.opaque or {}
+            merge(call.opaque, {"extra_content": piece.extra_content})
+        # A name bears on which call the next such piece would join.
+        if piece.name or not piece.has_argument_text:
+            return None
+        return Repeat("arguments", self._answer.call_appender(call), self._ignored)
 
     def _keep_the_rest(self, choice: Choice) -> bool:
-        """Keep what is neither text nor a call. Say whether a repeat would add to it."""
-        self._draft.extra |= choice.extra
-        self._draft.logprobs += choice.logprobs
+        """Keep what is neither text nor a call. Say whether the same again would add to it."""
+        self._answer.extra |= choice.extra
+        self._answer.logprobs += choice.logprobs
         for entry in choice.details:
             self._echo.add_detail(entry)
         if choice.extra_content:
@@ -162,29 +189,23 @@ class Decoder(BaseDecoder):
                 accumulates = True
         return accumulates
 
-    def _read_done_marker(self) -> None:
-        if not self._finish:
-            # Relays add [DONE] to a stream that crashed, but no usage.
-            usage = self._draft.usage
-            if not (usage and self._usage_is_last and (self._has_begun or usage.output)):
-                raise Error("truncated_stream", "[DONE] came, but no finish reason")
-            self._draft.repair(Repair.MISSING_FINISH)
-        self._end()
-
-    def _read_end(self) -> None:
-        if not self._finish_is_last:
-            raise self._truncated()
-        self._draft.repair(Repair.MISSING_DONE)
-        self._end()
-
-    def _end(self) -> None:
+    def _end(self) -> Ending:
         self._calls.end()
-        self._draft.release()
+        self._answer.release()
         self._echo.end()
-        self._draft.extra |= self._delta_extra
-        finish = self._finish or FinishReason.STOP
+        self._answer.extra |= self._delta_extra
+        ending = self._finish.ending()
         if self._is_filtered:
-            finish = FinishReason.CONTENT_FILTER
-        elif self._has_refusal and finish in (FinishReason.STOP, FinishReason.LENGTH):
-            finish = FinishReason.REFUSAL
-        self._complete(finish, self._raw_finish, is_sure=self._finish is not None)
+            ending.finish = FinishReason.CONTENT_FILTER
+        elif self._has_refusal and ending.finish in (FinishReason.STOP, FinishReason.LENGTH):
+            ending.finish = FinishReason.REFUSAL
+        return ending
+
+
+class Decoder(BaseDecoder, reader=ChatReader):
+    """Reads one Chat Completions response."""
+
+
+def _is_prompt_report(chunk: Object) -> bool:
+    """Azure's filter reports on the prompt in a chunk without choices."""
+    return "prompt_filter_results" in chunk or "prompt_annotations" in chunk

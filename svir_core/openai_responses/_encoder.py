@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, ClassVar
 
-from .._encoding.encoder import BaseEncoder, Writing, arguments_text, present, result_text
+from .._encoding.encoder import BaseEncoder, EncodingContext, arguments_text, present, result_text
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Request, Schema, Tool
@@ -19,14 +19,14 @@ class Encoder(BaseEncoder):
     _adjustment_table: ClassVar = {"reasoning_effort": r"effort|\breasoning\b"}
     _appended = ("tools", "include")
 
-    def _write(self, request: Request, writing: Writing) -> Object:
-        writing.refuse_options(request, "stop", "seed")
-        writing.defaults["store"] = False
-        choice, effort = request.tool_choice, writing.effort(request)
+    def _write(self, request: Request, context: EncodingContext) -> Object:
+        context.refuse_options(request, "stop", "seed")
+        context.defaults["store"] = False
+        choice, effort = request.tool_choice, context.effort(request)
         return {
             "model": request.model,
             "instructions": request.system,
-            "input": _input(request, writing),
+            "input": _input(request, context),
             "tools": [_tool(tool) for tool in request.tools] or None,
             "tool_choice": (
                 {"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice
@@ -61,15 +61,15 @@ def _text(format: str | Schema | None) -> Object | None:
     return {"format": {"type": "json_object"}} if format else None
 
 
-def _input(request: Request, writing: Writing) -> list[Mapping[str, Any]]:
+def _input(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
     def attachment(part: Image | Document) -> Object:
         if isinstance(part, Document):
             return {
                 "type": "input_file",
                 "filename": part.name,
-                "file_data": writing.data_url(part),
+                "file_data": context.data_url(part),
             }
-        url = part.url or writing.data_url(part)
+        url = part.url or context.data_url(part)
         return present({"type": "input_image", "image_url": url, "detail": part.detail})
 
     items: list[Mapping[str, Any]] = []
@@ -80,16 +80,16 @@ def _input(request: Request, writing: Writing) -> list[Mapping[str, Any]]:
                 _said(part.text) if role == "assistant" else {"role": role, "content": part.text}
             )
         elif role in ("user", "system"):
-            content = writing.content(parts, "input_text", attachment)
+            content = context.content(parts, "input_text", attachment)
             items.append({"role": role, "content": content})
         else:
-            items += _turn(parts, writing)
+            items += _turn(parts, context)
     return items
 
 
-def _turn(parts: Sequence[Part], writing: Writing) -> list[Mapping[str, Any]]:
+def _turn(parts: Sequence[Part], context: EncodingContext) -> list[Mapping[str, Any]]:
     items: list[Mapping[str, Any]] = []
-    written = filter(None, (_item(part, writing) for part in parts))
+    written = filter(None, (_item(part, context) for part in parts))
     for is_plain_text, run in groupby(written, _is_plain_text):
         if is_plain_text:  # text that another protocol split, around citations say, is one message
             items.append(_said("".join(item["content"] for item in run)))
@@ -109,25 +109,25 @@ def _is_plain_text(item: Mapping[str, Any]) -> bool:
     return isinstance(text := item.get("content"), str) and item == _said(text)
 
 
-def _item(part: Part, writing: Writing) -> Mapping[str, Any] | None:
+def _item(part: Part, context: EncodingContext) -> Mapping[str, Any] | None:
     """Write a part of an assistant or tool message, if it goes back."""
     if isinstance(part, Text):
-        return _message(part.text, writing.own(part.opaque))
+        return _message(part.text, context.own(part.opaque))
     if isinstance(part, ToolCall):
-        own = writing.own(part.opaque)
+        own = context.own(part.opaque)
         return {
             "type": "function_call",
             **own,
-            "call_id": writing.call_id(part, len(part.id) <= _LONGEST_ID or bool(own)),
+            "call_id": context.call_id(part, len(part.id) <= _LONGEST_ID or bool(own)),
             "name": part.name,
             "arguments": arguments_text(part),
         }
     if isinstance(part, ToolResult):
-        id = writing.result_id(part)
+        id = context.result_id(part)
         return {"type": "function_call_output", "call_id": id, "output": result_text(part)}
     if isinstance(part, Reasoning):
-        return writing.own(part.opaque)
-    return writing.own(part if isinstance(part, Opaque) else None)
+        return context.own(part.opaque)
+    return context.own(part if isinstance(part, Opaque) else None)
 
 
 def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:

@@ -1,10 +1,12 @@
 """An item of the output: what its deltas brought, and what its finished form adds to that."""
 
-from .._decoding.builder import Call, Draft, Run, Slot
+from functools import partial
+
+from .._decoding.builder import AnswerBuilder, Append, PendingCall, PendingPart, PendingText
 from .._decoding.calls import canonical, read_arguments
 from .._decoding.counts import read_logprobs
 from .._values.errors import Error
-from .._values.jsontext import Object, field, keep, mend, objects, parse
+from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed
 
 # For each channel of deltas: the type of item that has it.
 CHANNELS = {
@@ -30,63 +32,82 @@ def ids_of(item: Object) -> list[str]:
 
 
 class Item:
-    def __init__(self, kind: str, draft: Draft) -> None:
+    def __init__(self, kind: str, answer: AnswerBuilder) -> None:
         self.kind = kind
         self.index: int | None = None
         self.ids: set[str] = set()
         self.is_done = self.is_cut = self.has_refusal = self.has_logprobs = False
-        self._draft = draft
+        self._answer = answer
         self.streamed: dict[str, list[str]] = {}  # by channel, as it came
         self._opening: dict[str, str] = {}
-        self._repeated: set[str] = set()
-        self.slot: Slot
+        self._restated: set[str] = set()
+        self.part: PendingPart
         if kind == "function_call":
-            self.slot = draft.begin_call()
+            self.part = answer.begin_call()
         elif kind in ("message", "reasoning"):
-            self.slot = draft.begin_run("summary" if kind == "reasoning" else None)
+            self.part = answer.begin_text("summary" if kind == "reasoning" else None)
         else:
-            self.slot = draft.begin_opaque({})
+            self.part = answer.begin_opaque({})
 
     def add(self, channel: str, text: str) -> None:
         self.streamed.setdefault(channel, []).append(text)
-        slot = self.slot
-        if isinstance(slot, Call):
-            self._draft.add_to_call(slot, text)
-        elif isinstance(slot, Run) and channel == "output_text":
-            self._draft.add_text(slot, text)
-        elif isinstance(slot, Run) and channel == "refusal":
+        part = self.part
+        if isinstance(part, PendingCall):
+            self._answer.add_to_call(part, text)
+        elif isinstance(part, PendingText) and channel == "output_text":
+            self._answer.add_text(part, text)
+        elif isinstance(part, PendingText) and channel == "refusal":
             self.has_refusal = True
-            self._draft.add_refusal(slot, text)
-        elif isinstance(slot, Run):
-            slot.source = slot.source if slot.pieces else _SOURCES[channel]
-            self._draft.add_reasoning(slot, _SOURCES[channel], text)
+            self._answer.add_refusal(part, text)
+        elif isinstance(part, PendingText):
+            part.source = part.source if part.pieces else _SOURCES[channel]
+            self._answer.add_reasoning(part, _SOURCES[channel], text)
+
+    def appender(self, channel: str) -> Append:
+        """Return a quicker `add` for the channel that was just added to."""
+        answer, part, streamed = self._answer, self.part, self.streamed[channel]
+        if not isinstance(part, PendingText) or channel == "refusal":
+            return partial(self.add, channel)
+        if channel == "output_text":
+            add_to_part = answer.text_appender(part)
+        else:
+            add_to_part = answer.reasoning_appender(part, _SOURCES[channel])
+
+        def append(text: str) -> None:
+            streamed.append(text)
+            add_to_part(text)
+
+        return append
 
     def open(self, item: Object) -> None:
         """Read the item as it is added."""
         self._name(item)
         self._opening = self._texts(item)
 
-    def read_whole(self, channel: str, text: str) -> None:
-        """Read the event that repeats a part's text. Only the first can be held to the deltas."""
-        if channel not in self._repeated and not self.is_done:
-            self._repeated.add(channel)
+    def read_restatement(self, channel: str, text: str) -> None:
+        """Read the event that repeats the text of one of the item's parts.
+
+        The deltas are kept for the item as a whole, so only its first part can be compared.
+        """
+        if channel not in self._restated and not self.is_done:
+            self._restated.add(channel)
             self._catch_up(channel, text)
 
     def finish(self, item: Object) -> None:
         """Read the finished item. It is what goes back, and has what came in no delta."""
-        kept = keep(item)
+        kept = safe_copy(item)
         self.is_done = True
         self.is_cut = item.get("status") == "incomplete" and self.kind in CHANNELS.values()
         self._name(item)
         if self.kind == "message" and not self.has_logprobs:
-            for part in objects(item, "content"):
-                self._draft.logprobs += read_logprobs(part, "logprobs")
+            for content in objects(item, "content"):
+                self._answer.logprobs += read_logprobs(content, "logprobs")
         for channel, text in self._texts(item).items():
             if not self._has(text) and not self._catch_up(channel, text):
                 self._reconcile(text)
-        if isinstance(self.slot, Call):
+        if isinstance(self.part, PendingCall):
             kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
-        self.slot.opaque = kept
+        self.part.opaque = kept
         self.end()
 
     def end(self) -> None:
@@ -96,14 +117,16 @@ class Item:
                 self._catch_up(channel, text)
 
     def _name(self, item: Object) -> None:
-        if isinstance(call := self.slot, Call):
+        if isinstance(call := self.part, PendingCall):
             id, name = field(item, "call_id", str), field(item, "name", str)
-            self._draft.add_to_call(call, "", None if call.id else id, None if call.names else name)
+            self._answer.add_to_call(
+                call, "", None if call.id else id, None if call.names else name
+            )
 
     def _texts(self, item: Object) -> dict[str, str]:
         """Return what the item says on each of its channels."""
         if self.kind == "function_call":
-            return {"function_call_arguments": read_arguments(item, self._draft)}
+            return {"function_call_arguments": read_arguments(item, self._answer)}
         places = {c: place for c, place in _PLACES.items() if CHANNELS[c] == self.kind}
         return {
             channel: "".join(field(part, key, str) or "" for part in objects(item, parts))
@@ -114,21 +137,24 @@ class Item:
         """Say whether `text` came in deltas, on any channel: some servers finish on another."""
         # They also trim a finished text, and put white space between the parts of reasoning.
         bare = _squeeze if self.kind == "reasoning" else str.strip
-        streamed = (bare(mend("".join(pieces))) for pieces in self.streamed.values())
-        return not text or bare(mend(text)) in streamed
+        streamed = (bare(well_formed("".join(pieces))) for pieces in self.streamed.values())
+        return not text or bare(well_formed(text)) in streamed
 
     def _catch_up(self, channel: str, whole: str) -> bool:
         """Deliver the end of `whole` that no delta brought. Say whether the deltas agree."""
-        streamed, whole = mend("".join(self.streamed.get(channel, ()))), mend(whole)
+        streamed, whole = well_formed("".join(self.streamed.get(channel, ()))), well_formed(whole)
         if len(whole) > len(streamed) and whole.startswith(streamed):
             self.add(channel, whole[len(streamed) :])
             return True
         return whole in ("", streamed)
 
     def _reconcile(self, finished: str) -> None:
-        """The deltas disagree with the finished item. It wins over half a call's arguments."""
-        if isinstance(call := self.slot, Call):
-            streamed, finished = "".join(call.pieces), mend(finished)
+        """The deltas disagree with the finished item.
+
+        That is an error, unless they brought only half of a call's arguments: then the item counts.
+        """
+        if isinstance(call := self.part, PendingCall):
+            streamed, finished = "".join(call.pieces), well_formed(finished)
             if parse(streamed) and canonical(streamed) != canonical(finished):
                 raise Error("protocol", "the deltas and the finished call have other arguments")
             call.pieces, call.half = [finished], ""

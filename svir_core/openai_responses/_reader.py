@@ -2,78 +2,72 @@
 
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 
+from .._decoding.builder import AnswerBuilder
 from .._decoding.calls import read_arguments
 from .._decoding.counts import read_logprobs, read_usage
 from .._decoding.decoder import BaseDecoder
-from .._decoding.fast_path import Lane
-from .._decoding.finish import is_graver, read_finish
+from .._decoding.finish import Ending, FinishTracker, is_graver
+from .._decoding.reader import Reader, Repeat
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, field, keep, mend, objects
+from .._values.jsontext import Object, field, objects, safe_copy
 from .._values.repairs import Repair
 from ._items import CHANNELS, Item, ids_of
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _DELTAS = {f"response.{channel}.delta": channel for channel in CHANNELS}
-_WHOLES = {  # the events that repeat a channel's text, and the key that has it
+_RESTATEMENTS = {  # the events that repeat a channel's text, and the key that has it
     "response.output_text.done": ("output_text", "text"),
     "response.refusal.done": ("refusal", "refusal"),
     "response.function_call_arguments.done": ("function_call_arguments", "arguments"),
 }
 _STATUSES = {"completed": FinishReason.STOP}
-_REASONS = {"max_output_tokens": FinishReason.LENGTH, "content_filter": FinishReason.CONTENT_FILTER}
-_FREE = ("sequence_number", "obfuscation")
+INCOMPLETE_REASONS = {
+    "max_output_tokens": FinishReason.LENGTH,
+    "content_filter": FinishReason.CONTENT_FILTER,
+}
+_IGNORED = ("sequence_number", "obfuscation")
 
 
-class Decoder(BaseDecoder):
-    """Reads one Responses response. The outcome never depends on how its bytes were cut."""
+class ResponsesReader(Reader):
+    protocol = "responses"
 
-    _protocol = "responses"
-
-    def _start(self) -> None:
+    def __init__(self, answer: AnswerBuilder) -> None:
+        super().__init__(answer)
         self._items: list[Item] = []
         # Items by type, index and id. None, as an index or an id, finds the latest of any.
         self._filed: dict[tuple[str, int | None, str | None], Item] = {}
         self._indices: set[int | None] = set()
         self._has_opened = False
 
-    def _read(self, event: Object, name: str) -> Lane | None:
+    def read(self, event: Object, name: str) -> Repeat | Ending | None:
         kind = self._type_of(event, name)
         if kind in _DELTAS:
             return self._delta(_DELTAS[kind], event)
-        if kind in _WHOLES:
-            channel, key = _WHOLES[kind]
+        if kind in _RESTATEMENTS:
+            channel, key = _RESTATEMENTS[kind]
             if item := self._find(CHANNELS[channel], event):
                 is_call = key == "arguments"
-                text = read_arguments(event, self._draft) if is_call else field(event, key, str)
-                item.read_whole(channel, text or "")
+                text = read_arguments(event, self._answer) if is_call else field(event, key, str)
+                item.read_restatement(channel, text or "")
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(event, is_done=kind.endswith("done"))
         elif kind in _OPENINGS:
             self._has_opened = True
-            self._identify(field(event, "response", dict) or {})
+            self._answer.identify(field(event, "response", dict) or {})
         elif kind in _ENDINGS:
-            self._end(kind.removeprefix("response."), field(event, "response", dict) or {})
+            return self._end(kind.removeprefix("response."), field(event, "response", dict) or {})
         return None
-
-    def _identify(self, response: Object) -> None:
-        draft = self._draft
-        id, model = field(response, "id", str), field(response, "model", str)
-        draft.id, draft.model = (
-            draft.id or (id and mend(id)),
-            draft.model or (model and mend(model)),
-        )
 
     def _index(self, event: Object) -> int | None:
         if not self._has_opened:
-            self._draft.repair(Repair.MISSING_OPENING)
+            self._answer.repair(Repair.MISSING_OPENING)
         index = field(event, "output_index", int)
         if index is None:
-            self._draft.repair(Repair.BLOCK_INDEX)
+            self._answer.repair(Repair.BLOCK_INDEX)
         return index
 
     def _find(self, kind: str, event: Object, ids: Sequence[str] = ()) -> Item | None:
@@ -85,15 +79,15 @@ class Decoder(BaseDecoder):
         for id in names:  # none began under this index, but the item may have had another, or none
             item = self._filed.get((kind, None, id))
             if item and not item.is_done and (id or item.index is None):
-                self._draft.repair(Repair.BLOCK_INDEX)
+                self._answer.repair(Repair.BLOCK_INDEX)
                 return item
         return None
 
     def _begin(self, kind: str, index: int | None, ids: Sequence[str]) -> Item:
         if index in self._indices:
-            self._draft.repair(Repair.BLOCK_INDEX)
+            self._answer.repair(Repair.BLOCK_INDEX)
         self._indices.add(index)
-        self._items.append(item := Item(kind, self._draft))
+        self._items.append(item := Item(kind, self._answer))
         item.index, item.ids = index, set(ids)
         for id in (None, *ids):
             self._filed[kind, index, id] = self._filed[kind, None, id] = item
@@ -107,7 +101,7 @@ class Decoder(BaseDecoder):
             item = None  # another one, which shares its index
         if item is None:
             if is_done:
-                self._draft.repair(Repair.MISSING_OPENING)
+                self._answer.repair(Repair.MISSING_OPENING)
             item = self._begin(kind, self._index(event), ids)
         item.ids.update(ids)
         if not is_done:
@@ -115,11 +109,11 @@ class Decoder(BaseDecoder):
         elif not item.is_done:
             item.finish(raw)
 
-    def _delta(self, channel: str, event: Object) -> Lane | None:
+    def _delta(self, channel: str, event: Object) -> Repeat | None:
         text, logprobs = field(event, "delta", str), read_logprobs(event, "logprobs")
         item = self._find(CHANNELS[channel], event)
         if item is None:
-            self._draft.repair(Repair.MISSING_OPENING)
+            self._answer.repair(Repair.MISSING_OPENING)
             id = field(event, "item_id", str)
             item = self._begin(CHANNELS[channel], self._index(event), [id] if id else [])
         if text and item.is_done:
@@ -128,49 +122,52 @@ class Decoder(BaseDecoder):
             item.add(channel, text)
         if logprobs:
             item.has_logprobs = True
-            self._draft.logprobs += logprobs
+            self._answer.logprobs += logprobs
         if logprobs or not text:
             return None
-        # Where every item has an index of its own, the id decides nothing.
-        free = _FREE if Repair.BLOCK_INDEX in self._draft.repairs else (*_FREE, "item_id")
-        return Lane(("delta",), partial(item.add, channel), free, item.streamed[channel])
+        # Copilot changes the id in every event. Where every item has an index of its own, the id
+        # decides nothing.
+        is_id_ignored = event.get("item_id") not in item.ids
+        is_id_ignored &= Repair.BLOCK_INDEX not in self._answer.repairs
+        ignored = (*_IGNORED, "item_id") if is_id_ignored else _IGNORED
+        return Repeat("delta", item.appender(channel), ignored)
 
-    def _end(self, status: str, response: Object) -> None:
-        draft = self._draft
+    def _end(self, status: str, response: Object) -> Ending:
+        answer = self._answer
         if status == "completed":
             status = field(response, "status", str) or status
         if status == "failed" or response.get("error"):
             raise error_in_stream({"error": response.get("error")})
         if not self._has_opened:
-            draft.repair(Repair.MISSING_OPENING)
-        raw_finish, finish = self._finish_of(status, response)
-        self._identify(response)
+            answer.repair(Repair.MISSING_OPENING)
+        finish = self._read_finish(status, response)
+        self._answer.identify(response)
         self._read_output(objects(response, "output"))
         for item in self._items:
             item.end()
         usage = field(response, "usage", dict)
-        draft.usage = read_usage(usage, "input_tokens", "output_tokens", draft)
+        answer.usage = read_usage(usage, "input_tokens", "output_tokens", answer)
         if tier := response.get("service_tier"):
-            draft.extra["service_tier"] = keep(tier)
+            answer.extra["service_tier"] = safe_copy(tier)
 
-        if any(item.has_refusal for item in self._items) and is_graver(
-            FinishReason.REFUSAL, finish
-        ):
-            finish = FinishReason.REFUSAL
-        elif finish is FinishReason.STOP and any(item.is_cut for item in self._items):
-            draft.repair(Repair.CUT_ARGUMENTS)
-            finish = FinishReason.LENGTH
+        if any(item.has_refusal for item in self._items):
+            finish.record(FinishReason.REFUSAL)
+        elif finish.reason is FinishReason.STOP and any(item.is_cut for item in self._items):
+            answer.repair(Repair.CUT_ARGUMENTS)
+            finish.record(FinishReason.LENGTH)
         # llama.cpp and Ollama report an answer as completed when the limit cut it.
-        self._complete(finish, raw_finish, is_sure=False)
+        return finish.ending(may_hide_limit=True)
 
-    def _finish_of(self, status: str, response: Object) -> tuple[str, FinishReason]:
-        if status != "incomplete":
-            return status, read_finish(status, _STATUSES, self._draft)
-        reason = field(field(response, "incomplete_details", dict) or {}, "reason", str) or status
-        finish = read_finish(reason, _REASONS, self._draft)
-        if is_graver(FinishReason.LENGTH, finish):
+    def _read_finish(self, status: str, response: Object) -> FinishTracker:
+        raw, known = status, _STATUSES
+        if status == "incomplete":
+            details = field(response, "incomplete_details", dict) or {}
+            raw, known = field(details, "reason", str) or status, INCOMPLETE_REASONS
+        finish = FinishTracker(self._answer, known)
+        finish.record(finish.read(raw), raw)
+        if status == "incomplete" and is_graver(FinishReason.LENGTH, finish.reason):
             raise Error("protocol", "the answer is incomplete, for a reason that says it is whole")
-        return reason, finish
+        return finish
 
     def _read_output(self, output: list[Object]) -> None:
         """Read what only the last event has. Ids may change, so the rest pairs up in order."""
@@ -186,17 +183,20 @@ class Decoder(BaseDecoder):
             if item not in paired:
                 unpaired.setdefault(item.kind, deque()).append(item)
 
-        order = -1.0
+        position = -1, 0  # before all parts
         for raw, found in zip(output, known, strict=True):
             kind = _kind_of(raw)
             found = found or (unpaired[kind].popleft() if unpaired.get(kind) else None)
-            if found is None:
-                self._items.append(found := Item(kind, self._draft))
-                found.slot.order = order + 0.5  # right after the item before it
-            else:
-                order = found.slot.order
+            if found is None:  # it goes right after the item that is listed before it
+                self._items.append(found := Item(kind, self._answer))
+                found.part.position = position[0], position[1] + 1
+            position = found.part.position
             if not found.is_done:
                 found.finish(raw)
+
+
+class Decoder(BaseDecoder, reader=ResponsesReader):
+    """Reads one Responses response."""
 
 
 def _kind_of(item: Object) -> str:

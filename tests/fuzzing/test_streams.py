@@ -194,8 +194,10 @@ LONG_ANSWERS = {
 
 
 def count_parsed_events(decoder, body, monkeypatch):
-    read, parsed = decoder._read, []
-    monkeypatch.setattr(decoder, "_read", lambda *event: parsed.append(event) or read(*event))
+    read, parsed = decoder._reader.read, []
+    monkeypatch.setattr(
+        decoder._reader, "read", lambda *event: parsed.append(event) or read(*event)
+    )
     assert drive(decoder, [body]).text == "".join(WORDS)
     return len(parsed)
 

@@ -14,7 +14,7 @@ import pytest
 from svir_adapters.testing import MockServer, Reply
 from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
 from svir_core._http.status import STATUS_TABLE
-from svir_core._values.repairs import REFUSALS
+from svir_core._values.repairs import STRICT_ERRORS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -91,6 +91,6 @@ def test_the_status_table():
 def test_the_repairs():
     shown = {repair: strict for repair, _, _, strict in rows("dialects.md", "Repairs")}
     assert list(shown) == list(Repair)
-    assert {r: kind for r, kind in shown.items() if r in REFUSALS} == {
-        repair: kind for repair, (kind, _) in REFUSALS.items()
+    assert {r: kind for r, kind in shown.items() if r in STRICT_ERRORS} == {
+        repair: kind for repair, (kind, _) in STRICT_ERRORS.items()
     }

@@ -1,0 +1,55 @@
+"""What a protocol supplies in order to be decoded."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from .._values.jsontext import Object, field
+from .._values.repairs import Repair
+from .builder import AnswerBuilder, Append
+from .finish import Ending
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Repeat:
+    """A reader's hint for the fast path, about an event that did nothing but add one string.
+
+    The string was the value of `key`, and was not empty. The reader promises that the same event
+    with another such string would come to no more than `append(string)`, whatever strings or
+    integers the keys in `ignored` then have at the top of the event.
+    """
+
+    key: str
+    append: Append
+    ignored: tuple[str, ...] = ()
+
+
+class Reader(ABC):
+    """Knows what the events of one protocol mean, and tells the builder. It sees no bytes."""
+
+    protocol: ClassVar[str]
+
+    def __init__(self, answer: AnswerBuilder) -> None:
+        self._answer = answer
+
+    @abstractmethod
+    def read(self, event: Object, name: str) -> Repeat | Ending | None:
+        """Read an event that is no error. `name` is that of its `event:` line, if it had one."""
+
+    def check_name(self, name: str) -> None:  # noqa: B027
+        """Look at an event's name before its data, which it may not have."""
+
+    def read_done_marker(self) -> Ending | None:
+        """Read `[DONE]`. None means that the answer was cut."""
+        return None
+
+    def read_end_of_input(self) -> Ending | None:
+        """The body has ended between two events. None means that the answer was cut."""
+        return None
+
+    def _type_of(self, event: Object, name: str) -> str:
+        """Go by the `type` in the data, since some servers send no names."""
+        kind = field(event, "type", str)
+        if kind is None:
+            self._answer.repair(Repair.MISSING_TYPE)
+        return kind or name
