@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._embedding import embed_files
 from ._extras import STACKS, needs
 from ._transport import HttpRequest, HttpResponse, Transport
 
@@ -15,6 +16,7 @@ __all__ = [
     "SyncClient",
     "SyncStream",
     "Transport",
+    "embed_files",
     "encode_files",
     "stream_body",
 ]

@@ -7,6 +7,7 @@
 from ._decoding.decoder import Limits
 from ._encoding.body import Body
 from ._endpoint import Endpoint
+from ._exports import publish
 from ._http.status import error_for, is_event_stream
 from ._protocol import WireProtocol
 from ._values.answer import (
@@ -15,12 +16,12 @@ from ._values.answer import (
     Event,
     FinishReason,
     Model,
+    PartCompleted,
     ReasoningDelta,
     TextDelta,
     Timing,
     TokenLogprob,
     ToolCallDelta,
-    Usage,
 )
 from ._values.errors import CutCall, Error, ErrorKind, Partial
 from ._values.parts import (
@@ -36,6 +37,7 @@ from ._values.parts import (
 )
 from ._values.repairs import Repair
 from ._values.request import Message, Request, Schema, Tool
+from ._values.usage import Usage
 from .openai_chat import Decoder, Encoder
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "Model",
     "Opaque",
     "Part",
+    "PartCompleted",
     "Partial",
     "Reasoning",
     "ReasoningDelta",
@@ -77,3 +80,5 @@ __all__ = [
     "error_for",
     "is_event_stream",
 ]
+
+publish(globals())

@@ -18,11 +18,20 @@ _NAMES_A_KEY = re.compile(
 )
 _IS_NO_SECRET = re.compile(r"idempotency|cache|routing|shard|partition|affinity")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
+_OWN_HEADERS = {"accept", "content-type", "host", *_FRAMING_HEADERS}
 _URL_PUNCTUATION = "%/?:@!$&'()*+,;="
 
 
 class Endpoint:
-    """The URL and the headers of requests to one server. What is wrong with them is `config`."""
+    """The URL and the headers of requests to one server. What is wrong with them is `config`.
+
+    base_url: the server's root, its path with the version, or the whole endpoint.
+    protocol: the `PROTOCOL` of the package that the server speaks.
+    api_key: sent in the protocol's own header, or in `key_header`.
+    key_header: the name of the key's header. "authorization" means a bearer token.
+    headers: sent with every request.
+    allow_http: lets a key go unencrypted to another machine.
+    """
 
     def __init__(
         self,
@@ -32,14 +41,20 @@ class Endpoint:
         api_key: str | None = None,
         headers: Headers = (),
         allow_http: bool = False,
+        key_header: str | None = None,
     ) -> None:
         check("base_url", base_url, str)
         check("protocol", protocol, WireProtocol)
         check("allow_http", allow_http, bool)
+        check("key_header", key_header, str | None)
         self._protocol = protocol
         self._api = api_of(protocol)
         self._base = base = self._api.base_url(_split(base_url.strip()))
-        self._key_header = self._api.key_header_at(base)
+        self._key_header = (
+            self._api.key_header_at(base) if key_header is None else key_header.lower()
+        )
+        if not _HEADER_NAME.fullmatch(self._key_header) or self._key_header in _OWN_HEADERS:
+            raise Error("config", "key_header is no name of a header that can hold a key")
         self._may_send_key = (
             allow_http or base.scheme == "https" or is_loopback(base.hostname or "")
         )

@@ -4,16 +4,29 @@ from ._decoding.decoder import DEFAULT_LIMITS, BaseDecoder, Mode
 from ._decoding.think import Think
 from ._encoding.adjustments import Adjuster
 from ._encoding.body import FileSpan, segments_of
-from ._encoding.encoder import BaseEncoder, Layout, lay_out, make_body
+from ._encoding.context import Layout
+from ._encoding.encoder import BaseEncoder, lay_out, make_body
 from ._endpoint import is_key_header, is_loopback
 from ._exports import publish
 from ._http.error_body import MAX_BODY, is_failure
 from ._http.status import request_id_of
-from ._protocol import api_of
-from ._protocol_table import PROTOCOL_NAMES, protocol_named
-from ._values.checks import Headers, assign, check, check_name, check_number, each, header_dict
+from ._protocol import api_of, protocol_named
+from ._protocol_table import PROTOCOL_NAMES
+from ._values.answer import final_text
+from ._values.checks import (
+    Headers,
+    assign,
+    check,
+    check_name,
+    check_number,
+    each,
+    frozen_headers,
+    header_dict,
+    replace_unchecked,
+)
 from ._values.jsontext import Object, parse
 from ._values.parts import IMAGE_TYPES, Attachment
+from ._values.request import map_attachments
 
 __all__ = [
     "DEFAULT_LIMITS",
@@ -36,15 +49,19 @@ __all__ = [
     "check_name",
     "check_number",
     "each",
+    "final_text",
+    "frozen_headers",
     "header_dict",
     "is_failure",
     "is_key_header",
     "is_loopback",
     "lay_out",
     "make_body",
+    "map_attachments",
     "parse",
     "protocol_named",
     "publish",
+    "replace_unchecked",
     "request_id_of",
     "segments_of",
 ]

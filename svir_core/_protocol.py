@@ -1,10 +1,12 @@
 """All that a wire protocol supplies, in one record."""
 
 from dataclasses import dataclass
+from importlib import import_module
 
 from ._decoding.decoder import BaseDecoder
 from ._encoding.encoder import BaseEncoder
 from ._http.api import HttpApi
+from ._protocol_table import PACKAGES
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,3 +27,9 @@ class WireProtocol:
 
 def api_of(protocol: WireProtocol) -> HttpApi:
     return protocol._api
+
+
+def protocol_named(name: str) -> WireProtocol:
+    """Return a protocol of the table, which is imported only now."""
+    protocol: WireProtocol = import_module(f"svir_core.{PACKAGES[name]}").PROTOCOL
+    return protocol

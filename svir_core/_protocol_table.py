@@ -1,18 +1,9 @@
-"""The one table of protocols. Each is imported when it is first asked for."""
+"""The one table of protocols: each one's name, and the package of svir_core that holds it."""
 
-from importlib import import_module
-
-from ._protocol import WireProtocol
-
-_PACKAGES = {
+PACKAGES = {
     "chat": "openai_chat",
     "messages": "anthropic_messages",
     "responses": "openai_responses",
 }
 
-PROTOCOL_NAMES = tuple(_PACKAGES)
-
-
-def protocol_named(name: str) -> WireProtocol:
-    protocol: WireProtocol = import_module(f"svir_core.{_PACKAGES[name]}").PROTOCOL
-    return protocol
+PROTOCOL_NAMES = tuple(PACKAGES)

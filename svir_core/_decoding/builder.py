@@ -11,12 +11,12 @@ from .._values.answer import (
     TextDelta,
     TokenLogprob,
     ToolCallDelta,
-    Usage,
 )
 from .._values.errors import CutCall, Error, Partial
 from .._values.jsontext import Object, field, well_formed
 from .._values.parts import AnswerPart, Opaque, Reasoning, Text
 from .._values.repairs import STRICT_ERRORS, Repair
+from .._values.usage import Usage
 from .think import Think, ThinkSplitter
 
 Append: TypeAlias = Callable[[str], None]
@@ -260,6 +260,7 @@ class AnswerBuilder:
             text="".join(piece for part in texts if not part.source for piece in part.pieces),
             reasoning="".join(piece for part in texts if part.source for piece in part.pieces),
             cut_calls=tuple(call.as_cut() for call in self.sorted_calls()),
+            usage=self.usage,
         )
 
     def sorted_parts(self) -> list[PendingPart]:

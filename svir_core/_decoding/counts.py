@@ -3,10 +3,11 @@
 import math
 import sys
 
-from .._values.answer import TokenLogprob, Usage
+from .._values.answer import TokenLogprob
 from .._values.errors import Error
 from .._values.jsontext import Object, count, field, objects, safe_copy, well_formed
 from .._values.repairs import Repair
+from .._values.usage import Usage
 from .builder import AnswerBuilder
 
 

@@ -2,19 +2,53 @@
 
 Nothing here sends anything. A client asks its `Adjuster` for the `Tries` of a request, sends what
 `lay_out()` gives, and reports back with `accepted()` or `rejected(error)`.
+
+Where a rejection names its cause, a rule gives the adjustment. Where it names nothing, there is one
+*blind* try with the lean body. If that works, it may have been luck, so it is tested again later.
 """
 
 import re
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._values.errors import Error
 from .._values.request import Request
-from .encoder import LEAN, BaseEncoder, Layout, lay_out
+from .context import Layout
+from .encoder import BaseEncoder, extra_of, format_of, lay_out
+from .rules import REASONING_EFFORT, echoes_of
 
-_MOST_REMEMBERED = 4096  # a gateway's own callers choose the names of models
-_OTHER_FIELDS = (
-    r"temperature|top_p|seed|stop|logprobs|tools|tool_choice|parallel_tool_calls|response_format"
-    r"|max_tokens|max_output_tokens"
+_MOST_TRIES = 10
+_CALLS_ON_A_GUESS = 20
+# A gateway's own callers choose the names of models, and of echoed fields.
+_MOST_MODELS = 4096
+_MOST_LESSONS_OF_A_MODEL = 64
+_OPTION_NAMES = (
+    "temperature top_p seed stop logprobs tools tool_choice parallel_tool_calls response_format "
+    "max_tokens"
 )
+
+
+class _Cause(NamedTuple):
+    """An adjustment, and the requests that need it."""
+
+    adjustment: str
+    effort: str | None = None  # a model that rejects one effort may well take another
+    needs_tools: bool = False  # or take it where there are no tools
+
+    def applies_to(self, request: Request) -> bool:
+        is_same_effort = self.effort in (None, request.reasoning_effort)
+        return is_same_effort and (bool(request.tools) or not self.needs_tools)
+
+
+def _cause_of(adjustment: str, request: Request) -> _Cause:
+    if adjustment == REASONING_EFFORT:
+        return _Cause(adjustment, request.reasoning_effort, bool(request.tools))
+    return _Cause(adjustment)
+
+
+@dataclass
+class _Lesson:
+    calls_left: int | None  # until a guess is tested; None if it is no guess
 
 
 class Adjuster:
@@ -22,68 +56,102 @@ class Adjuster:
 
     def __init__(self, encoder: BaseEncoder, *, enabled: bool) -> None:
         self.encoder = encoder
-        self.table = encoder._adjustment_table if enabled else {}
-        self._remembered: dict[object, None] = {}  # the oldest first
+        self.enabled = enabled
+        self._models: dict[str, dict[_Cause, _Lesson]] = {}  # the oldest first
 
     def tries(self, request: Request) -> "Tries":
-        known = (name for name in self.table if _memory_key(request, name) in self._remembered)
-        return Tries(self, request, frozenset(known))
+        known, tested = set(), []
+        for cause, lesson in self._models.get(request.model, {}).items():
+            if not cause.applies_to(request):
+                continue
+            if lesson.calls_left == 0:
+                tested.append(cause)
+                continue
+            known.add(cause.adjustment)
+            if lesson.calls_left:
+                lesson.calls_left -= 1
+        return Tries(self, request, frozenset(known), tested)
 
-    def remember(self, request: Request, names: frozenset[str]) -> list[str]:
-        new = sorted(name for name in names if _memory_key(request, name) not in self._remembered)
-        self._remembered |= dict.fromkeys(_memory_key(request, name) for name in new)
-        while len(self._remembered) > _MOST_REMEMBERED:
-            del self._remembered[next(iter(self._remembered))]
-        return new
+    def learn(self, model: str, cause: _Cause, is_guess: bool) -> bool:
+        """Remember an adjustment, and say whether it is new."""
+        lessons = self._models.setdefault(model, {})
+        old = lessons.get(cause)
+        if old is None and len(lessons) < _MOST_LESSONS_OF_A_MODEL:
+            lessons[cause] = _Lesson(_CALLS_ON_A_GUESS if is_guess else None)
+        elif old and (old.calls_left == 0 or not is_guess):
+            old.calls_left = None
+        if len(self._models) > _MOST_MODELS:
+            del self._models[next(iter(self._models))]
+        return old is None
+
+    def forget(self, model: str, cause: _Cause) -> None:
+        self._models.get(model, {}).pop(cause, None)
 
 
 class Tries:
     """The tries at getting one request accepted."""
 
-    def __init__(self, adjuster: Adjuster, request: Request, names: frozenset[str]) -> None:
+    def __init__(
+        self, adjuster: Adjuster, request: Request, known: frozenset[str], tested: list[_Cause]
+    ) -> None:
         self._adjuster = adjuster
         self._request = request
-        self._names = names
-        self._first_error: Error | None = None
+        self._tested = tested  # the guesses that the first try goes without
+        self._adjustments = known
+        self._made: dict[str, bool] = {}  # for this request, and whether each was a guess
+        self._count = 1
+        self._before_blind_try: Error | None = None
 
     def lay_out(self) -> Layout:
         """Return the body of the next try."""
-        return lay_out(self._adjuster.encoder, self._request, self._names)
+        return lay_out(self._adjuster.encoder, self._request, self._adjustments)
 
     def accepted(self) -> list[str]:
         """Note that the server took the last try. Return the adjustments that are new."""
-        return self._adjuster.remember(self._request, self._names)
+        adjuster, request = self._adjuster, self._request
+        for cause in self._tested:
+            if cause.adjustment not in self._made:
+                adjuster.forget(request.model, cause)
+        return [
+            adjustment
+            for adjustment, is_guess in sorted(self._made.items())
+            if adjuster.learn(request.model, _cause_of(adjustment, request), is_guess)
+        ]
 
     def rejected(self, error: Error) -> Error | None:
         """Note that the last try failed. Return the error to raise, or None to try again."""
-        self._first_error = self._first_error or error
-        if more := self._choose(error):
-            self._names |= more
-            return None
-        first, self._first_error = self._first_error, None
-        return first
+        earlier, self._before_blind_try = self._before_blind_try, None
+        if error.kind != "invalid_request" or not self._adjuster.enabled:
+            return error
+        adjustments, is_blind = self._choose(error)
+        if not adjustments or self._count == _MOST_TRIES:
+            # If a blind try is rejected too, its error may be about svir's change.
+            return earlier if earlier and error.status in (400, 422) else error
+        self._count += 1
+        self._adjustments |= frozenset(adjustments)
+        self._made |= dict.fromkeys(adjustments, is_blind)
+        self._before_blind_try = error if is_blind else None
+        return None
 
-    def _choose(self, error: Error) -> frozenset[str]:
-        table = self._adjuster.table
-        if not table or error.status not in (400, 422) or error.kind != "invalid_request":
-            return frozenset()
+    def _choose(self, error: Error) -> tuple[list[str], bool]:
+        """Return the adjustments to add, and whether that is a blind try."""
+        format = format_of(self._adjuster.encoder)
         words = f"{error.param or ''} {error.server_message or ''}"
-        named = [name for name in table if re.search(table[name], words, re.I | re.DOTALL)]
-        others = "|".join([_OTHER_FIELDS, *map(re.escape, self._request.extra)])
-        if not named and re.search(rf"\b({others})\b", words):
-            return frozenset()
-        useful = [name for name in named or LEAN if self._changes_the_body(name)]
-        return frozenset(useful[:1] if named else useful)
+        echoes = echoes_of(self._request, format.protocol)
+        rules = [rule for rule in format.rules if error.status in rule.statuses]
+        if named := [name for rule in rules for name in rule.adjustments(words, echoes)]:
+            useful = next(filter(self._changes_the_body, dict.fromkeys(named)), None)
+            return [useful] if useful else [], False
+        extra = extra_of(self._request, format.protocol)
+        options = [*_OPTION_NAMES.split(), *format.option_names, *map(re.escape, extra)]
+        if error.status not in (400, 422) or re.search(rf"\b({'|'.join(options)})\b", words):
+            return [], False
+        return [name for name in sorted(format.lean) if self._changes_the_body(name)], True
 
-    def _changes_the_body(self, name: str) -> bool:
+    def _changes_the_body(self, adjustment: str) -> bool:
+        encoder, request = self._adjuster.encoder, self._request
         try:
-            adjusted = lay_out(self._adjuster.encoder, self._request, self._names | {name})
+            adjusted = lay_out(encoder, request, self._adjustments | {adjustment})
         except Error:  # the adjusted field collides with `extra`
             return False
         return adjusted != self.lay_out()
-
-
-def _memory_key(request: Request, name: str) -> object:
-    """A model that rejects one effort may well take another."""
-    effort = request.reasoning_effort if name == "reasoning_effort" else None
-    return request.model, name, effort

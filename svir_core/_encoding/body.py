@@ -15,6 +15,10 @@ class FileSpan:
     stamp: tuple[int, ...]  # what the file was when it was measured
 
 
+class ImageBytes(bytes):
+    """A piece of a body that is an image, which takes far fewer tokens than its size suggests."""
+
+
 def needs_files() -> Error:
     return Error(
         "attachment",

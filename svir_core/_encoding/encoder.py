@@ -1,231 +1,172 @@
-"""What every protocol's encoder shares: options, `extra`, attachments and the exact size."""
+"""What every protocol's encoder shares: options, `extra`, and the exact size."""
 
-import json
-import os
-from abc import ABC, abstractmethod
-from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
-from .._values.checks import check, check_number
+from .._values.checks import check, check_number, replace_unchecked
 from .._values.errors import Error
-from .._values.jsontext import Object, parse
-from .._values.parts import (
-    Attachment,
-    Opaque,
-    Part,
-    Text,
-    TextFile,
-    ToolCall,
-    ToolResult,
-    make_call_id,
-)
+from .._values.jsontext import Object
+from .._values.parts import Image
 from .._values.request import Request, Tool
-from .body import Body, FileSpan, needs_files
+from .body import Body, FileSpan, ImageBytes, needs_files
+from .context import EncodingContext, Layout, present
+from .rules import Rule
 
-Layout = list[bytes | Attachment]
-
-LEAN = frozenset({"stream_options", "reasoning_effort"})
-
-_dumps = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
-).encode
-_ATTRIBUTE = str.maketrans({'"': "&quot;", "<": "&lt;", ">": "&gt;", "\n": " ", "\r": " "})
+_MOST_TOKENS_OF_AN_IMAGE = 16_384
 
 
-class BaseEncoder(ABC):
-    """Turns requests into bodies.
+@dataclass(frozen=True, kw_only=True)
+class RequestFormat:
+    """What a protocol supplies in order to be encoded."""
 
-    `include_usage` applies where a request does not say. `lean` leaves out `reasoning_effort` and
-    `stream_options`. With `context_tokens`, a body is refused if its bytes and `max_tokens`
-    together are more: a pessimistic guard that needs no tokenizer.
-    """
+    protocol: str
+    write: Callable[[Request, EncodingContext], Object]  # fields that are None are left out
+    fixed: Mapping[str, Any]  # fields of every body, which `extra` may not set; None is absent
+    appended: Sequence[str] = ("tools",)  # lists that `extra` adds to
+    rules: Sequence[Rule]  # in the order in which they are tried
+    lean: frozenset[str]  # the adjustments that leave out all that a small server may not know
+    option_names: Sequence[str] = ()  # of the caller's options, where they differ from svir's
 
-    _protocol: ClassVar[str]
-    # For each adjustment that the encoder can make, a pattern for the rejections that call for it.
-    _adjustment_table: ClassVar[Mapping[str, str]]
-    _appended: ClassVar[tuple[str, ...]] = ("tools",)  # lists that `extra` adds to
+
+class BaseEncoder:
+    """Turns requests into bodies. A protocol's is a `class Encoder(BaseEncoder, format=)`."""
+
+    def __init_subclass__(cls, format: RequestFormat | None = None) -> None:
+        """Give the encoders of a protocol their format."""
+        if format:
+            cls._format = format  # type: ignore[attr-defined]
 
     def __init__(
-        self, include_usage: bool = False, lean: bool = False, context_tokens: int | None = None
+        self,
+        include_usage: bool = False,
+        lean: bool = False,
+        context_tokens: int | None = None,
+        *,
+        count_tokens: Callable[[Request], int] | None = None,
     ) -> None:
+        """Make an encoder, which can be used for any number of requests.
+
+        include_usage: whether to ask a Chat Completions server for the usage, where a request
+            does not say.
+        lean: leaves out what a small server may not know, such as `reasoning_effort`.
+        context_tokens: a request whose tokens and `max_tokens` together are more is refused with
+            `context_overflow`.
+        count_tokens: gives a request's tokens. Without it each byte of the body counts as one,
+            and an image as at most 16,384: a pessimistic guard that needs no tokenizer.
+        """
         check("include_usage", include_usage, bool)
         check("lean", lean, bool)
         check_number("context_tokens", context_tokens, int | None, least=1)
+        if count_tokens is not None and not callable(count_tokens):
+            raise TypeError("count_tokens must be a function from a Request to a number")
         self._include_usage = include_usage
-        self._adjustments = LEAN if lean else frozenset()
+        self._adjustments = format_of(self).lean if lean else frozenset()
         self._context_tokens = context_tokens
+        self._count_tokens = count_tokens
 
     def encode(self, request: Request) -> Body:
         """Return the body. For attachments that are paths, use `svir_adapters.encode_files`."""
-        segments = self._lay_out(request)
-        if not all(isinstance(segment, bytes) for segment in segments):
+        layout = lay_out(self, request)
+        in_memory = [segment for segment in layout if isinstance(segment, bytes)]
+        if len(in_memory) < len(layout):
             raise needs_files()
-        return self._seal(request, [segment for segment in segments if isinstance(segment, bytes)])
+        return make_body(self, request, in_memory)
 
-    @abstractmethod
-    def _write(self, request: Request, context: "EncodingContext") -> Object:
-        """Return the body's fields. Those that are None are left out."""
 
-    # The two halves of `encode`. Between them, svir_adapters measures the files.
-
-    def _lay_out(
-        self, request: Request, adjustments: frozenset[str] = frozenset()
-    ) -> list[bytes | Attachment]:
-        check("request", request, Request)
-        _check_tool_choice(request)
-        if reserved := request.extra.keys() & {"stream", "n"}:
-            raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
-        context = EncodingContext(self._protocol, self._adjustments | adjustments)
-        fields = present(self._write(request, context))
-        extra = {k: v for k, v in request.extra.items() if k not in context.adjustments}
-        for key in self._appended:
-            if key in fields and isinstance(extra.get(key), list):
-                fields[key] = [*fields[key], *extra.pop(key)]
-        fields = _merge(fields, extra) | {"stream": True}
-        for key, value in context.defaults.items():
-            fields.setdefault(key, value)
-        return context.segments(fields)
-
-    def _seal(self, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
-        body = Body(tuple(segments))
-        needed = len(body) + (request.max_tokens or 0)
-        if self._context_tokens is not None and needed > self._context_tokens:
-            raise Error(
-                "context_overflow",
-                f"the body's bytes and max_tokens are {needed} together, and context_tokens is "
-                f"{self._context_tokens}",
-                unsent=True,
-            )
-        return body
+def format_of(encoder: BaseEncoder) -> RequestFormat:
+    format: RequestFormat = encoder._format  # type: ignore[attr-defined]
+    return format
 
 
 def lay_out(
     encoder: BaseEncoder, request: Request, adjustments: frozenset[str] = frozenset()
 ) -> Layout:
     """The first half of `encode`. Before the second, svir_adapters measures the files."""
-    return encoder._lay_out(request, adjustments)
+    check("request", request, Request)
+    format = format_of(encoder)
+    extra = extra_of(request, format.protocol)
+    if reserved := extra.keys() & format.fixed:
+        raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
+    request = _with_usable_tool_options(request, extra)
+    adjustments |= encoder._adjustments
+    context = EncodingContext(format.protocol, adjustments, extra, encoder._include_usage)
+    fields = present(format.write(request, context))
+    if extra:
+        extra = {key: value for key, value in extra.items() if key not in adjustments}
+        for key in format.appended:
+            if key in fields and isinstance(extra.get(key), list):
+                fields[key] = [*fields[key], *extra.pop(key)]
+        fields = _merge(fields, extra)
+    fields |= present(format.fixed)
+    for key, value in context.defaults.items():
+        fields.setdefault(key, value)
+    return context.lay_out(fields)
 
 
 def make_body(encoder: BaseEncoder, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
     """The second half of `encode`."""
-    return encoder._seal(request, segments)
+    body = Body(tuple(segments))
+    if encoder._context_tokens is not None:
+        needed = _count_tokens(encoder, request, body) + (request.max_tokens or 0)
+        if needed > encoder._context_tokens:
+            counted = "the request's tokens" if encoder._count_tokens else "the body's bytes"
+            raise Error(
+                "context_overflow",
+                f"{counted} and max_tokens are {needed} together, and context_tokens is "
+                f"{encoder._context_tokens}",
+                unsent=True,
+            )
+    return body
 
 
-class EncodingContext:
-    """The state of one encoding, and the pieces that all protocols write alike."""
-
-    def __init__(self, protocol: str, adjustments: frozenset[str]) -> None:
-        self.protocol = protocol
-        self.adjustments = adjustments  # what is left out or renamed for a server that refuses it
-        self.defaults: Object = {}  # fields that `extra` may override
-        self._files: list[Attachment] = []
-        self._mark = os.urandom(16).hex()  # stands for a file's content until the JSON is written
-        self._ids: dict[str, str] = {}
-
-    def segments(self, fields: Object) -> list[bytes | Attachment]:
-        try:
-            # Only a surrogate half cannot be encoded, and its escape is the same in JSON.
-            data = _dumps(fields).encode(errors="backslashreplace")
-        except (ValueError, RecursionError):
-            raise self.cannot_carry("a number or a nesting that large") from None
-        if not self._files:
-            return [data]
-        pieces = data.split(self._mark.encode())
-        return [self._files[int(piece)] if n % 2 else piece for n, piece in enumerate(pieces)]
-
-    def cannot_carry(self, what: str) -> Error:
-        return Error(
-            "unsupported",
-            f"the {self.protocol} protocol cannot carry {what}; leave it out, or use another "
-            "protocol",
-        )
-
-    def refuse_options(self, request: Request, *names: str) -> None:
-        for name in names:
-            if getattr(request, name) not in (None, ()):
-                raise self.cannot_carry(f"`{name}`")
-
-    def effort(self, request: Request) -> str | None:
-        return None if "reasoning_effort" in self.adjustments else request.reasoning_effort
-
-    def own(self, opaque: Opaque | None) -> Mapping[str, Any]:
-        """Return the data that this protocol wants back, which is none for another's."""
-        return opaque.data if opaque and opaque.protocol == self.protocol else {}
-
-    def content(
-        self, parts: Sequence[Part], text_type: str, attachment: Callable[[Any], Object]
-    ) -> str | list[Mapping[str, Any]]:
-        """Write the parts of a user or system message: as a string, unless a list is needed."""
-        blocks: list[Mapping[str, Any]] = []
-        texts = []
-        needs_list = False
-        for part in parts:
-            if isinstance(part, Text | TextFile):
-                texts.append(part.text if isinstance(part, Text) else self._text_file(part))
-                fields = self.own(part.opaque) if isinstance(part, Text) else {}
-                fields = {} if "type" in fields else fields  # the item of an answer, not a block
-                if texts[-1]:
-                    blocks.append({"type": text_type, "text": texts[-1], **fields})
-                    needs_list |= bool(fields)
-            elif not isinstance(part, Opaque):
-                blocks.append(attachment(part))
-            elif data := self.own(part):
-                blocks.append(data)
-        return blocks if needs_list or len(blocks) > sum(map(bool, texts)) else "\n\n".join(texts)
-
-    def base64(self, attachment: Attachment) -> str:
-        if attachment.data is None:
-            return self._file(attachment)
-        return b64encode(attachment.data).decode()
-
-    def data_url(self, attachment: Attachment) -> str:
-        return f"data:{attachment.media_type};base64,{self.base64(attachment)}"
-
-    def call_id(self, call: ToolCall, is_accepted: bool) -> str:
-        """Return the call's id, or another where the protocol would refuse it."""
-        if is_accepted:
-            self._ids[call.id] = call.id
-        else:
-            self._ids[call.id] = make_call_id(self._ids.get(call.id, call.id))
-        return self._ids[call.id]
-
-    def has_called(self, call: ToolCall) -> bool:
-        return call.id in self._ids
-
-    def result_id(self, result: ToolResult) -> str:
-        return self._ids.get(result.call_id, result.call_id)
-
-    def _file(self, attachment: Attachment) -> str:
-        self._files.append(attachment)
-        return f"{self._mark}{len(self._files) - 1}{self._mark}"
-
-    def _text_file(self, file: TextFile) -> str:
-        text = self._file(file) if file.data is None else file.data.decode()
-        return f'<file name="{file.name.translate(_ATTRIBUTE)}">\n{text}\n</file>'
+def _count_tokens(encoder: BaseEncoder, request: Request, body: Body) -> int:
+    if encoder._count_tokens is None:
+        return sum(map(_most_tokens, body._segments))
+    count = encoder._count_tokens(request)
+    if type(count) is not int or count < 0:
+        raise Error("config", "count_tokens must be a plain function that returns a whole number")
+    return count
 
 
-def present(fields: Object) -> Object:
-    """Leave out the fields that are None."""
-    return {key: value for key, value in fields.items() if value is not None}
+def _most_tokens(segment: bytes | FileSpan) -> int:
+    if isinstance(segment, bytes):
+        size, is_image = len(segment), isinstance(segment, ImageBytes)
+    else:
+        size, is_image = segment.length, isinstance(segment.attachment, Image)
+    return min(size, _MOST_TOKENS_OF_AN_IMAGE) if is_image else size
 
 
-def arguments_text(call: ToolCall) -> str:
-    """Servers refuse a history whose arguments are not an object, even if the model wrote them."""
-    return call.arguments if isinstance(parse(call.arguments), dict) else "{}"
+def extra_of(request: Request, protocol: str) -> Mapping[str, Any]:
+    """Return `extra` with this protocol's `extra_for` over it."""
+    if not (own := request.extra_for.get(protocol)):
+        return request.extra
+    merged = _override(request.extra, own)
+    if isinstance(request.extra.get("tools"), list) and isinstance(own.get("tools"), list):
+        merged["tools"] = [*request.extra["tools"], *own["tools"]]
+    return merged
 
 
-def result_text(result: ToolResult) -> str:
-    """Write a result for a protocol that has no flag for failure."""
-    return f"Error: {result.content}" if result.is_error else result.content
+def _override(general: Mapping[str, Any], special: Mapping[str, Any]) -> Object:
+    merged = {**general, **special}
+    for key, value in special.items():
+        if isinstance(value, dict) and isinstance(general.get(key), dict):
+            merged[key] = _override(general[key], value)
+    return merged
 
 
-def _check_tool_choice(request: Request) -> None:
+def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Request:
+    """Refuse a choice that cannot be met. Servers reject a tool option without tools."""
     choice = request.tool_choice
-    if choice == "required" and not (request.tools or request.extra.get("tools")):
-        raise Error("unsupported", "a tool call is required, but there are no tools; add one")
     if isinstance(choice, Tool) and all(tool.name != choice.name for tool in request.tools):
         raise Error("unsupported", "tool_choice is not among the request's tools; add it to them")
+    if request.tools or extra.get("tools"):
+        return request
+    if choice == "required":
+        raise Error("unsupported", "a tool call is required, but there are no tools; add one")
+    if choice is None and request.parallel_tool_calls is None:
+        return request
+    return replace_unchecked(request, tool_choice=None, parallel_tool_calls=None)
 
 
 def _merge(fields: Mapping[str, Any], extra: Mapping[str, Any], path: str = "") -> Object:

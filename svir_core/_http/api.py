@@ -84,4 +84,9 @@ def _read_model(entry: object) -> Model:
     if not isinstance(entry, dict) or not isinstance(entry.get("id"), str) or not entry["id"]:
         raise no_list_of_models()
     sizes = (count(entry, *path) for path in _CONTEXT_KEYS)
-    return Model(well_formed(entry["id"]), context_tokens=next(filter(None, sizes), None))
+    names = (name for key in ("display_name", "name") if isinstance(name := entry.get(key), str))
+    return Model(
+        well_formed(entry["id"]),
+        context_tokens=next(filter(None, sizes), None),
+        name=next(map(well_formed, filter(None, names)), None),
+    )

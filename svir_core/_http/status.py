@@ -147,6 +147,7 @@ def _error(kind: ErrorKind, detail: str, report: Report, fields: dict[str, str])
         request_id=request_id_of(fields) or report.request_id,
         server_message=clip(report.message),
         param=report.param,
+        headers=fields,
     )
 
 

@@ -2,16 +2,20 @@
 
 import builtins
 import math
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum, auto
 from typing import Any, TypeAlias
 
-from .checks import assign, check, check_name, check_number, each, freeze
+from .checks import assign, check, check_name, check_number, each, freeze, frozen_headers
 from .errors import CutCall, Error
 from .jsontext import parse
-from .parts import AnswerPart, Reasoning, Text, ToolCall
+from .parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall
 from .repairs import Repair
+from .stored import load, store, stored_as
+from .usage import Usage
 
 _MAYBE_STR = str | None
 _SHORTEST_HONEST_WINDOW = 0.05  # seconds; below it, the network's batching sets the figure
@@ -28,26 +32,7 @@ class FinishReason(StrEnum):
     PAUSED = auto()
 
 
-@dataclass(frozen=True)
-class Usage:
-    """Token counts as the server reported them. `input` includes the `cached` ones."""
-
-    input: int
-    output: int
-    _: KW_ONLY
-    total: int | None = None
-    reasoning: int | None = None
-    cached: int | None = None
-    raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
-
-    def __post_init__(self) -> None:
-        check_number("input", self.input)
-        check_number("output", self.output)
-        for name in ("total", "reasoning", "cached"):
-            check_number(name, getattr(self, name), int | None)
-        assign(self, "raw", freeze("raw", self.raw))
-
-
+@stored_as("timing")
 @dataclass(frozen=True)
 class Timing:
     """Seconds from the decoder's creation to the first and to the last delta."""
@@ -60,6 +45,7 @@ class Timing:
         check_number("last_delta", self.last_delta, int | float, least=self.first_delta)
 
 
+@stored_as("token_logprob")
 @dataclass(frozen=True)
 class TokenLogprob:
     """A token, its log probability (which may be minus infinity), and the likeliest others."""
@@ -77,9 +63,17 @@ class TokenLogprob:
         assign(self, "top", each("top", self.top, TokenLogprob))
 
 
+@stored_as("completion")
 @dataclass(frozen=True)
 class Completion:
-    """A whole answer. `text`, `reasoning` and `calls` are views of its `parts`."""
+    """A whole answer. `text`, `reasoning`, `calls` and `images` are views of its `parts`.
+
+    finish: why it ended. Look at it before you trust the text. `raw_finish` is the server's word.
+    cut_calls: the calls that began, and must not be run.
+    repairs: where the server left its protocol.
+    extra: what else the server sent, such as citations.
+    headers: those of the response, with names in lower case. They are not compared or stored.
+    """
 
     finish: FinishReason
     parts: Sequence[AnswerPart]
@@ -94,6 +88,7 @@ class Completion:
     raw_finish: str | None = None
     repairs: Sequence[Repair] = ()
     extra: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         assign(self, "finish", FinishReason(self.finish))
@@ -102,6 +97,7 @@ class Completion:
         assign(self, "logprobs", each("logprobs", self.logprobs, TokenLogprob))
         assign(self, "repairs", tuple(map(Repair, each("repairs", self.repairs, str))))
         assign(self, "extra", freeze("extra", self.extra))
+        assign(self, "headers", frozen_headers(self.headers))
         check("usage", self.usage, Usage | None)
         check("timing", self.timing, Timing | None)
         for name in ("id", "model", "request_id", "raw_finish"):
@@ -109,15 +105,23 @@ class Completion:
 
     @property
     def text(self) -> str:
+        """All text, joined."""
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
     def reasoning(self) -> str:
+        """All reasoning, joined."""
         return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
+        """The calls to run. Each is whole."""
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        """The images that the model made."""
+        return tuple(filter(None, map(image_in, self.parts)))
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -133,33 +137,73 @@ class Completion:
         return (self.usage.output - 1) / window if window >= _SHORTEST_HONEST_WINDOW else None
 
     def json(self) -> Any:
-        """Parse the text. Raises `invalid_output` unless it is JSON and the finish is `stop`."""
+        """Parse the final answer, without the model's commentary before it.
+
+        Raises `invalid_output` unless it is JSON and the finish is `stop`.
+        """
         if self.finish is not FinishReason.STOP:
             raise Error(
                 "invalid_output",
                 f"the answer finished with {self.finish}, so it is no whole JSON text; "
                 "look at `finish` first",
             )
-        value = parse(self.text, default=...)
+        text = final_text(self)
+        value = parse(text, default=...)
         if value is ...:
-            raise Error(
-                "invalid_output",
-                "the answer is not JSON; set a response_format, and see that the server follows it",
-            )
+            raise Error("invalid_output", _why_not_json(text))
         return value
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""
-        from .stored import store
-
         return store(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, allow_paths: bool = False) -> "Completion":
         """Read what `to_dict` gave. Raises `ValueError` for anything else."""
-        from .stored import load
-
         return load(cls, data, allow_paths)
+
+
+def image_in(part: AnswerPart) -> Image | None:
+    """Responses wants the item with an image back whole, so there it is an `Opaque` part."""
+    if not isinstance(part, Opaque) or part.data.get("type") != "image_generation_call":
+        return part if isinstance(part, Image) else None
+    with suppress(TypeError, ValueError):  # the tool failed, and made none
+        if data := b64decode(part.data.get("result") or ""):
+            media_type = f"image/{part.data.get('output_format') or 'png'}"
+            return Image.from_bytes(data, media_type=media_type)
+    return None
+
+
+def final_text(completion: Completion) -> str:
+    """Return the text without the model's commentary on its own work.
+
+    That is text which the server marks so, or which is followed by a tool that the server ran.
+    """
+    texts = [part for part in completion.parts if isinstance(part, Text)]
+    if any(_phase(part) for part in texts):
+        final = [part for part in texts if _phase(part) == "final_answer"]
+        texts = final or [part for part in texts if _phase(part) != "commentary"]
+        return "".join(part.text for part in texts)
+    runs = [""]
+    for part in completion.parts:
+        if isinstance(part, Text):
+            runs[-1] += part.text
+        elif isinstance(part, Opaque):
+            runs.append("")
+    whole, last = "".join(runs), next((run for run in reversed(runs) if run.strip()), "")
+    return last if last != whole and parse(whole, default=...) is ... else whole
+
+
+def _phase(part: Text) -> object:
+    return part.opaque and part.opaque.data.get("phase")
+
+
+def _why_not_json(text: str) -> str:
+    if not text.strip():
+        return "the answer has no text; see whether the model only reasoned"
+    if "```" in text:
+        return "the answer has a Markdown fence; the server did not hold it to a response_format"
+    return "the answer is not JSON; the server did not hold it to a response_format"
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +245,19 @@ class ToolCallDelta:
 
 
 @dataclass(frozen=True, slots=True)
+class PartCompleted:
+    """A part has ended, and has its signature if any. Only those who pass `parts=True` get it.
+
+    A call is never announced so: it is whole only in `Completed`.
+    """
+
+    part: Text | Reasoning | Image | Opaque
+
+    def __post_init__(self) -> None:
+        check("part", self.part, Text | Reasoning | Image | Opaque)
+
+
+@dataclass(frozen=True, slots=True)
 class Completed:
     """The last event of a stream that succeeded."""
 
@@ -210,17 +267,19 @@ class Completed:
         check("completion", self.completion, Completion)
 
 
-Event: TypeAlias = TextDelta | ReasoningDelta | ToolCallDelta | Completed
+Event: TypeAlias = TextDelta | ReasoningDelta | ToolCallDelta | PartCompleted | Completed
 
 
 @dataclass(frozen=True)
 class Model:
-    """An entry of a server's list of models."""
+    """An entry of a server's list of models. `id` is for requests, and `name` for people."""
 
     id: str
     _: KW_ONLY
     context_tokens: int | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
         check_name("id", self.id)
         check_number("context_tokens", self.context_tokens, int | None)
+        check("name", self.name, str | None)

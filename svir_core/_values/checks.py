@@ -1,6 +1,7 @@
 """What every value does when it is built: check its fields, and copy the JSON it is given."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias, TypeVar, get_args
 
@@ -14,15 +15,22 @@ _MAX_DEPTH = 160
 assign = object.__setattr__  # how a frozen dataclass stores a field that it has normalised
 
 
-def _refuse(*args: object, **kwargs: object) -> NoReturn:
+def replace_unchecked(value: T, **changes: object) -> T:
+    """Like `dataclasses.replace`, for new fields that are in their final form. It is quicker."""
+    copy = object.__new__(type(value))
+    vars(copy).update(vars(value), **changes)
+    return copy
+
+
+def _immutable(*args: object, **kwargs: object) -> NoReturn:
     raise TypeError("svir's values are immutable: change a copy, such as {**value, key: new}")
 
 
 class FrozenDict(dict[str, Any]):
     """A dict that cannot be changed. `json.dumps` and `==` take it as a dict."""
 
-    __setitem__ = __delitem__ = __ior__ = _refuse
-    clear = pop = popitem = setdefault = update = _refuse
+    __setitem__ = __delitem__ = __ior__ = _immutable
+    clear = pop = popitem = setdefault = update = _immutable
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenDict, (dict(self),)
@@ -31,11 +39,14 @@ class FrozenDict(dict[str, Any]):
 class FrozenList(list[Any]):
     """A list that cannot be changed."""
 
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
-    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _immutable
+    append = clear = extend = insert = pop = remove = reverse = sort = _immutable
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenList, (list(self),)
+
+
+EMPTY = FrozenDict()
 
 
 def freeze(name: str, value: object) -> FrozenDict:
@@ -107,7 +118,8 @@ def check_number(
     if isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not bool")
     check(name, value, kind)
-    if value is not None and not (least <= value <= most and abs(value) != math.inf):
+    largest = sys.float_info.max if isinstance(0.0, kind) else math.inf  # an int can be larger
+    if value is not None and not (least <= value <= most and abs(value) <= largest):
         bound = f"at least {least}" if most == math.inf else f"between {least} and {most}"
         raise ValueError(f"{name} must be finite and {bound}")
 
@@ -130,7 +142,13 @@ def header_dict(headers: Headers) -> dict[str, str]:
     joined: dict[str, str] = {}
     pairs = headers.items() if hasattr(headers, "items") else headers
     for pair in each("headers", pairs, tuple | list):
-        name, value = each("a header's name and value", pair, str)
+        name, value = pair
+        if not (isinstance(name, str) and isinstance(value, str)):
+            each("a header's name and value", pair, str)
         name = name.lower()
         joined[name] = f"{joined[name]}, {value}" if name in joined else value
     return joined
+
+
+def frozen_headers(headers: Headers) -> FrozenDict:
+    return FrozenDict(header_dict(headers)) if headers else EMPTY

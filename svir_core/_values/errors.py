@@ -1,9 +1,12 @@
 """The one exception, and what it carries."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from .checks import check
+from .checks import Headers, check, frozen_headers
+from .stored import stored_as
+from .usage import Usage
 
 
 class ErrorKind(StrEnum):
@@ -47,6 +50,7 @@ _ADVICE = {
 }
 
 
+@stored_as("cut_call")
 @dataclass(frozen=True)
 class CutCall:
     """A tool call that began and must not be run, as far as it came."""
@@ -63,17 +67,32 @@ class CutCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Partial:
-    """What has arrived of an answer that is not complete."""
+    """What has arrived of an answer that is not complete.
+
+    `usage` is the last that the server reported, if any. Its `output` may lag behind the text.
+    """
 
     text: str = ""
     reasoning: str = ""
     cut_calls: tuple[CutCall, ...] = ()
+    usage: Usage | None = field(default=None, compare=False)
 
 
 class Error(Exception):
     """A call, a request or a response failed.
 
-    `detail` is shown and logged, so it holds no key, prompt, answer or message of a server.
+    kind: what went wrong.
+    detail: svir's own words. They are shown and logged, so they hold no key, prompt, answer or
+        message of a server.
+    retryable: whether the same request may succeed later. By default it goes by the kind.
+    retry_after: the seconds that the server asks to wait.
+    status: that of the HTTP response, if it was a failing one.
+    unsent: true if it is certain that the server did not get the request.
+    request_id: the server's name for the call.
+    server_message: the server's own words, which may quote the prompt.
+    param: the field of the request that is at fault.
+    partial: what had arrived of the answer.
+    headers: those of the response, with names in lower case.
     """
 
     def __init__(
@@ -89,6 +108,7 @@ class Error(Exception):
         server_message: str | None = None,
         param: str | None = None,
         partial: Partial | None = None,
+        headers: Headers = (),
     ) -> None:
         self.kind = ErrorKind(kind)
         super().__init__(self.kind.value, detail)
@@ -101,6 +121,7 @@ class Error(Exception):
         self.server_message = server_message
         self.param = param
         self.partial = partial
+        self.headers: Mapping[str, str] = frozen_headers(headers)
 
     def __str__(self) -> str:
         sentences = [f"{self.kind}: {self.detail}"]

@@ -3,13 +3,14 @@
 import os
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-from .checks import assign, check, check_choice, check_name, check_number, freeze
+from .checks import assign, check, check_choice, check_name, check_number, each, freeze
 from .errors import Error
 from .jsontext import parse
+from .stored import stored_as
 
 Detail: TypeAlias = Literal["auto", "low", "high", "original"]
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -30,6 +31,7 @@ IMAGE_TYPES = {
 }
 
 
+@stored_as("opaque")
 @dataclass(frozen=True)
 class Opaque:
     """JSON that svir does not read. It is sent as it is on `protocol`, and left out on others."""
@@ -45,6 +47,7 @@ class Opaque:
 _MAYBE_OPAQUE = Opaque | None
 
 
+@stored_as("text")
 @dataclass(frozen=True)
 class Text:
     """Text. `opaque` holds what its protocol wants back with it, such as citations."""
@@ -58,6 +61,7 @@ class Text:
         check("opaque", self.opaque, _MAYBE_OPAQUE)
 
 
+@stored_as("reasoning")
 @dataclass(frozen=True)
 class Reasoning:
     """A model's reasoning. `source` is the wire's name for where it came.
@@ -76,6 +80,7 @@ class Reasoning:
         check("opaque", self.opaque, _MAYBE_OPAQUE)
 
 
+@stored_as("tool_call")
 @dataclass(frozen=True)
 class ToolCall:
     """A whole call of a tool. `arguments` is JSON text, as the model wrote it."""
@@ -112,21 +117,6 @@ def make_call_id(*seed: object) -> str:
     return "".join(alphabet[byte % len(alphabet)] for byte in digest[:9])
 
 
-@dataclass(frozen=True)
-class ToolResult:
-    """What a tool gave for the call with the id `call_id`."""
-
-    call_id: str
-    content: str
-    _: KW_ONLY
-    is_error: bool = False
-
-    def __post_init__(self) -> None:
-        check_name("call_id", self.call_id)
-        check("content", self.content, str)
-        check("is_error", self.is_error, bool)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Attachment:
     """Content in memory, or in a file that is read only while the request is sent."""
@@ -143,10 +133,17 @@ class Attachment:
             assign(self, "data", bytes(self.data))
         if self.path is not None:
             check_name("path", self.path)
+        check("media_type", self.media_type, str | None)
         if self.data is not None or self.path is not None:
             check("media_type", self.media_type, str)
             if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", self.media_type or "", re.ASCII):
                 raise ValueError("media_type must look like 'image/png'")
+
+
+def split_data_url(url: str) -> tuple[str, str] | None:
+    """Return the media type and the base64 text of a data URL, or None if it is no such."""
+    found = re.match(r"data:([\w.+-]+/[\w.+-]+)(;[^;,]+)*?;base64,", url, re.IGNORECASE | re.ASCII)
+    return (found[1].lower(), url[found.end() :]) if found else None
 
 
 def _type_of(path: str, types: Mapping[str, str]) -> str:
@@ -156,15 +153,22 @@ def _type_of(path: str, types: Mapping[str, str]) -> str:
     return types[suffix]
 
 
+@stored_as("image")
 @dataclass(frozen=True, kw_only=True)
 class Image(Attachment):
-    """An image. Make one with `from_path`, `from_bytes` or `from_url`."""
+    """An image. Make one with `from_path`, `from_bytes` or `from_url`.
+
+    `detail` is how closely the model looks, on OpenAI's protocols. `opaque` holds fields for one
+    protocol, such as `cache_control`.
+    """
 
     url: str | None = None
     detail: Detail | None = None
+    opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
         self._check(self.url)
+        check("opaque", self.opaque, _MAYBE_OPAQUE)
         if self.url is not None:
             check("url", self.url, str)
             if not re.match(r"https?://|data:", self.url, re.IGNORECASE):
@@ -174,41 +178,70 @@ class Image(Attachment):
 
     @classmethod
     def from_path(
-        cls, path: StrPath, *, media_type: str | None = None, detail: Detail | None = None
+        cls,
+        path: StrPath,
+        *,
+        media_type: str | None = None,
+        detail: Detail | None = None,
+        opaque: Opaque | None = None,
     ) -> Self:
+        """Name a file, which is read each time that it is sent. Its suffix tells its type."""
         path = os.fspath(path)
-        return cls(path=path, media_type=media_type or _type_of(path, IMAGE_TYPES), detail=detail)
+        media_type = media_type or _type_of(path, IMAGE_TYPES)
+        return cls(path=path, media_type=media_type, detail=detail, opaque=opaque)
 
     @classmethod
-    def from_bytes(cls, data: bytes, *, media_type: str, detail: Detail | None = None) -> Self:
-        return cls(data=data, media_type=media_type, detail=detail)
+    def from_bytes(
+        cls,
+        data: bytes,
+        *,
+        media_type: str,
+        detail: Detail | None = None,
+        opaque: Opaque | None = None,
+    ) -> Self:
+        """Hold an image in memory."""
+        return cls(data=data, media_type=media_type, detail=detail, opaque=opaque)
 
     @classmethod
-    def from_url(cls, url: str, *, detail: Detail | None = None) -> Self:
-        return cls(url=url, detail=detail)
+    def from_url(
+        cls, url: str, *, detail: Detail | None = None, opaque: Opaque | None = None
+    ) -> Self:
+        """Give a `data:` URL, or one that the server fetches. svir never does."""
+        return cls(url=url, detail=detail, opaque=opaque)
 
 
+@stored_as("document")
 @dataclass(frozen=True, kw_only=True)
 class Document(Attachment):
-    """A PDF. Make one with `from_path` or `from_bytes`."""
+    """A PDF. Make one with `from_path` or `from_bytes`.
+
+    `opaque` holds fields for one protocol, such as `cache_control`.
+    """
 
     name: str
+    opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
         self._check()
         check_name("name", self.name)
+        check("opaque", self.opaque, _MAYBE_OPAQUE)
 
     @classmethod
-    def from_path(cls, path: StrPath, *, media_type: str | None = None) -> Self:
+    def from_path(
+        cls, path: StrPath, *, media_type: str | None = None, opaque: Opaque | None = None
+    ) -> Self:
+        """Name a file, which is read each time that it is sent."""
         path = os.fspath(path)
         media_type = media_type or _type_of(path, {".pdf": PDF})
-        return cls(path=path, name=os.path.basename(path), media_type=media_type)
+        return cls(path=path, name=os.path.basename(path), media_type=media_type, opaque=opaque)
 
     @classmethod
-    def from_bytes(cls, data: bytes, *, name: str) -> Self:
-        return cls(data=data, name=name, media_type=PDF)
+    def from_bytes(cls, data: bytes, *, name: str, opaque: Opaque | None = None) -> Self:
+        """Hold a document in memory."""
+        return cls(data=data, name=name, media_type=PDF, opaque=opaque)
 
 
+@stored_as("text_file")
 @dataclass(frozen=True, kw_only=True)
 class TextFile(Attachment):
     """UTF-8 text, sent inside the message's text and marked with its name."""
@@ -229,9 +262,10 @@ class TextFile(Attachment):
     def from_path(
         cls, path: StrPath, *, media_type: str | None = None, escaped_len: int | None = None
     ) -> Self:
-        """With `escaped_len`, the file is not read to measure it.
+        """Name a file, which is read each time that it is sent.
 
-        It is `len(json.dumps(text, ensure_ascii=False).encode()) - 2`.
+        With `escaped_len`, it is not also read to measure it. That number
+        is `len(json.dumps(text, ensure_ascii=False).encode()) - 2`.
         """
         path = os.fspath(path)
         return cls(
@@ -243,9 +277,36 @@ class TextFile(Attachment):
 
     @classmethod
     def from_bytes(cls, data: bytes, *, name: str) -> Self:
+        """Hold a text in memory."""
         return cls(data=data, name=name, media_type="text/plain")
 
 
+@stored_as("tool_result")
+@dataclass(frozen=True)
+class ToolResult:
+    """What a tool gave for the call with the id `call_id`.
+
+    `attachments` are images, documents and text files beside the text. `opaque` holds fields for
+    one protocol, such as `cache_control`.
+    """
+
+    call_id: str
+    content: str
+    _: KW_ONLY
+    is_error: bool = False
+    attachments: Sequence[Image | Document | TextFile] = ()
+    opaque: Opaque | None = None
+
+    def __post_init__(self) -> None:
+        check_name("call_id", self.call_id)
+        check("content", self.content, str, "; images and documents go in attachments=")
+        check("is_error", self.is_error, bool)
+        check("opaque", self.opaque, _MAYBE_OPAQUE)
+        assign(self, "attachments", each("attachments", self.attachments, _ATTACHMENT))
+
+
+_ATTACHMENT = Image | Document | TextFile
+
 UserPart: TypeAlias = Text | Image | TextFile | Document | Opaque
-AnswerPart: TypeAlias = Text | Reasoning | ToolCall | Opaque
+AnswerPart: TypeAlias = Text | Reasoning | ToolCall | Image | Opaque
 Part: TypeAlias = UserPart | AnswerPart | ToolResult

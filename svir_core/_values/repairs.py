@@ -43,6 +43,9 @@ class Repair(StrEnum):
     BLOCK_INDEX = auto()
 
 
+# The first release cannot open a stored completion that names one of these.
+REPAIRS_OF_VERSION_2: set[Repair] = set()
+
 # The kind and the detail of strict mode's error. For a repair that is not here, strict mode has a
 # plain reading of the same input.
 STRICT_ERRORS = {

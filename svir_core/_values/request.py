@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
+from .._protocol_table import PROTOCOL_NAMES
 from .answer import Completion
 from .checks import (
     FrozenDict,
@@ -16,9 +17,20 @@ from .checks import (
     check_number,
     each,
     freeze,
-    header_dict,
+    frozen_headers,
 )
-from .parts import AnswerPart, Opaque, Part, Text, TextFile, ToolResult, UserPart
+from .parts import (
+    AnswerPart,
+    Attachment,
+    Opaque,
+    Part,
+    Text,
+    TextFile,
+    ToolCall,
+    ToolResult,
+    UserPart,
+)
+from .stored import load, store, stored_as
 
 Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
 ToolMode: TypeAlias = Literal["auto", "none", "required"]
@@ -37,38 +49,52 @@ _FOR_TOOLS = "; svir_adapters.typed.Tools() makes them from functions"
 _FOR_SCHEMAS = "; svir_adapters.typed.schema_of() makes a Schema from a type"
 
 
+@stored_as("tool")
 @dataclass(frozen=True)
 class Tool:
-    """A function that the model may call. `parameters` is a JSON Schema."""
+    """A function that the model may call. `parameters` is a JSON Schema.
+
+    With `strict`, the server holds the arguments to it. `opaque` holds fields for one protocol,
+    such as `cache_control`.
+    """
 
     name: str
     description: str
     parameters: Mapping[str, Any]
     _: KW_ONLY
     strict: bool = False
+    opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
         check("description", self.description, str)
+        check("opaque", self.opaque, Opaque | None)
         check("strict", self.strict, bool)
         assign(self, "parameters", freeze("parameters", self.parameters))
 
 
+@stored_as("schema")
 @dataclass(frozen=True)
 class Schema:
-    """A JSON Schema that the answer is to follow."""
+    """A JSON Schema that the answer is to follow. With `strict`, the server holds it to that.
+
+    `description` tells the model what the answer is for.
+    """
 
     name: str
     schema: Mapping[str, Any]
     _: KW_ONLY
     strict: bool = False
+    description: str | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
         check("strict", self.strict, bool)
+        check("description", self.description, str | None)
         assign(self, "schema", freeze("schema", self.schema))
 
 
+@stored_as("message")
 @dataclass(frozen=True, init=False)
 class Message:
     """One turn of a conversation. A string among the parts is taken as `Text`."""
@@ -84,26 +110,48 @@ class Message:
         assign(self, "role", role)
         assign(self, "parts", tuple(Text(p) if isinstance(p, str) else p for p in parts))
 
+    @property
+    def text(self) -> str:
+        """The text of its `Text` parts, joined."""
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """The calls among its parts."""
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""
-        from .stored import store
-
         return store(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, allow_paths: bool = False) -> "Message":
         """Read what `to_dict` gave. Raises `ValueError` for anything else."""
-        from .stored import load
-
         return load(cls, data, allow_paths)
 
 
+@stored_as("request")
 @dataclass(frozen=True)
 class Request:
     """One call of a model. An option left at None is not sent.
 
-    `extra` is merged into the body. `headers` go with this call only and `context` is for layers:
-    neither is in the body, the `repr` or `to_dict()`.
+    model: the model's id at the server.
+    messages: the conversation. `user()`, `assistant()` and `tool_results()` add to it.
+    system: the instructions that come before it.
+    tools: the functions that the model may call.
+    tool_choice: "auto", "none", "required", or the one `Tool` to call.
+    parallel_tool_calls: False asks for at most one call in an answer.
+    response_format: "json" for any JSON object, or a `Schema`.
+    max_tokens: the most tokens of output, reasoning included. Messages needs it.
+    temperature, top_p, seed: how tokens are sampled.
+    stop: strings that end the answer.
+    reasoning_effort: how long the model thinks.
+    logprobs: asks for each token's log probability, and for so many of the likeliest others.
+    include_usage: whether to ask a Chat Completions server for the usage.
+    extra: fields that are merged into the body, on every protocol.
+    extra_for: the same by protocol, such as `{"messages": {"top_k": 5}}`. It wins over `extra`.
+    headers: HTTP headers for this call only.
+    context: anything, for layers. Like `headers`, it is not in the body, `repr` or `to_dict()`.
     """
 
     model: str
@@ -123,6 +171,7 @@ class Request:
     logprobs: int | None = None
     include_usage: bool | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+    extra_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -148,10 +197,25 @@ class Request:
         assign(self, "tools", each("tools", self.tools, Tool, _FOR_TOOLS))
         assign(self, "stop", each("stop", self.stop, str))
         assign(self, "extra", freeze("extra", self.extra))
-        assign(self, "headers", FrozenDict(header_dict(self.headers)))
+        assign(self, "extra_for", freeze("extra_for", self.extra_for))
+        for protocol, fields in self.extra_for.items():
+            if protocol not in PROTOCOL_NAMES:
+                raise ValueError(f"each key of extra_for must be one of {PROTOCOL_NAMES}")
+            check("each value of extra_for", fields, Mapping)
+        assign(self, "headers", frozen_headers(self.headers))
         assign(self, "context", FrozenDict(self.context))
         if len({tool.name for tool in self.tools}) < len(self.tools):
             raise ValueError("two tools have the same name")
+
+    @property
+    def pending_calls(self) -> tuple[ToolCall, ...]:
+        """The last answer's calls that have no result yet. Servers refuse a request with any."""
+        answered: set[str] = set()
+        for message in reversed(self.messages):
+            if message.role == "assistant":
+                return tuple(call for call in message.calls if call.id not in answered)
+            answered.update(p.call_id for p in message.parts if isinstance(p, ToolResult))
+        return ()
 
     def replace(self, **changes: Any) -> Self:
         """Return a request with these fields changed."""
@@ -177,8 +241,6 @@ class Request:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""
-        from .stored import store
-
         return store(self)
 
     @classmethod
@@ -187,8 +249,6 @@ class Request:
 
         A path attachment makes svir read that file, so it is refused unless `allow_paths` is set.
         """
-        from .stored import load
-
         return load(cls, data, allow_paths)
 
     @classmethod
@@ -197,3 +257,14 @@ class Request:
         from ..openai_chat._from_openai import read_request
 
         return read_request(body)
+
+
+def map_attachments(message: Message, change: Callable[[Any], Any]) -> Message:
+    """Return the message with `change(attachment)` in place of each, in results too."""
+
+    def changed(part: Part) -> Any:
+        if isinstance(part, ToolResult) and part.attachments:
+            return dataclasses.replace(part, attachments=[*map(change, part.attachments)])
+        return change(part) if isinstance(part, Attachment) else part
+
+    return Message(message.role, map(changed, message.parts))

@@ -1,5 +1,6 @@
 """Anthropic's Messages."""
 
+from .._exports import publish
 from .._http.api import HttpApi
 from .._protocol import WireProtocol
 from ._encoder import Encoder
@@ -17,3 +18,5 @@ _API = HttpApi(
 )
 
 PROTOCOL = WireProtocol("messages", Encoder, Decoder, _API)
+
+publish(globals())

@@ -3,11 +3,22 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
-from .._encoding.encoder import BaseEncoder, EncodingContext, present
+from .._encoding.context import EncodingContext, arguments_object, only_text, present
+from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.rules import (
+    CALL_IDS_RULE,
+    ECHOED_FIELD_RULES,
+    REASONING_EFFORT,
+    REQUIRED,
+    Rule,
+    near,
+    without_fields,
+)
+from .._encoding.schemas import described, fit, is_common_format
 from .._values.errors import Error
-from .._values.jsontext import Object, parse
+from .._values.jsontext import Object
 from .._values.parts import (
     PDF,
     Document,
@@ -18,63 +29,93 @@ from .._values.parts import (
     Text,
     ToolCall,
     ToolResult,
+    split_data_url,
 )
 from .._values.request import Message, Request, Schema, Tool
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
-_DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL | re.IGNORECASE)
+_EMPTY_THINKING = {"type": "thinking", "thinking": "", "signature": ""}
+
+_RULES = (
+    Rule(REASONING_EFFORT, r"effort"),
+    # Not where a signature is asked for: an empty one would not do.
+    Rule(
+        "required_thinking",
+        rf"\A(?!.*(signature|redacted)).*?({near(r'reasoning_content|[.`]thinking', REQUIRED)})",
+    ),
+    CALL_IDS_RULE,
+    *ECHOED_FIELD_RULES,
+)
 
 
-class Encoder(BaseEncoder):
+def _write(request: Request, context: EncodingContext) -> Object:
+    if request.max_tokens is None:
+        raise Error("unsupported", "the messages protocol needs max_tokens; set it")
+    context.refuse_options(request, "seed", "logprobs")
+    # System messages that open a history join `system`, which is all that older models take.
+    system: list[Part] = [Text(request.system)] if request.system else []
+    opening = 0
+    for message in request.messages:
+        if message.role != "system":
+            break
+        system += message.parts
+        opening += 1
+    return {
+        "model": request.model,
+        "max_tokens": request.max_tokens,
+        "system": _content(system, context) or None,
+        "messages": _messages(request.messages[opening:], context),
+        "tools": [_tool(tool, context) for tool in request.tools] or None,
+        "tool_choice": _tool_choice(request),
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "stop_sequences": request.stop or None,
+        "output_config": _output_config(request, context) or None,
+    }
+
+
+FORMAT = RequestFormat(
+    protocol="messages",
+    write=_write,
+    fixed={"stream": True, "n": None},
+    rules=_RULES,
+    lean=frozenset({"stream_options", REASONING_EFFORT}),
+    option_names=("stop_sequences",),
+)
+
+
+class Encoder(BaseEncoder, format=FORMAT):
     """Turns requests into Messages bodies."""
 
-    _protocol = "messages"
-    _adjustment_table: ClassVar = {"reasoning_effort": r"effort"}
 
-    def _write(self, request: Request, context: EncodingContext) -> Object:
-        if request.max_tokens is None:
-            raise Error("unsupported", "the messages protocol needs max_tokens; set it")
-        context.refuse_options(request, "seed", "logprobs")
-        if request.response_format == "json":
-            raise context.cannot_carry("a response_format that is no Schema")
-        if (effort := context.effort(request)) in ("none", "minimal"):
-            raise context.cannot_carry(f"the reasoning_effort {effort!r}")
-        output = present({"effort": effort})
-        if isinstance(request.response_format, Schema):
-            output["format"] = {"type": "json_schema", "schema": request.response_format.schema}
-
-        # System messages that open a history join `system`, which is all that older models take.
-        system: list[Part] = [Text(request.system)] if request.system else []
-        opening = 0
-        for message in request.messages:
-            if message.role != "system":
-                break
-            system += message.parts
-            opening += 1
-        return {
-            "model": request.model,
-            "max_tokens": request.max_tokens,
-            "system": _content(system, context) or None,
-            "messages": _messages(request.messages[opening:], context),
-            "tools": [_tool(tool) for tool in request.tools] or None,
-            "tool_choice": _tool_choice(request),
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "stop_sequences": request.stop or None,
-            "output_config": output or None,
-        }
+def _takes(keyword: str, value: Any) -> bool:
+    """Anthropic's strict mode takes hardly any bound."""
+    taken = [("minItems", 0), ("minItems", 1), ("format", "uri")]
+    return (keyword, value) in taken or is_common_format(keyword, value)
 
 
-def _tool(tool: Tool) -> Object:
-    return present(
-        {
-            "name": tool.name,
-            "description": tool.description or None,
-            "input_schema": tool.parameters,
-            "strict": tool.strict or None,
-        }
-    )
+def _output_config(request: Request, context: EncodingContext) -> Object:
+    if request.response_format == "json":
+        raise context.cannot_carry("a response_format that is no Schema")
+    if (effort := context.effort(request)) in ("none", "minimal"):
+        raise context.cannot_carry(f"the reasoning_effort {effort!r}")
+    config = present({"effort": effort})
+    if isinstance(format := request.response_format, Schema):
+        schema = described(fit(format, _takes), format.description)
+        config["format"] = {"type": "json_schema", "schema": schema}
+    return config
+
+
+def _tool(tool: Tool, context: EncodingContext) -> Object:
+    schema = fit(tool, _takes)
+    fields = {
+        "name": tool.name,
+        "description": tool.description or None,
+        "input_schema": schema if "type" in schema else {"type": "object", **schema},
+        "strict": tool.strict or None,
+    }
+    return context.join(present(fields), context.own(tool.opaque))
 
 
 def _tool_choice(request: Request) -> Object | None:
@@ -93,27 +134,25 @@ def _tool_choice(request: Request) -> Object | None:
 def _messages(messages: Sequence[Message], context: EncodingContext) -> list[Object]:
     written: list[Object] = []
     previous = None
+    needs_thinking = "required_thinking" in context.adjustments
     for message in messages:
-        role, parts = message.role, message.parts
-        if len(parts) == 1 and type(p := parts[0]) is Text and p.text.strip() and not p.opaque:
-            written.append({"role": role, "content": p.text})
+        role = message.role
+        if (text := only_text(message)) and not text.isspace() and not needs_thinking:
+            written.append({"role": role, "content": text})
         elif role in ("user", "system"):
-            written.append({"role": role, "content": _content(parts, context)})
-        elif not (blocks := _blocks(parts, context)):
-            continue  # servers refuse a message without content
+            written.append({"role": role, "content": _content(message.parts, context)})
+        elif not (blocks := _blocks(message, context)):
+            continue  # servers reject a message without content
         elif role == previous == "tool":  # the results of one turn share one message
             written[-1]["content"] += blocks
+        elif role == "tool":
+            written.append({"role": "user", "content": blocks})
         else:
-            written.append({"role": "user" if role == "tool" else role, "content": blocks})
+            if needs_thinking and not any("thinking" in str(b.get("type")) for b in blocks):
+                blocks.insert(0, _EMPTY_THINKING)
+            written.append({"role": role, "content": blocks})
         previous = role
     return written
-
-
-def _blocks(parts: Sequence[Part], context: EncodingContext) -> list[Mapping[str, Any]]:
-    texts = [part.text for part in parts if type(part) is Text]
-    if texts and not "".join(texts).strip():  # blank text is refused
-        parts = [part for part in parts if type(part) is not Text]
-    return [block for part in parts if (block := _block(part, context))]
 
 
 def _content(parts: Sequence[Part], context: EncodingContext) -> str | list[Mapping[str, Any]]:
@@ -122,55 +161,82 @@ def _content(parts: Sequence[Part], context: EncodingContext) -> str | list[Mapp
 
 def _attachment(context: EncodingContext, part: Image | Document) -> Object:
     if isinstance(part, Document):
-        source = _base64(part.media_type, context.base64(part), (PDF,), context)
+        if part.media_type != PDF:
+            raise context.cannot_carry(f"a Document of another type than {PDF}")
+        source = {"type": "base64", "media_type": PDF, "data": context.base64(part)}
         return {"type": "document", "source": source, "title": part.name}
     if part.detail not in (None, "auto"):
-        raise context.cannot_carry("an image's `detail`")
+        raise context.cannot_carry("an Image's `detail`")
     if part.url is None:
-        source = _base64(part.media_type, context.base64(part), _IMAGE_TYPES, context)
-    elif inline := _DATA_URL.fullmatch(part.url):
-        source = _base64(inline[1].lower(), inline[2], _IMAGE_TYPES, context)
+        media_type, data = part.media_type, context.base64(part)
+    elif inline := split_data_url(part.url):
+        media_type, data = inline[0], context.image_text(inline[1])
     elif part.url[:5].lower() == "data:":
-        raise context.cannot_carry("a data URL that is not in base64")
+        raise context.cannot_carry("an Image's data URL that is not in base64")
     else:
-        source = {"type": "url", "url": part.url}
-    return {"type": "image", "source": source}
+        return {"type": "image", "source": {"type": "url", "url": part.url}}
+    if media_type not in _IMAGE_TYPES:
+        raise context.cannot_carry(f"an Image of another type than {', '.join(_IMAGE_TYPES)}")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
-def _base64(
-    media_type: str | None, data: str, known: Sequence[str], context: EncodingContext
-) -> Object:
-    if media_type not in known:
-        raise context.cannot_carry(f"an attachment of another type than {', '.join(known)}")
-    return {"type": "base64", "media_type": media_type, "data": data}
+def _blocks(message: Message, context: EncodingContext) -> list[Mapping[str, Any]]:
+    """Write the parts of an assistant or tool message that go back."""
+    parts: Sequence[Part] = message.parts
+    if message.text.isspace():  # blank text is rejected
+        parts = [part for part in parts if not isinstance(part, Text)]
+    return [block for part in parts if (block := _block(part, context))]
 
 
 def _block(part: Part, context: EncodingContext) -> Mapping[str, Any] | None:
-    """Write a part of an assistant or tool message, if it goes back."""
-    if isinstance(part, Text):
-        return (
-            {"type": "text", "text": part.text, **context.own(part.opaque)} if part.text else None
-        )
+    if isinstance(part, Text) and part.text:
+        fields = context.echo(part.opaque)
+        if "citations" in fields:
+            fields = without_fields(fields, ["file_id"])  # which is only for output
+        return context.join({"type": "text", "text": part.text}, fields)
     if isinstance(part, ToolCall):
-        # Ids must be unique in the whole history here, which they need not be elsewhere.
-        is_accepted = bool(_CALL_ID.fullmatch(part.id)) and not context.has_called(part)
-        arguments = parse(part.arguments)
-        return {
-            "type": "tool_use",
-            "id": context.call_id(part, is_accepted),
-            "name": part.name,
-            "input": arguments if isinstance(arguments, dict) else {},
-            **context.own(part.opaque),
-        }
+        return _tool_use(part, context)
     if isinstance(part, ToolResult):
-        id = context.result_id(part)
-        result = {"type": "tool_result", "tool_use_id": id, "content": part.content}
-        return {**result, "is_error": True} if part.is_error else result
+        return _tool_result(part, context)
     if isinstance(part, Reasoning):
-        own = context.own(part.opaque)
-        return {**own, "thinking": part.text} if own.get("type") == "thinking" else own
-    own = context.own(part if isinstance(part, Opaque) else None)
-    if "type" not in own:  # no block, but fields of the request, such as the `container`
-        context.defaults |= own
+        return _thinking(part.text, context.echo(part.opaque))
+    if not isinstance(part, Opaque):
+        return None  # an assistant's message takes no image
+    if "type" in (data := context.echo(part)):
+        return data
+    context.defaults |= data  # no block, but fields of the request, such as the `container`
+    return None
+
+
+def _thinking(text: str, block: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    if block.get("incomplete"):
         return None
-    return own
+    if block.get("type") != "thinking":
+        return block
+    return {**block, "thinking": text, "signature": block.get("signature") or ""}
+
+
+def _tool_use(call: ToolCall, context: EncodingContext) -> Object:
+    # Ids must be unique in the whole history here, which they need not be elsewhere.
+    is_accepted = bool(_CALL_ID.fullmatch(call.id)) and not context.call_ids.is_used(call.id)
+    block = {
+        "type": "tool_use",
+        "id": context.call_ids.for_call(call, is_accepted),
+        "name": call.name,
+        "input": arguments_object(call),
+    }
+    return context.join(block, context.echo(call.opaque))
+
+
+def _tool_result(result: ToolResult, context: EncodingContext) -> Object:
+    block: Object = {
+        "type": "tool_result",
+        "tool_use_id": context.call_ids.for_result(result),
+        "content": result.content,
+    }
+    if result.attachments:
+        text = [Text(result.content)] if result.content.strip() else []
+        block["content"] = _content([*text, *result.attachments], context)
+    if result.is_error:
+        block["is_error"] = True
+    return context.join(block, context.own(result.opaque))

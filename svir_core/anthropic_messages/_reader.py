@@ -4,10 +4,11 @@ from .._decoding.builder import AnswerBuilder
 from .._decoding.decoder import BaseDecoder
 from .._decoding.finish import Ending, FinishTracker, is_graver
 from .._decoding.reader import Reader, Repeat
-from .._values.answer import FinishReason, Usage
+from .._values.answer import FinishReason
 from .._values.errors import Error
 from .._values.jsontext import Object, count, field, objects, other_fields, safe_copy
 from .._values.repairs import Repair
+from .._values.usage import Usage
 from ._blocks import BLOCKS, Block, OpaqueBlock
 
 FINISHES = {

@@ -1,147 +1,218 @@
 """Writing a Chat Completions request."""
 
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from .._encoding.encoder import BaseEncoder, EncodingContext, arguments_text, present, result_text
+from .._encoding.context import (
+    EncodingContext,
+    arguments_text,
+    attachments_as_parts,
+    only_text,
+    present,
+    result_text,
+)
+from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.rules import REASONING_EFFORT
+from .._encoding.schemas import fit, openai_takes
 from .._values.jsontext import Object
-from .._values.parts import Document, Image, Opaque, Reasoning, Text, ToolCall, ToolResult
+from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Message, Request, Schema, Tool
+from ._rules import RULES
 
-_UNKNOWN = r"(unsupported|not supported|unknown|unrecogni[sz]ed|extra|not permitted|deprecated)"
-
-REFUSALS = {
-    "stream_options": r"stream_options|include_usage",
-    "reasoning_effort": r"reasoning[_. ]effort",
-    "returned_reasoning": r"reasoning_content|reasoning_details|\breasoning\b(?![. ]effort)",
-    "empty_content": r"\b(content|text)\b.{0,80}(empty|blank|at least 1|too short)"
-    r"|(empty|blank).{0,40}\b(content|text)\b|assistant.{0,60}(empty|either content)",
-    # Only the name: a limit that is too large would be as wrong under the other.
-    "max_tokens_name": rf"{_UNKNOWN}.{{0,60}}max_tokens|max_tokens.{{0,60}}{_UNKNOWN}"
-    r"|use .{0,3}max_completion_tokens",
-}
-
+_SOURCES = ("reasoning_content", "reasoning", "thinking")  # of reasoning that goes back
 _LONGEST_ID = 40  # of a call, at OpenAI
+# What Google documents for a call that another provider made.
+_STAND_IN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class Encoder(BaseEncoder):
+def _write(request: Request, context: EncodingContext) -> Object:
+    usage = context.include_usage if request.include_usage is None else request.include_usage
+    usage = usage and "stream_options" not in context.adjustments
+    # `max_tokens` comes first, because Ollama ignores the newer name.
+    limit = "max_completion_tokens" if "max_tokens_name" in context.adjustments else "max_tokens"
+    choice = request.tool_choice
+    return {
+        "model": request.model,
+        "messages": _messages(request, context),
+        "tools": [_tool(tool, context) for tool in request.tools] or None,
+        "tool_choice": _function({"name": choice.name}) if isinstance(choice, Tool) else choice,
+        "parallel_tool_calls": request.parallel_tool_calls,
+        "response_format": _format(request.response_format),
+        limit: request.max_tokens,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "stop": request.stop or None,
+        "seed": request.seed,
+        "reasoning_effort": context.effort(request),
+        "logprobs": None if request.logprobs is None else True,
+        "top_logprobs": request.logprobs or None,
+        "stream_options": {"include_usage": True} if usage else None,
+    }
+
+
+_FORMAT = RequestFormat(
+    protocol="chat",
+    write=_write,
+    fixed={"stream": True, "n": None},
+    rules=RULES,
+    lean=frozenset({"stream_options", REASONING_EFFORT}),
+)
+
+
+class Encoder(BaseEncoder, format=_FORMAT):
     """Turns requests into Chat Completions bodies."""
 
-    _protocol = "chat"
-    _adjustment_table: ClassVar = REFUSALS
 
-    def _write(self, request: Request, context: EncodingContext) -> Object:
-        usage = self._include_usage if request.include_usage is None else request.include_usage
-        usage = usage and "stream_options" not in context.adjustments
-        # `max_tokens` comes first, because Ollama ignores the newer name.
-        limit = (
-            "max_completion_tokens" if "max_tokens_name" in context.adjustments else "max_tokens"
-        )
-        choice = request.tool_choice
-        return {
-            "model": request.model,
-            "messages": _messages(request, context),
-            "tools": [_tool(tool) for tool in request.tools] or None,
-            "tool_choice": _function(name=choice.name) if isinstance(choice, Tool) else choice,
-            "parallel_tool_calls": request.parallel_tool_calls,
-            "response_format": _format(request.response_format),
-            limit: request.max_tokens,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "stop": request.stop or None,
-            "seed": request.seed,
-            "reasoning_effort": context.effort(request),
-            "logprobs": None if request.logprobs is None else True,
-            "top_logprobs": request.logprobs or None,
-            "stream_options": {"include_usage": True} if usage else None,
-        }
-
-
-def _function(**fields: object) -> Object:
+def _function(fields: Object) -> Object:
     return {"type": "function", "function": present(fields)}
 
 
-def _tool(tool: Tool) -> Object:
-    return _function(
-        name=tool.name,
-        description=tool.description or None,
-        parameters=tool.parameters,
-        strict=tool.strict or None,
-    )
+def _tool(tool: Tool, context: EncodingContext) -> Object:
+    fields = {
+        "name": tool.name,
+        "description": tool.description or None,
+        "parameters": fit(tool, openai_takes),
+        "strict": tool.strict or None,
+    }
+    return context.join(_function(fields), context.own(tool.opaque))
 
 
 def _format(format: str | Schema | None) -> Object | None:
-    if isinstance(format, Schema):
-        schema = {"name": format.name, "schema": format.schema, "strict": format.strict or None}
-        return {"type": "json_schema", "json_schema": present(schema)}
-    return {"type": "json_object"} if format else None
+    if not isinstance(format, Schema):
+        return {"type": "json_object"} if format else None
+    fields = {
+        "name": format.name,
+        "description": format.description,
+        "schema": fit(format, openai_takes),
+        "strict": format.strict or None,
+    }
+    return {"type": "json_schema", "json_schema": present(fields)}
 
 
-def _messages(request: Request, context: EncodingContext) -> list[object]:
-    def attachment(part: Image | Document) -> Object:
-        if isinstance(part, Document):
-            file = {"filename": part.name, "file_data": context.data_url(part)}
-            return {"type": "file", "file": file}
-        image = {"url": part.url or context.data_url(part), "detail": part.detail}
-        return {"type": "image_url", "image_url": present(image)}
-
-    written: list[object] = []
+def _messages(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
+    written: list[Mapping[str, Any]] = []
     if request.system is not None:
         written.append({"role": "system", "content": request.system})
+    attached: list[Part] = []  # results hold only text, and nothing may come between them
+    required_keys = context.adjusted_fields("required_key")
     for message in request.messages:
-        role, parts = message.role, message.parts
-        if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
-            written.append({"role": role, "content": part.text})
+        role = message.role
+        if attached and role != "tool":
+            written.append(_said("user", attached, context))
+            attached = []
+        if (text := only_text(message)) and not required_keys:
+            written.append({"role": role, "content": text})
         elif role == "assistant":
-            written += _assistant(message, context)
-        elif role != "tool":
-            written.append({"role": role, "content": context.content(parts, "text", attachment)})
+            written += _assistant(message, required_keys, context)
+        elif role == "tool":
+            written += _results(message, attached, context)
         else:
-            for part in parts:
-                if isinstance(part, ToolResult):
-                    id, text = context.result_id(part), result_text(part)
-                    written.append({"role": "tool", "tool_call_id": id, "content": text})
-                elif isinstance(part, Opaque) and context.own(part):
-                    written.append(part.data)
+            written.append(_said(role, message.parts, context))
+    return [*written, _said("user", attached, context)] if attached else written
+
+
+def _said(role: str, parts: Sequence[Part], context: EncodingContext) -> Object:
+    return {"role": role, "content": context.content(parts, "text", partial(_attachment, context))}
+
+
+def _attachment(context: EncodingContext, part: Image | Document) -> Object:
+    if isinstance(part, Document):
+        return {
+            "type": "file",
+            "file": {"filename": part.name, "file_data": context.data_url(part)},
+        }
+    image = {"url": context.image_url(part), "detail": part.detail}
+    return {"type": "image_url", "image_url": present(image)}
+
+
+def _results(
+    message: Message, attached: list[Part], context: EncodingContext
+) -> list[Mapping[str, Any]]:
+    """Write a message for each result, and add their attachments to `attached`."""
+    written: list[Mapping[str, Any]] = []
+    for part in message.parts:
+        if isinstance(part, Opaque) and context.own(part):
+            written.append(part.data)
+        elif isinstance(part, ToolResult):
+            id = context.call_ids.for_result(part)
+            result: Object = {"role": "tool", "tool_call_id": id, "content": result_text(part)}
+            fields = dict(context.own(part.opaque))
+            if mark := fields.pop("cache_control", None):  # servers look for it on a text part
+                result["content"] = [
+                    {"type": "text", "text": result["content"], "cache_control": mark}
+                ]
+            written.append(context.join(result, fields))
+            attached += attachments_as_parts(part, id)
     return written
 
 
-def _assistant(message: Message, context: EncodingContext) -> list[Object]:
-    returns_reasoning = "returned_reasoning" not in context.adjustments
-    sources = ("reasoning_content", "reasoning", "thinking") if returns_reasoning else ()
-    written: Object = {"role": "assistant", "content": ""}
-    texts: dict[str, list[str]] = {}
+def _assistant(
+    message: Message, required_keys: list[str], context: EncodingContext
+) -> list[Object]:
+    written: Object = {"role": "assistant"}
+    reasoning = _reasoning(message, context)
+    if content := _assistant_content(message, reasoning.pop("thinking", ""), context):
+        written["content"] = content
+    if calls := message.calls:
+        written["tool_calls"] = _calls(calls, context)
+    written |= reasoning
+    images = [part for part in message.parts if isinstance(part, Image)]
+    if images and "returned_images" not in context.adjustments:
+        written["images"] = [_attachment(context, image) for image in images]
+
+    echoed: Object = {}
     for part in message.parts:
-        if isinstance(part, Text):
-            texts.setdefault("content", []).append(part.text)
-        elif isinstance(part, ToolCall):
-            written.setdefault("tool_calls", []).append(_call(part, context))
-        elif isinstance(part, Opaque):
-            written |= context.own(part)
-        elif isinstance(part, Reasoning) and part.source in sources and not part.opaque:
-            texts.setdefault(part.source, []).append(part.text)
-    thinking = "".join(texts.pop("thinking", ()))
-    written |= {key: "".join(pieces) for key, pieces in texts.items()}
-    if not returns_reasoning:
-        written.pop("reasoning_details", None)
+        if isinstance(part, Opaque):
+            echoed |= context.echo(part)
+    if "returned_reasoning" in context.adjustments:
+        echoed.pop("reasoning_details", None)
+    context.join(written, echoed)
+    for key in required_keys:
+        written.setdefault(key, [] if key.endswith("s") else "")
 
-    text = written["content"]
-    if thinking:  # it came in a list of parts, and goes back in one
-        thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
-        written["content"] = [thought, {"type": "text", "text": text}] if text else [thought]
-    elif not text and "empty_content" in context.adjustments:
-        written["content"] = None
-        return [written] if "tool_calls" in written else []
-    return [written]
+    if written.get("content") or "empty_content" not in context.adjustments:
+        return [{"role": "assistant", "content": "", **written}]
+    return [{"role": "assistant", **written, "content": None}] if "tool_calls" in written else []
 
 
-def _call(call: ToolCall, context: EncodingContext) -> Object:
-    own = context.own(call.opaque)
-    # A chat server takes back its own ids, however long they are.
-    is_accepted = len(call.id) <= _LONGEST_ID or not call.opaque or bool(own)
-    function = {"name": call.name, "arguments": arguments_text(call)}
-    return {
-        "id": context.call_id(call, is_accepted),
-        "type": "function",
-        "function": function,
-        **own,
-    }
+def _reasoning(message: Message, context: EncodingContext) -> dict[str, str]:
+    """Return the reasoning that came on this protocol, by the key that it came under."""
+    texts: dict[str, str] = {}
+    if "returned_reasoning" not in context.adjustments:
+        for part in message.parts:
+            if isinstance(part, Reasoning) and not part.opaque and part.source in _SOURCES:
+                texts[part.source] = texts.get(part.source, "") + part.text
+    return texts
+
+
+def _assistant_content(message: Message, thinking: str, context: EncodingContext) -> object:
+    texts = [part for part in message.parts if isinstance(part, Text)]
+    if any(context.own(part.opaque) for part in texts):
+        content = context.content(texts, "text", partial(_attachment, context))
+    else:
+        content = message.text
+    if not thinking:
+        return content
+    # It came in a list of parts, and goes back in one.
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+    if isinstance(content, str):
+        content = [{"type": "text", "text": content}] if content else []
+    return [thought, *content]
+
+
+def _calls(calls: Sequence[ToolCall], context: EncodingContext) -> list[Object]:
+    written = []
+    for call in calls:
+        # A chat server takes back its own ids, however long they are.
+        is_own = not call.opaque or bool(context.own(call.opaque))
+        fields = {
+            "id": context.call_ids.for_call(call, is_own or len(call.id) <= _LONGEST_ID),
+            "type": "function",
+            "function": {"name": call.name, "arguments": arguments_text(call)},
+        }
+        written.append(context.join(fields, context.echo(call.opaque)))
+    is_signed = any("extra_content" in call for call in written)
+    if "stand_in_signature" in context.adjustments and not is_signed:
+        return [call | {"extra_content": _STAND_IN_SIGNATURE} for call in written]
+    return written

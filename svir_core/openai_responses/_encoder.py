@@ -1,90 +1,150 @@
 """Writing a Responses request."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
-from .._encoding.encoder import BaseEncoder, EncodingContext, arguments_text, present, result_text
+from .._encoding.context import EncodingContext, arguments_text, only_text, present, result_text
+from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.rules import (
+    CALL_IDS_RULE,
+    ECHOED_FIELD_RULES,
+    REASONING_EFFORT,
+    REQUIRED,
+    UNKNOWN,
+    Rule,
+    near,
+    without_fields,
+)
+from .._encoding.schemas import fit, openai_takes
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Request, Schema, Tool
 
 _LONGEST_ID = 64  # of a call, at OpenAI
+_ONLY_FOR_OUTPUT = ("created_by", "parsed", "parsed_arguments")
+_EMPTY_REASONING = {
+    "type": "reasoning",
+    "summary": [],
+    "content": [{"type": "reasoning_text", "text": ""}],
+}
+
+_RULES = (
+    Rule(
+        "encrypted_reasoning",
+        r"reasoning\.encrypted_content|\Ainclude\b|['\"`.]include\b|: include\b|"
+        + near(r"encrypted (content|reasoning)|\binclude (is|parameter|field)", UNKNOWN, 60),
+    ),
+    CALL_IDS_RULE,
+    *ECHOED_FIELD_RULES,
+    Rule("required_reasoning", near(r"reasoning_(text|content)", REQUIRED)),
+    # The second is for a server without the field. It must not answer a fault in an item.
+    Rule(REASONING_EFFORT, r"effort|\A(?!.*(\bitems?\b|encrypted|\binput[.\[])).*\breasoning\b"),
+)
 
 
-class Encoder(BaseEncoder):
+def _write(request: Request, context: EncodingContext) -> Object:
+    context.refuse_options(request, "stop", "seed")
+    context.defaults["store"] = False
+    choice, effort = request.tool_choice, context.effort(request)
+    return {
+        "model": request.model,
+        "instructions": request.system,
+        "input": _input(request, context),
+        "tools": [_tool(tool, context) for tool in request.tools] or None,
+        "tool_choice": (
+            {"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice
+        ),
+        "parallel_tool_calls": request.parallel_tool_calls,
+        "text": _text(request.response_format),
+        "max_output_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "reasoning": effort and {"effort": effort},
+        "include": _include(request, context) or None,
+        "top_logprobs": request.logprobs or None,
+    }
+
+
+_FORMAT = RequestFormat(
+    protocol="responses",
+    write=_write,
+    fixed={"stream": True, "n": None},
+    appended=("tools", "include"),
+    rules=_RULES,
+    lean=frozenset({"stream_options", REASONING_EFFORT, "encrypted_reasoning"}),
+    option_names=("max_output_tokens",),
+)
+
+
+class Encoder(BaseEncoder, format=_FORMAT):
     """Turns requests into Responses bodies."""
 
-    _protocol = "responses"
-    _adjustment_table: ClassVar = {"reasoning_effort": r"effort|\breasoning\b"}
-    _appended = ("tools", "include")
 
-    def _write(self, request: Request, context: EncodingContext) -> Object:
-        context.refuse_options(request, "stop", "seed")
-        context.defaults["store"] = False
-        choice, effort = request.tool_choice, context.effort(request)
-        return {
-            "model": request.model,
-            "instructions": request.system,
-            "input": _input(request, context),
-            "tools": [_tool(tool) for tool in request.tools] or None,
-            "tool_choice": (
-                {"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice
-            ),
-            "parallel_tool_calls": request.parallel_tool_calls,
-            "text": _text(request.response_format),
-            "max_output_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "reasoning": effort and {"effort": effort},
-            "include": None if request.logprobs is None else ["message.output_text.logprobs"],
-            "top_logprobs": request.logprobs or None,
-        }
+def _is_stateless(context: EncodingContext) -> bool:
+    return context.extra.get("store", False) is False
 
 
-def _tool(tool: Tool) -> Object:
-    return present(
-        {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description or None,
-            "parameters": tool.parameters,
-            "strict": tool.strict,  # always: here a tool is strict unless it says otherwise
-        }
-    )
+def _include(request: Request, context: EncodingContext) -> list[str]:
+    wanted = [] if request.logprobs is None else ["message.output_text.logprobs"]
+    own = context.extra.get("include", [])
+    if not isinstance(own, list):
+        return wanted
+    if _is_stateless(context) and "encrypted_reasoning" not in context.adjustments:
+        wanted.append("reasoning.encrypted_content")
+    return [name for name in wanted if name not in own]
+
+
+def _tool(tool: Tool, context: EncodingContext) -> Object:
+    fields = {
+        "type": "function",
+        "name": tool.name,
+        "description": tool.description or None,
+        "parameters": fit(tool, openai_takes),
+        "strict": tool.strict,  # always: here a tool is strict unless it says otherwise
+    }
+    return context.join(present(fields), context.own(tool.opaque))
 
 
 def _text(format: str | Schema | None) -> Object | None:
-    if isinstance(format, Schema):
-        schema = {"name": format.name, "schema": format.schema, "strict": format.strict or None}
-        return {"format": {"type": "json_schema", **present(schema)}}
-    return {"format": {"type": "json_object"}} if format else None
+    if not isinstance(format, Schema):
+        return {"format": {"type": "json_object"}} if format else None
+    fields = {
+        "type": "json_schema",
+        "name": format.name,
+        "description": format.description,
+        "schema": fit(format, openai_takes),
+        "strict": format.strict or None,
+    }
+    return {"format": present(fields)}
 
 
 def _input(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
-    def attachment(part: Image | Document) -> Object:
-        if isinstance(part, Document):
-            return {
-                "type": "input_file",
-                "filename": part.name,
-                "file_data": context.data_url(part),
-            }
-        url = part.url or context.data_url(part)
-        return present({"type": "input_image", "image_url": url, "detail": part.detail})
-
     items: list[Mapping[str, Any]] = []
+    needs_reasoning = "required_reasoning" in context.adjustments
     for message in request.messages:
-        role, parts = message.role, message.parts
-        if len(parts) == 1 and type(part := parts[0]) is Text and part.text and not part.opaque:
-            items.append(
-                _said(part.text) if role == "assistant" else {"role": role, "content": part.text}
-            )
-        elif role in ("user", "system"):
-            content = context.content(parts, "input_text", attachment)
+        role = message.role
+        if role in ("user", "system"):
+            content = only_text(message) or _content(message.parts, context)
             items.append({"role": role, "content": content})
-        else:
-            items += _turn(parts, context)
+            continue
+        turn = [_said(text)] if (text := only_text(message)) else _turn(message.parts, context)
+        if needs_reasoning and role == "assistant" and turn and not any(map(_is_reasoning, turn)):
+            items.append(_EMPTY_REASONING)
+        items += turn
     return items
+
+
+def _content(parts: Sequence[Part], context: EncodingContext) -> str | list[Mapping[str, Any]]:
+    return context.content(parts, "input_text", partial(_attachment, context))
+
+
+def _attachment(context: EncodingContext, part: Image | Document) -> Object:
+    if isinstance(part, Document):
+        return {"type": "input_file", "filename": part.name, "file_data": context.data_url(part)}
+    url = context.image_url(part)
+    return {"type": "input_image", "image_url": url, "detail": part.detail or "auto"}
 
 
 def _turn(parts: Sequence[Part], context: EncodingContext) -> list[Mapping[str, Any]]:
@@ -95,13 +155,13 @@ def _turn(parts: Sequence[Part], context: EncodingContext) -> list[Mapping[str, 
             items.append(_said("".join(item["content"] for item in run)))
         else:
             items += run
-    while items and items[-1].get("type") == "reasoning":
-        items.pop()  # OpenAI refuses one that nothing follows
+    while items and _is_reasoning(items[-1]):
+        items.pop()  # OpenAI rejects one that nothing follows
     return items
 
 
 def _said(text: str) -> Object:
-    """The type is optional, but llama.cpp refuses an assistant's message without it."""
+    """The type is optional, but llama.cpp rejects an assistant's message without it."""
     return {"type": "message", "role": "assistant", "content": text}
 
 
@@ -109,25 +169,67 @@ def _is_plain_text(item: Mapping[str, Any]) -> bool:
     return isinstance(text := item.get("content"), str) and item == _said(text)
 
 
+def _is_reasoning(item: Mapping[str, Any]) -> bool:
+    return item.get("type") == "reasoning"
+
+
 def _item(part: Part, context: EncodingContext) -> Mapping[str, Any] | None:
     """Write a part of an assistant or tool message, if it goes back."""
     if isinstance(part, Text):
-        return _message(part.text, context.own(part.opaque))
+        return _message(part.text, _echo(part.opaque, context))
     if isinstance(part, ToolCall):
-        own = context.own(part.opaque)
-        return {
-            "type": "function_call",
-            **own,
-            "call_id": context.call_id(part, len(part.id) <= _LONGEST_ID or bool(own)),
-            "name": part.name,
-            "arguments": arguments_text(part),
-        }
+        return _call(part, context)
     if isinstance(part, ToolResult):
-        id = context.result_id(part)
-        return {"type": "function_call_output", "call_id": id, "output": result_text(part)}
+        return _output(part, context)
     if isinstance(part, Reasoning):
-        return context.own(part.opaque)
-    return context.own(part if isinstance(part, Opaque) else None)
+        return _reasoning(_echo(part.opaque, context), context)
+    if not isinstance(part, Opaque):
+        return None  # an assistant's message takes no image
+    item = _echo(part, context)
+    if item.get("type") == "image_generation_call" and isinstance(item.get("result"), str):
+        item["result"] = context.image_text(item["result"])
+    return item
+
+
+def _echo(opaque: Opaque | None, context: EncodingContext) -> Object:
+    item = without_fields(context.echo(opaque), _ONLY_FOR_OUTPUT)
+    if item.get("id", "") is None:  # it may be null in an answer, but not in a request
+        del item["id"]
+    return item
+
+
+def _reasoning(item: Object, context: EncodingContext) -> Object | None:
+    if not item:
+        return None
+    was_stored = item.pop("stored", False)
+    item.setdefault("summary", [])
+    if item.get("encrypted_content") or item.get("content"):
+        return item
+    if _is_stateless(context) and not was_stored:
+        item.pop("id", None)  # the server would look it up, and not find it
+    return item if "id" in item or item["summary"] else None
+
+
+def _call(call: ToolCall, context: EncodingContext) -> Object:
+    is_accepted = len(call.id) <= _LONGEST_ID or bool(context.own(call.opaque))
+    item = {
+        "type": "function_call",
+        "call_id": context.call_ids.for_call(call, is_accepted),
+        "name": call.name,
+        "arguments": arguments_text(call),
+    }
+    return context.join(item, _echo(call.opaque, context))
+
+
+def _output(result: ToolResult, context: EncodingContext) -> Object:
+    text = result_text(result)
+    parts = [Text(text), *result.attachments] if text else result.attachments
+    item = {
+        "type": "function_call_output",
+        "call_id": context.call_ids.for_result(result),
+        "output": _content(parts, context) if result.attachments else text,
+    }
+    return context.join(item, context.own(result.opaque))
 
 
 def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:
@@ -138,4 +240,5 @@ def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:
             if text == "".join(str(p.get("text") or p.get("refusal") or "") for p in parts):
                 return item
     # The text is not the item's any more: a <think> span was taken out, or the caller changed it.
-    return {**item, "content": [{"type": "output_text", "text": text, "annotations": []}]}
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "role": "assistant", **item, "content": content}

@@ -32,8 +32,9 @@ def ids_of(item: Object) -> list[str]:
 
 
 class Item:
-    def __init__(self, kind: str, answer: AnswerBuilder) -> None:
+    def __init__(self, kind: str, answer: AnswerBuilder, is_stored: bool) -> None:
         self.kind = kind
+        self._is_stored = is_stored  # by the server, which can then find the item by its id
         self.index: int | None = None
         self.ids: set[str] = set()
         self.is_done = self.is_cut = self.has_refusal = self.has_logprobs = False
@@ -107,6 +108,8 @@ class Item:
                 self._reconcile(text)
         if isinstance(self.part, PendingCall):
             kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
+        elif self.kind == "reasoning" and self._is_stored and not kept.get("encrypted_content"):
+            kept["stored"] = True  # tells the encoder that the id alone may go back
         self.part.opaque = kept
         self.end()
 

@@ -41,7 +41,7 @@ class ResponsesReader(Reader):
         # Items by type, index and id. None, as an index or an id, finds the latest of any.
         self._filed: dict[tuple[str, int | None, str | None], Item] = {}
         self._indices: set[int | None] = set()
-        self._has_opened = False
+        self._has_opened = self._is_stored = False
 
     def read(self, event: Object, name: str) -> Repeat | Ending | None:
         kind = self._type_of(event, name)
@@ -57,7 +57,9 @@ class ResponsesReader(Reader):
             self._item_event(event, is_done=kind.endswith("done"))
         elif kind in _OPENINGS:
             self._has_opened = True
-            self._answer.identify(field(event, "response", dict) or {})
+            response = field(event, "response", dict) or {}
+            self._answer.identify(response)
+            self._is_stored = response.get("store") is True
         elif kind in _ENDINGS:
             return self._end(kind.removeprefix("response."), field(event, "response", dict) or {})
         return None
@@ -87,7 +89,7 @@ class ResponsesReader(Reader):
         if index in self._indices:
             self._answer.repair(Repair.BLOCK_INDEX)
         self._indices.add(index)
-        self._items.append(item := Item(kind, self._answer))
+        self._items.append(item := Item(kind, self._answer, self._is_stored))
         item.index, item.ids = index, set(ids)
         for id in (None, *ids):
             self._filed[kind, index, id] = self._filed[kind, None, id] = item
@@ -188,7 +190,7 @@ class ResponsesReader(Reader):
             kind = _kind_of(raw)
             found = found or (unpaired[kind].popleft() if unpaired.get(kind) else None)
             if found is None:  # it goes right after the item that is listed before it
-                self._items.append(found := Item(kind, self._answer))
+                self._items.append(found := Item(kind, self._answer, self._is_stored))
                 found.part.position = position[0], position[1] + 1
             position = found.part.position
             if not found.is_done:

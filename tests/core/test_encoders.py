@@ -69,6 +69,7 @@ def test_nothing_but_what_is_set():
     assert encode(HI, "responses").keys() == {
         "model",
         "input",
+        "include",
         "max_output_tokens",
         "store",
         "stream",
@@ -139,9 +140,9 @@ def test_messages():
 def test_responses():
     content = [
         {"type": "input_text", "text": "Hi"},
-        {"type": "input_image", "image_url": PNG_URL},
+        {"type": "input_image", "image_url": PNG_URL, "detail": "auto"},
         {"type": "input_file", "filename": "a.pdf", "file_data": PDF_URL},
-        {"type": "input_image", "image_url": "https://example.com/a.png"},
+        {"type": "input_image", "image_url": "https://example.com/a.png", "detail": "auto"},
     ]
     function = {"name": "f", "description": "Does it.", "parameters": OBJECT, "strict": True}
     assert encode(FULL.replace(logprobs=0, extra={"include": ["x"]}), "responses") == SHARED | {
@@ -158,7 +159,7 @@ def test_responses():
         "text": {"format": {"type": "json_schema", "name": "s", "schema": OBJECT, "strict": True}},
         "max_output_tokens": 9,
         "reasoning": {"effort": "low"},
-        "include": ["message.output_text.logprobs", "x"],
+        "include": ["message.output_text.logprobs", "reasoning.encrypted_content", "x"],
         "store": False,
     }
     assert encode(HI.replace(extra={"store": True}), "responses")["store"] is True

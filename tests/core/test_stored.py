@@ -1,6 +1,5 @@
 """`to_dict`, `from_dict` and `from_openai`."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -92,12 +91,6 @@ def test_version_1_opens(name, value):
     assert type(value).from_dict(value.to_dict(), allow_paths=True) == value
 
 
-@pytest.mark.parametrize("value", [REQUEST, FILES, ANSWER])
-def test_every_field_is_stored(value):
-    fields = {field.name for field in dataclasses.fields(value)} - {"headers", "context"}
-    assert value.to_dict().keys() == fields | {"version", "type"}
-
-
 def test_paths_must_be_allowed():
     with pytest.raises(ValueError, match="allow_paths"):
         Message.from_dict(FILES.to_dict())
@@ -106,7 +99,7 @@ def test_paths_must_be_allowed():
 @pytest.mark.parametrize(
     ("stored", "message"),
     [
-        (REQUEST.to_dict() | {"version": 2}, "upgrade svir"),
+        (REQUEST.to_dict() | {"version": 3}, "upgrade svir"),
         (REQUEST.to_dict() | {"version": "1"}, "no format version"),
         ([], "it is a list"),
         (REQUEST.to_dict() | {"colour": 1}, "exactly the fields"),

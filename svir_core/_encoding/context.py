@@ -1,0 +1,191 @@
+"""The state of one encoding, and the pieces that all protocols write alike."""
+
+import json
+import os
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from .._values.errors import Error
+from .._values.jsontext import Object, parse
+from .._values.parts import Attachment, Image, Opaque, Part, Text, TextFile, ToolCall, ToolResult
+from .._values.request import Message, Request
+from .body import ImageBytes
+from .call_ids import CallIds
+from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, without_fields
+
+# A body whose files are not measured yet.
+Layout: TypeAlias = list[bytes | Attachment]
+
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+_ATTRIBUTE = str.maketrans({'"': "&quot;", "<": "&lt;", ">": "&gt;", "\n": " ", "\r": " "})
+
+
+class EncodingContext:
+    def __init__(
+        self,
+        protocol: str,
+        adjustments: frozenset[str],
+        extra: Mapping[str, Any],
+        include_usage: bool,
+    ) -> None:
+        self.protocol = protocol
+        self.adjustments = adjustments  # what is changed for a server that rejects the plain body
+        self.extra = extra  # for a look only: the encoder merges it in afterwards
+        self.include_usage = include_usage  # where the request does not say
+        self.defaults: Object = {}  # fields that `extra` may override
+        self._gaps: Layout = []
+
+    def lay_out(self, fields: Object) -> Layout:
+        try:
+            data = _to_bytes(fields)
+        except (ValueError, RecursionError):
+            raise self.cannot_carry("a number or a nesting that large") from None
+        if not self._gaps:
+            return [data]
+        pieces = data.split(self._mark.encode())
+        return [self._gaps[int(piece)] if n % 2 else piece for n, piece in enumerate(pieces)]
+
+    def cannot_carry(self, what: str) -> Error:
+        return Error(
+            "unsupported",
+            f"the {self.protocol} protocol cannot carry {what}; leave it out, or use another "
+            "protocol",
+        )
+
+    def refuse_options(self, request: Request, *names: str) -> None:
+        for name in names:
+            if getattr(request, name) not in (None, ()):
+                raise self.cannot_carry(f"`{name}`")
+
+    # Adjustments.
+
+    def effort(self, request: Request) -> str | None:
+        return None if REASONING_EFFORT in self.adjustments else request.reasoning_effort
+
+    def adjusted_fields(self, rule: str) -> list[str]:
+        """Return the fields that a rule with `fields` is in force for."""
+        pairs = (adjustment.partition(":") for adjustment in self.adjustments)
+        return sorted(field for name, _, field in pairs if name == rule)
+
+    @cached_property
+    def call_ids(self) -> CallIds:
+        return CallIds(rewrite_all=CALL_IDS in self.adjustments)
+
+    # Opaque data.
+
+    def own(self, opaque: Opaque | None) -> Mapping[str, Any]:
+        """Return the data that is for this protocol, which is none of another's."""
+        return opaque.data if opaque and opaque.protocol == self.protocol else {}
+
+    def echo(self, opaque: Opaque | None) -> Mapping[str, Any]:
+        """Like `own`, for what a server sent: without the fields that this one rejects."""
+        data = self.own(opaque)
+        if data and self.adjustments and (rejected := self.adjusted_fields(ECHOED_FIELD)):
+            return without_fields(data, rejected)
+        return data
+
+    def join(self, fields: Object, opaque_data: Mapping[str, Any]) -> Object:
+        """Add opaque data to what was written for a part. It may not replace any of that."""
+        for key, value in opaque_data.items():
+            if fields.setdefault(key, value) != value:
+                raise Error("config", f"opaque data sets `{key}`, as svir does; take it out")
+        return fields
+
+    # Content.
+
+    def content(
+        self, parts: Sequence[Part], text_type: str, attachment: Callable[[Any], Object]
+    ) -> str | list[Mapping[str, Any]]:
+        """Write what a user, a system or a tool says: as a string, unless a list is needed."""
+        blocks: list[Mapping[str, Any]] = []
+        texts = []
+        needs_list = False
+        for part in parts:
+            if isinstance(part, Text | TextFile):
+                texts.append(part.text if isinstance(part, Text) else self.text_file(part))
+                fields = self.own(part.opaque) if isinstance(part, Text) else {}
+                fields = {} if "type" in fields else fields  # the item of an answer, not a block
+                if texts[-1]:
+                    blocks.append(self.join({"type": text_type, "text": texts[-1]}, fields))
+                    needs_list |= bool(fields)
+            elif not isinstance(part, Opaque):
+                blocks.append(self.join(attachment(part), self.own(_opaque_of(part))))
+            elif data := self.own(part):
+                blocks.append(data)
+        return blocks if needs_list or len(blocks) > sum(map(bool, texts)) else "\n\n".join(texts)
+
+    def text_file(self, file: TextFile) -> str:
+        text = self._gap_for(file) if file.data is None else file.data.decode()
+        return f'<file name="{file.name.translate(_ATTRIBUTE)}">\n{text}\n</file>'
+
+    def base64(self, attachment: Attachment) -> str:
+        if attachment.data is None:
+            return self._gap_for(attachment)
+        data = b64encode(attachment.data)
+        return self._gap_for(ImageBytes(data)) if isinstance(attachment, Image) else data.decode()
+
+    def data_url(self, attachment: Attachment) -> str:
+        return f"data:{attachment.media_type};base64,{self.base64(attachment)}"
+
+    def image_url(self, image: Image) -> str:
+        return self.image_text(image.url) if image.url else self.data_url(image)
+
+    def image_text(self, text: str) -> str:
+        """Write a string that is an image already, such as a data URL."""
+        return self._gap_for(ImageBytes(_to_bytes(text)[1:-1]))
+
+    def _gap_for(self, content: bytes | Attachment) -> str:
+        """Return a text that stands for `content` until the JSON is written."""
+        self._gaps.append(content)
+        return f"{self._mark}{len(self._gaps) - 1}{self._mark}"
+
+    @cached_property
+    def _mark(self) -> str:
+        return os.urandom(16).hex()  # so that no text of a request can hold it
+
+
+def _opaque_of(part: Part) -> Opaque | None:
+    return getattr(part, "opaque", None)
+
+
+def _to_bytes(value: object) -> bytes:
+    # Only a surrogate half cannot be encoded, and its escape is the same in JSON.
+    return _dumps(value).encode(errors="backslashreplace")
+
+
+def present(fields: Mapping[str, Any]) -> Object:
+    """Leave out the fields that are None."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def only_text(message: Message) -> str | None:
+    """Return the text of a message that has nothing else. Most are such, and quick to write."""
+    if len(message.parts) == 1 and type(part := message.parts[0]) is Text and not part.opaque:
+        return part.text
+    return None
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Servers reject a history whose arguments are not an object, even if the model wrote them."""
+    return call.arguments if isinstance(parse(call.arguments), dict) else "{}"
+
+
+def arguments_object(call: ToolCall) -> Object:
+    """Like `arguments_text`, for a protocol that wants them parsed."""
+    return arguments if isinstance(arguments := parse(call.arguments), dict) else {}
+
+
+def result_text(result: ToolResult) -> str:
+    """Write a result for a protocol that has no flag for failure."""
+    return f"Error: {result.content}" if result.is_error else result.content
+
+
+def attachments_as_parts(result: ToolResult, call_id: str) -> list[Part]:
+    """Return what a user message says for a result, where results hold only text."""
+    if not result.attachments:
+        return []
+    return [Text(f"Attached to the result of the call {call_id}:"), *result.attachments]

@@ -1,0 +1,109 @@
+"""From what a server says when it rejects a body, to an adjustment of the body.
+
+Each protocol has a table of these rules, and its encoder carries them out. An adjustment changes
+only what svir added or echoed. It never removes content, ciphertext, a signature, or anything that
+the caller asked for but the effort. The patterns are compiled on first use.
+"""
+
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._values.parts import Opaque
+from .._values.request import Request
+
+# The adjustments that the shared code carries out.
+REASONING_EFFORT = "reasoning_effort"
+CALL_IDS = "call_ids"
+ECHOED_FIELD = "echoed_field"
+
+UNKNOWN = (
+    r"(unsupported|not supported|unknown|unrecogni[sz]ed|extra|not permitted|deprecated"
+    r"|unexpected|not allowed|additional propert|cannot find field|no such field)"
+)
+TOO_LONG = r"(too long|max\w*.{0,12}length|at most \d|longer than|exceeds?\b.{0,40}(char|length))"
+NOT_FOUND = r"(not (be )?found|(not|n't) exist|not persisted|(not|n't|unable to) find|no such)"
+REQUIRED = r"(\bmissing|\brequire[sd]?\b|must (be (passed|sent|prov|incl|pres)|have|incl|contain))"
+
+# Fields of an echo that are content, ciphertext or a signature, or that a caller put there.
+_NEVER_LEFT_OUT = (
+    r"type|role|name|text|content|summary|thinking|refusal|input|arguments|output|result|data"
+    r"|(call|tool_use)_id|.*(signature|encrypted|cipher).*|extra_content|cache_control"
+)
+_LISTS_OF_PARTS = ("content", "summary", "reasoning_details", "citations", "annotations")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """If a rejection's words match `says`, make the adjustment `name`.
+
+    A rule with `fields` is for those that the function finds: its adjustments are `name:field`.
+    """
+
+    name: str
+    says: str
+    fields: Callable[[str, list[Mapping[str, Any]]], Iterable[str]] | None = None
+    statuses: Container[int] = (400, 422)
+
+    def adjustments(self, words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+        if not re.search(self.says, words, re.IGNORECASE | re.DOTALL):
+            return []
+        if not self.fields:
+            return [self.name]
+        return [f"{self.name}:{field}" for field in self.fields(words, echoes)]
+
+
+def near(first: str, second: str, distance: int = 120) -> str:
+    """Return a pattern for two others in either order."""
+    return rf"({first}).{{0,{distance}}}({second})|({second}).{{0,{distance}}}({first})"
+
+
+def echoes_of(request: Request, protocol: str) -> list[Mapping[str, Any]]:
+    """Return the opaque data that this protocol sends back with the request's answers."""
+    answers = (message for message in request.messages if message.role == "assistant")
+    parts = (part for message in answers for part in message.parts)
+    opaques = (p if isinstance(p, Opaque) else getattr(p, "opaque", None) for p in parts)
+    return [opaque.data for opaque in opaques if opaque and opaque.protocol == protocol]
+
+
+def without_fields(echo: Mapping[str, Any], fields: Container[str]) -> dict[str, Any]:
+    kept = {key: value for key, value in echo.items() if key not in fields}
+    for key in _LISTS_OF_PARTS:
+        if isinstance(parts := kept.get(key), list):
+            kept[key] = [without_fields(p, fields) if isinstance(p, dict) else p for p in parts]
+    return kept
+
+
+def _fields_of(echo: Mapping[str, Any]) -> Iterator[str]:
+    yield from echo
+    for key in _LISTS_OF_PARTS:
+        for part in parts if isinstance(parts := echo.get(key), list) else ():
+            yield from _fields_of(part) if isinstance(part, dict) else ()
+
+
+def _echoed_fields_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+    """A field is named in quotes, at the end of a path, or after a word such as "field"."""
+    end = r"(\w{1,64})\b(?![.\[]\w)"
+    named = re.findall(
+        rf"(?:['\"`./]|\b(?:field|parameter|property|key|argument)s?:? ){end}", words
+    )
+    echoed = {field for echo in echoes for field in _fields_of(echo)}
+    return [name for name in named if name in echoed and not re.fullmatch(_NEVER_LEFT_OUT, name)]
+
+
+def _id_if_one_is_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+    ids = {id for echo in echoes if isinstance(id := echo.get("id"), str)}
+    return ["id"] if ids.intersection(re.findall(r"[\w+/=-]+", words)) else []
+
+
+_ID_OF_A_CALL = r"(call|tool[_ ]?use)s?(\[\d+\]|\.\d+)?[_. ]?ids?\b"
+_WRONG_FORM = rf"{TOO_LONG}|length|pattern|characters|a-z|alphanumeric|format|duplicate|unique"
+
+CALL_IDS_RULE = Rule(
+    CALL_IDS, near(_ID_OF_A_CALL, _WRONG_FORM, 500) + rf"|invalid.{{0,12}}{_ID_OF_A_CALL}"
+)
+ECHOED_FIELD_RULES = (
+    Rule(ECHOED_FIELD, f"{UNKNOWN}|{TOO_LONG}|that begins with", _echoed_fields_named),
+    Rule(ECHOED_FIELD, f"{NOT_FOUND}|without its required", _id_if_one_is_named, (400, 404, 422)),
+)
