@@ -1,43 +1,53 @@
-"""The `svir` command."""
+"""The `svir` command.
 
-import io
-import os
-import sys
+`main` parses the arguments (`_arguments`), and runs the module in `_commands` that has the
+command's name. A command reads the user's files through `_inputs`, makes its client with
+`_connect`, and shows what comes through `_terminal`. Under those, `_pipes` reads and writes the
+standard streams. What a command raises, `main` turns into a message (`_advice`) and an exit status.
+"""
+
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
 from svir_core import Error
+from svir_core._internal import publish
 
 from .._extras import STACKS, needs
+from ._advice import describe
 from ._arguments import UsageError, parse_arguments
-from ._terminal import describe, note
+from ._terminal import note
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    arguments = parse_arguments(argv)
+    """Run the command in `argv`, by default the process's own, and return its exit status."""
+    try:
+        return _run(parse_arguments(argv))
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(arguments: Namespace) -> int:
     try:
         with needs(*STACKS):  # which every command but `decode` does
-            command = import_module(f"._{arguments.command}", __name__)
+            command = import_module(f"._commands.{arguments.command}", __name__)
         status: int = command.run(arguments)
         return status
     except UsageError as error:
         note(f"svir: {error}")
         return 2
-    except (Error, ImportError) as error:
-        note(f"svir: {describe(error) if isinstance(error, Error) else error}")
+    except Error as error:
+        note(f"svir: {describe(error, arguments)}")
         return 1
-    except KeyboardInterrupt:
-        return 130
-    except OSError as failure:
-        # Python would report it once more, when it flushes at the exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        if isinstance(failure, BrokenPipeError):
-            return 1 if arguments.command == "check" else 0  # a check that was cut has not passed
+    except BrokenPipeError:
+        # The reader has all that it wants, as `head` has. But a verdict that was cut is no pass.
+        gives_verdict = arguments.command == "check" or vars(arguments).get("fail_incomplete")
+        return 1 if gives_verdict else 0
+    except (ImportError, OSError) as failure:
         note(f"svir: {failure}")
         return 1
+
+
+publish(globals())

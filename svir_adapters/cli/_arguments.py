@@ -1,15 +1,18 @@
 """The commands and their options."""
 
+import math
 import os
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Sequence
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from svir_core import anthropic_messages, openai_chat, openai_responses
+from svir_core._internal import PROTOCOL_NAMES
 
-PROTOCOLS = {
-    package.PROTOCOL.name: package.PROTOCOL
-    for package in (openai_chat, anthropic_messages, openai_responses)
-}
+from ._terminal import result
+
+DEFAULT_MAX_TOKENS = 4096  # on a protocol that needs a limit
+
+_AS_TO_DICT = "print the whole answer, in the form that svir stores"
 
 
 class UsageError(Exception):
@@ -24,6 +27,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         "1 for a failure, 2 for wrong usage and 130 for Ctrl-C. Try: svir demo",
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, details: str) -> ArgumentParser:
@@ -35,38 +39,27 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         "stream the answer to a prompt",
         "Reasoning, and a line of tokens and speed, go to standard error.",
     )
-    ask.add_argument("prompt", metavar="PROMPT", help="what to ask; - reads standard input")
-    ask.add_argument("--system", metavar="TEXT", help="the system prompt")
-    ask.add_argument(
-        "--attach",
-        metavar="FILE",
-        action="append",
-        default=[],
-        help="send an image, a PDF or UTF-8 text with the prompt; may be repeated",
-    )
-    ask.add_argument(
-        "--max-tokens",
-        metavar="N",
-        type=_positive,
-        help="cut the answer after N tokens (on messages, which needs a limit: 4096)",
-    )
-    _add_json(ask, "print the whole answer, as Completion.to_dict() gives it")
-    _add_server(ask, with_model=True)
+    _add_request_options(ask)
+    _add_script_options(ask)
+    _add_server_options(ask)
 
     command("demo", "replay two recorded answers", "It needs no server and no key.")
 
     models = command("models", "list a server's models", "One a line, with its context if known.")
-    _add_server(models, with_model=False)
+    models.add_argument("--json", action="store_true", help="print the list as JSON")
+    _add_server_options(models, model_help=None)
 
     decode = command(
         "decode",
         "read a captured response body",
         "It shows the answer, its finish, usage and repairs, or the error.",
     )
-    decode.add_argument("file", metavar="FILE", help="server-sent events; - is standard input")
+    decode.add_argument(
+        "file", metavar="FILE", help="a stream or a whole answer; - is standard input"
+    )
     decode.add_argument("--strict", action="store_true", help="repair nothing")
-    _add_json(decode, "print the whole answer, as Completion.to_dict() gives it")
-    _add_protocol(decode)
+    decode.add_argument("--json", action="store_true", help=_AS_TO_DICT)
+    _add_protocol(decode.add_argument)
 
     check = command(
         "check",
@@ -74,43 +67,109 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         "It tries text, usage, a length cut, a tool call, a schema and an unknown model, and exits "
         "with 1 if a row fails.",
     )
-    _add_json(check, "print the rows as JSON")
-    _add_server(check, with_model=True)
+    check.add_argument("--json", action="store_true", help="print the rows as JSON")
+    _add_server_options(check)
     return parser.parse_args(argv)
 
 
-def _add_json(parser: ArgumentParser, help: str) -> None:
-    parser.add_argument("--json", action="store_true", help=help)
+def _add_request_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the request").add_argument
+    add("prompt", metavar="PROMPT", help="what to ask; - reads standard input")
+    add("--system", metavar="TEXT", help="the system prompt")
+    add(
+        "--attach",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="send an image, a PDF or UTF-8 text with the prompt; - is text on standard input; "
+        "may be repeated",
+    )
+    add(
+        "--max-tokens",
+        metavar="N",
+        type=_number(int, least=1),
+        help=f"cut the answer after N tokens ({DEFAULT_MAX_TOKENS} if the protocol needs a limit)",
+    )
+    add("--temperature", metavar="T", type=_number(float, least=0), help="how freely to sample")
+    add("--seed", metavar="N", type=int, help="the seed for sampling")
+    add("--schema", metavar="FILE", help="a JSON Schema that the answer is to follow")
 
 
-def _add_protocol(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--protocol", choices=PROTOCOLS, default="chat", help="the wire protocol (default: chat)"
+def _add_script_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for scripts")
+    group.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        type=_number(float, least=0.001),
+        help="fail if the answer is not whole by then, retries included",
+    )
+    group.add_argument(
+        "--retries",
+        metavar="N",
+        type=_number(int, least=0),
+        default=0,
+        help="try up to N more times after a passing failure (default: 0)",
+    )
+    group.add_argument(
+        "--fail-incomplete",
+        action="store_true",
+        help="fail, with status 1, if the answer is cut, filtered or refused, or with --schema "
+        "is not JSON",
+    )
+    group.add_argument("--quiet", action="store_true", help="write only errors to standard error")
+    output = group.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help=_AS_TO_DICT)
+    output.add_argument(
+        "--jsonl",
+        action="store_true",
+        help="print one flat line of JSON: the text, finish and usage, or the error and the text "
+        "so far",
     )
 
 
-def _add_server(parser: ArgumentParser, with_model: bool) -> None:
-    parser.add_argument(
+def _add_server_options(
+    parser: ArgumentParser,
+    model_help: str | None = "the model (default: $SVIR_MODEL, else the server's only one)",
+) -> None:
+    """Add what `_connect` reads. Without `model_help`, the command takes no model."""
+    add = parser.add_argument_group("the server").add_argument
+    add(
         "--url",
         default=os.environ.get("SVIR_URL"),
         help="the server, such as http://localhost:8080/v1 (default: $SVIR_URL)",
     )
-    if with_model:
-        parser.add_argument(
-            "--model",
-            default=os.environ.get("SVIR_MODEL"),
-            help="the model (default: $SVIR_MODEL, else the server's only one)",
-        )
-    parser.add_argument(
-        "--api-key-env", metavar="NAME", help="the environment variable that holds the API key"
-    )
-    parser.add_argument(
-        "--allow-http", action="store_true", help="allow a key over plain HTTP to another host"
-    )
-    _add_protocol(parser)
+    if model_help:
+        add("--model", default=os.environ.get("SVIR_MODEL"), help=model_help)
+    _add_protocol(add)
+    add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
+    add("--allow-http", action="store_true", help="allow a key over plain HTTP to another host")
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError("must be a whole number, 1 or more")
-    return int(text)
+def _add_protocol(add: Callable[..., Action]) -> None:
+    help = "the wire protocol (default: %(default)s)"
+    add("--protocol", choices=PROTOCOL_NAMES, default="chat", help=help)
+
+
+def _number(kind: type[int] | type[float], *, least: float) -> Callable[[str], float]:
+    what = "a whole number" if kind is int else "a number"
+
+    def convert(text: str) -> float:
+        with suppress(ValueError):
+            if least <= (number := kind(text)) < math.inf:
+                return number
+        raise ArgumentTypeError(f"must be {what}, {least} or more")
+
+    return convert
+
+
+class _ShowVersion(Action):
+    """Unlike argparse's own, this looks the version up only when asked, since that is slow."""
+
+    def __call__(self, parser: ArgumentParser, *unused: object, **more: object) -> None:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            result(f"svir {version('svir')}")
+        except PackageNotFoundError:
+            result("svir (not installed, so of no known version)")
+        parser.exit()

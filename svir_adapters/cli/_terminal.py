@@ -3,9 +3,11 @@
 import json
 import sys
 from collections.abc import Iterable
-from typing import TextIO
+from contextlib import suppress
 
-from svir_core import Completed, Completion, Error, Event, ReasoningDelta, TextDelta
+from svir_core import Completed, Completion, Event, ReasoningDelta, TextDelta
+
+from ._pipes import write_all
 
 _CONTROLS: dict[int, str] = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 _IN_TEXT = _CONTROLS | {ord("\n"): "\n", ord("\t"): "\t", ord("\r"): ""}
@@ -15,51 +17,55 @@ def one_line(text: str) -> str:
     return text.translate(_CONTROLS)
 
 
-def _write(stream: TextIO, text: str) -> None:
-    if stream:  # None where the process was started with it closed
-        print(text.translate(_IN_TEXT), end="", file=stream, flush=True)
+def result(text: str, end: str = "\n") -> None:
+    """Write to standard output."""
+    write_all(sys.stdout, text.translate(_IN_TEXT) + end)
 
 
-def result(line: str) -> None:
-    _write(sys.stdout, f"{line}\n")
+def note(text: str, end: str = "\n") -> None:
+    """Write to standard error. If nobody reads that any more, the results still go on."""
+    with suppress(OSError):
+        write_all(sys.stderr, text.translate(_IN_TEXT) + end)
 
 
-def note(line: str) -> None:
-    _write(sys.stderr, f"{line}\n")
-
-
-def result_json(value: object) -> None:
+def result_json(value: object, *, indent: int | None = 2) -> None:
     # ASCII, so that control characters are escaped; DEL is the one that JSON leaves.
-    result(json.dumps(value, indent=2).replace("\x7f", "\\u007f"))
+    result(json.dumps(value, indent=indent).replace("\x7f", "\\u007f"))
 
 
-def describe(error: Error) -> str:
-    said = error.server_message
-    text = str(error).removesuffix(" The server's own words are in server_message.")
-    return f"{text}\nThe server said: {said}" if said else text
+def completion_of(events: Iterable[Event]) -> Completion:
+    """Read an answer, and show nothing."""
+    return next(event.completion for event in events if isinstance(event, Completed))
 
 
-def show(events: Iterable[Event], *, as_json: bool = False) -> Completion:
+def show(events: Iterable[Event], *, with_reasoning: bool = True) -> Completion:
     """Show an answer as it arrives: text and calls as results, and reasoning as a note."""
-    unfinished: TextIO | None = None  # the stream that was written to last, in mid-line
+    text_is_mid_line = reasoning_is_mid_line = False
     try:
         for event in events:
             if isinstance(event, Completed):
                 completion = event.completion
-            elif isinstance(event, TextDelta | ReasoningDelta) and not as_json:
-                stream = sys.stdout if isinstance(event, TextDelta) else sys.stderr
-                if unfinished is sys.stderr and stream is sys.stdout:
+            elif isinstance(event, ReasoningDelta) and with_reasoning:
+                note(event.text, end="")
+                reasoning_is_mid_line = not event.text.endswith("\n")
+            elif isinstance(event, TextDelta):
+                if reasoning_is_mid_line:
                     note("")
-                _write(stream, event.text)
-                unfinished = None if event.text.endswith("\n") else stream
+                    reasoning_is_mid_line = False
+                result(event.text, end="")
+                text_is_mid_line = not event.text.endswith("\n")
+    except Exception:
+        if text_is_mid_line:
+            with suppress(OSError):  # which must not hide why the answer failed
+                result("")
+        raise
     finally:
-        if unfinished:
-            _write(unfinished, "\n")
-    if as_json:
-        result_json(completion.to_dict())
-    else:
-        for call in completion.calls:
-            result(one_line(f"{call.name}({call.arguments})"))
+        if reasoning_is_mid_line:
+            note("")
+    if text_is_mid_line:
+        result("")
+    for call in completion.calls:
+        result(one_line(f"{call.name}({call.arguments})"))
     return completion
 
 

@@ -7,7 +7,6 @@ import sys
 import anyio
 import pytest
 
-from svir_adapters.cli import main
 from svir_adapters.testing import Reply
 from svir_core import Completion, ToolCall, Usage
 
@@ -16,14 +15,6 @@ from ..sockets import eventually
 
 COMMAND = [sys.executable, "-m", "svir_adapters.cli"]
 CAPTURE = BY_NAME["llama-chat-reasoning"].body
-
-
-@pytest.fixture
-def svir(capsys, monkeypatch):
-    """Run the command, and return its status, standard output and standard error."""
-    for name in ("SVIR_URL", "SVIR_MODEL"):
-        monkeypatch.delenv(name, raising=False)
-    return lambda *arguments: (main([str(a) for a in arguments]), *capsys.readouterr())
 
 
 def test_demo(svir):

@@ -18,9 +18,10 @@ from svir_core import (
     ToolResult,
 )
 
-from .._blocking import SyncClient
-from ._server import choose_model, connect
-from ._terminal import describe, note, result, result_json
+from ... import SyncClient
+from .._advice import describe
+from .._connect import choose_model, connect
+from .._terminal import note, result, result_json
 
 _CITY = {
     "type": "object",
@@ -32,7 +33,7 @@ _WEATHER = Tool("get_weather", "Get the weather in a city.", _CITY)
 _ROOM = 512  # tokens: enough for a model that reasons first
 
 # Says what is wrong with an answer, if anything is.
-_Judge = Callable[[Completion], str | None]
+_FindProblem = Callable[[Completion], str | None]
 
 
 @dataclass
@@ -47,9 +48,9 @@ class Row:
 
 def run(arguments: Namespace) -> int:
     rows = []
-    with connect(arguments, adapt=False) as client:
-        for name, request, judge in _trials(choose_model(arguments, client)):
-            rows.append(row := _try(client, name, request, judge))
+    with connect(SyncClient, arguments, adapt=False) as client:
+        for name, request, find_problem in _trials(choose_model(arguments, client)):
+            rows.append(row := _try(client, name, request, find_problem, arguments))
             if not arguments.json:
                 result(_line(row))
     if arguments.json:
@@ -57,8 +58,8 @@ def run(arguments: Namespace) -> int:
     return 0 if all(row.ok for row in rows) else 1
 
 
-def _trials(model: str) -> Iterator[tuple[str, Request, _Judge | None]]:
-    """A trial without a judge is one that the server must refuse."""
+def _trials(model: str) -> Iterator[tuple[str, Request, _FindProblem | None]]:
+    """A trial without a function to find problems is one that the server must refuse."""
     base = Request(model, max_tokens=_ROOM)
     hello = base.user("Say hello in one short sentence.")
     yield "text", hello, lambda answer: None if answer.text.strip() else "no text came"
@@ -95,22 +96,29 @@ def _fits(value: object) -> str | None:
     return "the JSON does not follow the schema"
 
 
-def _try(client: SyncClient, name: str, request: Request, judge: _Judge | None) -> Row:
+def _try(
+    client: SyncClient,
+    name: str,
+    request: Request,
+    find_problem: _FindProblem | None,
+    arguments: Namespace,
+) -> Row:
     row, started = Row(name), time.monotonic()
     try:
         with client.stream(request) as stream:
             for event in stream:
                 if isinstance(event, Completed):
-                    row.repairs = [repair.value for repair in event.completion.repairs]
-                    row.problem = judge(event.completion) if judge else "it was not refused"
+                    answer = event.completion
+                    row.repairs = [repair.value for repair in answer.repairs]
+                    row.problem = find_problem(answer) if find_problem else "it was not refused"
                 elif row.first_token_ms is None:
                     row.first_token_ms = round((time.monotonic() - started) * 1000)
         row.ok = row.problem is None
     except Error as error:
         row.error = error.kind.value
-        row.ok = judge is None and error.kind == "invalid_request"
+        row.ok = find_problem is None and error.kind == "invalid_request"
         if not row.ok:
-            note(f"{name}: {describe(error)}")
+            note(f"{name}: {describe(error, arguments)}")
     return row
 
 

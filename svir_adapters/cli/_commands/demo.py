@@ -5,10 +5,10 @@ from importlib.resources import files
 
 from svir_core import Request
 
-from .._blocking import SyncClient
-from ..layers import Retry, Timeout, Trace
-from ..testing import MockServer, Reply
-from ._terminal import note, show, summary
+from ... import SyncClient
+from ...layers import Retry, Timeout, Trace
+from ...testing import MockServer, Reply
+from .._terminal import note, show, summary
 
 # What llama.cpp was asked when it gave each recording.
 _PROMPTS = {
@@ -20,7 +20,7 @@ _PROMPTS = {
 def run(arguments: Namespace) -> int:
     note("This is a replay: two answers recorded from llama.cpp, sent by a mock server on loopback")
     note("through the real client. For a real model, use `svir ask`.")
-    folder = files(__package__) / "recordings"
+    folder = files("svir_adapters.cli") / "recordings"
     replies = [Reply(body=(folder / name).read_bytes(), pace=0.01) for name in _PROMPTS]
     layers = [Retry.transient(3), Timeout.first_token(60), Trace()]
     with MockServer(*replies) as server, SyncClient.openai(server.url, layers=layers) as client:

@@ -1,0 +1,51 @@
+"""An error in the command line's terms: its advice names flags, where svir's own names Python."""
+
+import re
+from argparse import Namespace
+
+from svir_core import Error
+
+_REWORDINGS = {
+    r" The server's own words are in server_message\.": "",
+    r", as Retry\.\w+ does": "",
+    r"; raise (Limits\.\w+|the limits)[^.]*": "",
+    r"Timeout\.\w+": "--timeout",
+    r"allow_http=True": "--allow-http",
+    r"as api_key or in headers": "with --api-key-env",
+    r"\bapi_key_env\b": "--api-key-env",
+    r"\bkey_header\b": "--key-header",
+    r"\bmax_tokens\b": "--max-tokens",
+    r"set a response_format, and see that the server follows it": "the server follows no schema",
+    r"; look at `finish` first": "",
+    r"`(seed|temperature)`": r"--\1",
+}
+
+# The flags that bear on each kind of error.
+_FLAGS = {
+    "authentication": ["--api-key-env", "--key-header"],
+    "invalid_request": ["--url", "--model", "--protocol"],
+    "protocol": ["--protocol"],
+    "rate_limited": ["--retries"],
+    "timeout": ["--timeout"],
+    "transport": ["--url", "--retries"],
+    "truncated_stream": ["--retries"],
+    "unavailable": ["--retries"],
+}
+
+
+def describe(error: Error, arguments: Namespace) -> str:
+    text = str(error)
+    if error.kind != "attachment":  # which quotes a file's name, and that may hold any word
+        for python, plain in _REWORDINGS.items():
+            text = re.sub(python, plain, text)
+    flags = [flag for flag in _FLAGS.get(error.kind, []) if _takes(arguments, flag)]
+    if unnamed := [flag for flag in flags if flag not in text]:
+        text += f" See {', '.join(unnamed)}."
+    if error.server_message:
+        text += f"\nThe server said: {error.server_message}"
+    return text
+
+
+def _takes(arguments: Namespace, flag: str) -> bool:
+    """Say whether the command that was run has this flag."""
+    return flag.removeprefix("--").replace("-", "_") in arguments

@@ -1,0 +1,89 @@
+"""The files that the user hands over: a prompt, attachments, a schema, a capture.
+
+The name `-` stands for standard input. Text is UTF-8, with or without a byte order mark.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from svir_core import Document, Error, Image, Schema, TextFile
+from svir_core._internal import IMAGE_TYPES
+
+from ._arguments import UsageError
+from ._pipes import read_standard_input
+
+
+def read_pieces(name: str) -> Iterator[bytes]:
+    if name == "-":
+        yield from read_standard_input()
+        return
+    try:
+        with open(name, "rb") as file:
+            yield from iter(file.read1, b"")
+    except OSError as failure:
+        raise UsageError(f"cannot read {name!r}: {failure.strerror}") from None
+
+
+def read_text(name: str) -> str:
+    try:
+        return _decode(b"".join(read_pieces(name)))
+    except ValueError:
+        raise UsageError(f"{_called(name)} is not UTF-8 text; save it as that") from None
+
+
+def read_attachment(name: str) -> Image | Document | TextFile:
+    if name == "-":
+        return TextFile.from_bytes(read_text(name).encode(), name="stdin")
+    path = Path(name)
+    if path.suffix.lower() in IMAGE_TYPES:
+        return Image.from_path(path)
+    if path.suffix.lower() == ".pdf":
+        return Document.from_path(path)
+    try:
+        return TextFile.from_bytes(_decode(path.read_bytes()).encode(), name=path.name)
+    except ValueError:
+        problem = "is not UTF-8 text, an image or a PDF; save it as one of those"
+    except OSError as failure:
+        problem = f"cannot be read ({failure.strerror}); check the path"
+    raise Error("attachment", f"{_called(name)} {problem}")
+
+
+def read_schema(name: str) -> Schema:
+    text = read_text(name)
+    try:
+        schema = json.loads(text)
+        if not isinstance(schema, dict):
+            raise ValueError("it must be a JSON object")
+        if wrappers := schema.keys() & {"schema", "json_schema"}:
+            raise ValueError(f"save only what is under its key {min(wrappers)!r}")
+        return Schema("answer", schema, strict=_suits_strict_servers(schema))
+    except (ValueError, RecursionError) as failure:
+        raise UsageError(f"{_called(name)} is no JSON Schema: {failure}") from None
+
+
+def _suits_strict_servers(schema: object) -> bool:
+    """They refuse a schema unless each object requires all of its fields and allows no other."""
+    if isinstance(schema, list):
+        return all(map(_suits_strict_servers, schema))
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("type") == "object" or "properties" in schema:
+        fields, required = schema.get("properties"), schema.get("required", [])
+        if not isinstance(fields, dict) or not isinstance(required, list):
+            return False
+        if schema.get("additionalProperties") is not False:
+            return False
+        if any(field not in required for field in fields):
+            return False
+    return all(map(_suits_strict_servers, schema.values()))
+
+
+def _decode(data: bytes) -> str:
+    if b"\0" in data:
+        raise ValueError("UTF-16 and binary data can pass for UTF-8")
+    return data.decode("utf-8-sig")
+
+
+def _called(name: str) -> str:
+    return "standard input" if name == "-" else f"the file {name!r}"
