@@ -1,4 +1,14 @@
-"""Tools from Python functions, and answers as Python values, through pydantic."""
+"""Tools from Python functions, and answers as Python values, through pydantic.
+
+`Tools` (`_tools`) wraps each function in a `Function` (`_function`), which knows its schema, checks
+a call's arguments and writes its result. A `Run` (`_run`) makes the calls of one answer, and sees
+to their threads, failures and cancellation.
+
+`schema_of` and `parse` (`_answers`) are the two ends of a typed answer. `_problems` words what is
+wrong with one, without quoting it.
+"""
+
+from svir_core._internal import publish
 
 from .._extras import needs
 
@@ -7,3 +17,5 @@ with needs("pydantic"):
     from ._tools import Tools
 
 __all__ = ["Tools", "parse", "schema_of"]
+
+publish(globals())

@@ -1,7 +1,6 @@
 """A schema for a type, and an answer as a value of that type."""
 
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -9,7 +8,9 @@ from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import JsonSchemaValue
 
 from svir_core import Completion, Error, Schema
-from svir_core._internal import check
+from svir_core._internal import check, final_text
+
+from ._problems import why_invalid
 
 T = TypeVar("T")
 
@@ -21,11 +22,12 @@ def schema_of(type: Any, /) -> Schema:
 
     Every field is required and no other is allowed. Those servers want an object at the top, so
     any other type is wrapped in `{"value": ...}`, which `parse` takes off again.
+    A field that they cannot take raises `TypeError`.
     """
     reader = _reader(type)
     schema = (reader.wrapper or reader.adapter).json_schema()
     name = re.sub(r"[^a-zA-Z0-9_-]", "_", getattr(type, "__name__", "answer"))[:64]
-    return Schema(name, _strict(_top(schema)), strict=True)
+    return Schema(name, _strict(_top(schema), name), strict=True)
 
 
 @overload
@@ -33,27 +35,29 @@ def parse(completion: Completion, type: type[T], /) -> T: ...
 @overload
 def parse(completion: Completion, type: Any, /) -> Any: ...
 def parse(completion: Completion, type: Any, /) -> Any:
-    """Return the answer as a value of `type`. Raises `invalid_output` if it is none."""
+    """Return the final answer as a value of `type`, or raise `invalid_output`.
+
+    The error names the fields that failed and why, and never quotes the answer.
+    """
     check("the answer", completion, Completion, "; pass it whole, so that a cut one is noticed")
-    reader, value = _reader(type), completion.json()
-    try:
-        if reader.wrapper and isinstance(value, dict) and value.keys() == {"value"}:
-            with suppress(ValidationError):
-                return reader.wrapper.validate_json(completion.text).value
-        return reader.adapter.validate_json(completion.text)
-    except ValidationError as invalid:
-        # Its messages and locations can quote the answer, and so could a chained exception.
-        kinds = sorted({error["type"] for error in invalid.errors()})
-    raise Error(
-        "invalid_output",
-        f"the answer does not fit the type ({', '.join(kinds)}); send schema_of(type) as the "
-        "response_format, or ask again",
-    )
+    reader, answer, text = _reader(type), completion.json(), final_text(completion)
+    adapters = [reader.adapter]
+    if reader.wrapper and isinstance(answer, dict) and answer.keys() == {"value"}:
+        adapters.insert(0, reader.wrapper)
+    problems = []
+    for adapter in adapters:
+        try:
+            value = adapter.validate_json(text)
+        except ValidationError as invalid:
+            problems.append(why_invalid(invalid, answer, adapter.json_schema()))
+        else:
+            return value.value if adapter is reader.wrapper else value
+    raise Error("invalid_output", problems[0])  # not in `except`: a chained error would quote it
 
 
 class _Reader(NamedTuple):
     adapter: TypeAdapter[Any]
-    wrapper: TypeAdapter[Any] | None
+    wrapper: TypeAdapter[Any] | None  # of `{"value": ...}`, if the type is no object
 
 
 def _reader(type: Any) -> _Reader:
@@ -79,22 +83,26 @@ def _top(schema: JsonSchemaValue) -> JsonSchemaValue:
     return {**schema["$defs"][schema["$ref"].rpartition("/")[2]], "$defs": schema["$defs"]}
 
 
-def _strict(schema: JsonSchemaValue) -> JsonSchemaValue:
-    """Rewrite a schema in the subset that strict servers take."""
+def _strict(schema: JsonSchemaValue, place: str) -> JsonSchemaValue:
+    """Rewrite a schema in the subset that strict servers take. `place` names it in errors."""
     if not schema.keys() & {"type", "$ref", "anyOf", "oneOf", "enum", "const"} or (
         schema.get("type") == "object" and "properties" not in schema
     ):
-        raise TypeError("strict servers take no Any and no dict with free keys; use a model")
+        raise TypeError(
+            f"{place}: strict servers take no Any and no dict with free keys; use a model"
+        )
     if "prefixItems" in schema:
-        raise TypeError("strict servers take no tuple of fixed length; use a model or a list")
+        raise TypeError(f"{place}: strict servers take no tuple of fixed length; use a list")
     strict: JsonSchemaValue = {}
     for key, value in schema.items():
-        if key in ("properties", "$defs"):
-            strict[key] = {name: _strict(inner) for name, inner in value.items()}
+        if key == "properties":
+            strict[key] = {name: _strict(inner, f"{place}.{name}") for name, inner in value.items()}
+        elif key == "$defs":
+            strict[key] = {name: _strict(inner, name) for name, inner in value.items()}
         elif key in ("anyOf", "oneOf"):
-            strict["anyOf"] = [_strict(inner) for inner in value]
+            strict["anyOf"] = [_strict(inner, place) for inner in value]
         elif key == "items":
-            strict[key] = _strict(value)
+            strict[key] = _strict(value, place)
         elif key == "format" and value not in _FORMATS:
             continue
         elif key not in ("default", "discriminator", "uniqueItems"):

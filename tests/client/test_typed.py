@@ -1,5 +1,6 @@
 import asyncio
 import datetime
+import re
 import threading
 import traceback
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
+from pydantic_core import PydanticCustomError
 
 from svir_adapters.typed import Tools, parse, schema_of
-from svir_core import Completion, Error, Request, Text, ToolCall, ToolResult
+from svir_core import Completion, Error, Opaque, Request, Text, ToolCall, ToolResult
 
 from ..stacks import interrupt
 
@@ -178,3 +180,85 @@ def test_parse_fails_without_quoting_the_answer(completion):
         parse(completion, Place)
     assert caught.value.__context__ is None
     assert "hidden" not in "".join(traceback.format_exception(caught.value))
+
+
+class Loose(BaseModel):
+    notes: list[dict[str, int]] | None
+
+
+class Order(BaseModel):
+    loose: Loose
+
+
+class Segment(BaseModel):
+    ends: tuple[int, int]
+
+
+@pytest.mark.parametrize(
+    ("type", "field"), [(Loose, "Loose.notes"), (Order, "Loose.notes"), (Segment, "Segment.ends")]
+)
+def test_schema_of_names_the_field_that_it_refuses(type, field):
+    with pytest.raises(TypeError, match=field):
+        schema_of(type)
+
+
+class Review(BaseModel, extra="forbid"):
+    stars: int = Field(5, le=5)
+    places: list[Place] = []
+    counts: dict[str, int] = {}
+    pet: Annotated[Cat | Dog, Field(discriminator="kind")] | None = None
+    id: UUID | None = None
+    title: str = ""
+    body: str = ""
+
+    @field_validator("title")
+    @classmethod
+    def check_title(cls, title):
+        raise ValueError(f"{title} is no title")
+
+    @field_validator("body")
+    @classmethod
+    def check_body(cls, body):
+        raise PydanticCustomError("string_type", f"{body} is no body")
+
+
+def problem(text, type=Review):
+    with pytest.raises(Error, match="invalid_output") as caught:
+        parse(answer(text), type)
+    assert "hidden" not in "".join(traceback.format_exception(caught.value))
+    assert not re.search("(set|send) .*response_format", str(caught.value))  # it may have been
+    return caught.value.detail
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('{"stars": 6}', "stars: Input should be less than or equal to 5"),
+        ('{"places": [{"name": "a"}, {"hidden": 1}]}', "places[1].name: Field required"),
+        ('{"counts": {"hidden": "hidden"}}', "counts.*: Input should be a valid integer"),
+        ('{"hidden": 1}', "*: Extra inputs are not permitted"),
+        ('{"pet": {"kind": "hidden"}}', "pet: union_tag_invalid"),
+        ('{"id": "hidden"}', "id: uuid_parsing"),
+        ('{"title": "hidden"}', "title: value_error"),
+        ('{"body": "hidden"}', "body: Input should be a valid string"),
+        ('["hidden"]', "the whole: Input should be a valid dictionary"),
+        ('```json\n{"title": "hidden"}\n```', "Markdown fence"),
+        (" \n", "no text"),
+        ("hidden", "not JSON"),
+    ],
+)
+def test_parse_says_what_failed_and_why(text, said):
+    assert said in problem(text)
+
+
+def test_parse_reports_on_a_wrapped_value_and_keeps_it_short():
+    said = problem('{"value": [%s]}' % ",".join(["{}"] * 50), list[Place])  # noqa: UP031
+    assert "value[0].name: Field required" in said and "and 40 more" in said
+
+
+def test_parse_reads_the_final_answer_without_the_commentary():
+    def said(text, phase):
+        return Text(text, opaque=Opaque("responses", {"phase": phase}))
+
+    parts = [said("I will check.", "commentary"), said('{"name": "Oslo"}', "final_answer")]
+    assert parse(Completion("stop", parts), Place) == Place(name="Oslo")

@@ -1,0 +1,119 @@
+"""One Python callable as a tool: its schema, its arguments and its result."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, Literal, TypeAlias, cast
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from svir_core import Document, Error, Image, TextFile, Tool, ToolCall, ToolResult
+
+OnError: TypeAlias = Literal["raise", "result"]
+BoundCall: TypeAlias = Callable[[], object]
+
+_ATTACHMENT = Image | Document | TextFile
+
+
+class Mistake(Exception):
+    """The model's call cannot be made. The message tells it what to mend."""
+
+
+class Function:
+    def __init__(self, function: Callable[..., object], on_error: OnError) -> None:
+        if not callable(function):
+            raise TypeError("pass functions or other callables, one by one: Tools(f, g)")
+        name = _name_of(function)
+        if not name.replace("-", "_").isidentifier():
+            raise TypeError(f"a tool needs a name, and {name} is none; use def, or set __name__")
+        self.on_error = on_error
+        self.is_async = any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
+        self._binder = _make_binder(function, name)
+        self.tool = Tool(name, _description_of(function), self._binder.json_schema())
+
+    def bind(self, call: ToolCall) -> BoundCall:
+        """Return the function with the call's arguments in place, or raise `Mistake`."""
+        try:
+            call.json()
+        except Error:
+            raise Mistake("The arguments are not a JSON object. Send one.") from None
+        try:
+            return self._binder.validate_json(call.arguments)
+        except ValidationError as invalid:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
+            raise Mistake(f"Mend these arguments and call again. {'; '.join(faults)}") from None
+
+    def result_of(self, call: ToolCall, value: object) -> ToolResult:
+        """Turn what the function returned into the call's result."""
+        if isinstance(value, ToolResult):
+            return dataclasses.replace(value, call_id=call.id)
+        items = value if isinstance(value, list | tuple) else [value]
+        attachments = [item for item in items if isinstance(item, _ATTACHMENT)]
+        if not attachments:
+            return ToolResult(call.id, self._text_of(value))
+        texts = [self._text_of(item) for item in items if not isinstance(item, _ATTACHMENT)]
+        return ToolResult(call.id, "\n".join(texts), attachments=attachments)
+
+    def _text_of(self, value: object) -> str:
+        if isinstance(value, str):
+            return value
+        try:
+            return to_json(value, inf_nan_mode="strings").decode()
+        except PydanticSerializationError as failure:
+            raise PydanticSerializationError(
+                f"the result of the tool {self.tool.name} cannot be written as JSON: {failure}"
+            ) from None
+
+
+def _name_of(function: object) -> str:
+    if isinstance(function, partial) and not hasattr(function, "__name__"):
+        return _name_of(function.func)
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _description_of(function: object) -> str:
+    if isinstance(function, partial) and "__doc__" not in vars(function):
+        return _description_of(function.func)
+    return inspect.getdoc(function) or inspect.cleandoc(_code_of(function).__doc__ or "")
+
+
+def _code_of(function: Any) -> Any:
+    """Return the function or class in which a callable's parameters were written."""
+    if isinstance(function, partial):
+        return _code_of(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__"):
+        return function
+    return type(function).__call__
+
+
+def _open_parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    """Return the parameters that the model may set. What a `partial` has bound is not one."""
+    if not isinstance(function, partial):
+        return list(inspect.signature(function).parameters.values())
+    unbound = _open_parameters(function.func)
+    given = inspect.Signature(unbound).bind_partial(*function.args).arguments
+    return [p for p in unbound if p.name not in given and p.name not in function.keywords]
+
+
+def _make_binder(function: Callable[..., object], name: str) -> TypeAdapter[BoundCall]:
+    """Return what checks JSON arguments, and binds them to the function without calling it.
+
+    So a ValidationError inside the function itself is not taken for the model's mistake.
+    """
+    parameters = _open_parameters(function)
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"a model passes arguments by name, so {name} cannot take {parameter}")
+    positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+
+    @wraps(_code_of(function), updated=())  # pydantic looks up string annotations in its module
+    def bind(**arguments: object) -> BoundCall:
+        first = [arguments.pop(name) for name in positional]
+        return partial(function, *first, **arguments)
+
+    by_name = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
+    cast(Any, bind).__signature__ = inspect.Signature(by_name)
+    bind.__annotations__ = {p.name: p.annotation for p in by_name if p.annotation is not p.empty}
+    return TypeAdapter(cast(Any, bind))

@@ -1,0 +1,137 @@
+"""Making the calls of one answer: side by side or in turn, with their failures and cancellation."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+from svir_core import ToolCall, ToolResult
+
+from ._function import BoundCall, Function, Mistake
+
+
+@dataclass
+class _Outcome:
+    """What a function returned or raised.
+
+    An exception travels as a value, since tasks, threads and task groups each wrap or swallow
+    some kinds of it.
+    """
+
+    value: object = None
+    failure: BaseException | None = None
+
+
+class Run:
+    """Await `make_calls`, and then ask for the `results`."""
+
+    def __init__(self, functions: Mapping[str, Function], calls: Sequence[ToolCall]) -> None:
+        self._functions = functions
+        self._calls = calls
+        self._results: dict[int, ToolResult] = {}
+        self._failures: list[BaseException] = []
+        self._awaiting: list[anyio.CancelScope] = []  # one for each async function
+
+    async def make_calls(self, parallel: bool) -> None:
+        async with anyio.create_task_group() as tasks:
+            for position in range(len(self._calls)):
+                if parallel:
+                    tasks.start_soon(self._make_call, position)
+                else:
+                    await self._make_call(position)
+
+    def results(self) -> list[ToolResult]:
+        """Return the results in the order of the calls, or raise the first failure."""
+        if self._failures:
+            raise self._failures[0]
+        return [self._results[position] for position in range(len(self._calls))]
+
+    async def _make_call(self, position: int) -> None:
+        if self._failures:
+            return
+        call = self._calls[position]
+        function = self._functions.get(call.name)
+        if function is None:
+            known = ", ".join(self._functions)
+            message = f"There is no tool {call.name}. The tools are: {known}."
+            self._results[position] = ToolResult(call.id, message, is_error=True)
+            return
+        try:
+            outcome = await self._call(function, function.bind(call))
+            if outcome.failure is None:
+                self._results[position] = function.result_of(call, outcome.value)
+            else:
+                self._fail(position, function, outcome.failure)
+        except Mistake as mistake:
+            self._results[position] = ToolResult(call.id, str(mistake), is_error=True)
+        except Exception as failure:  # of a validator, or a result that cannot be written
+            self._fail(position, function, failure)
+
+    async def _call(self, function: Function, bound: BoundCall) -> _Outcome:
+        if function.is_async:
+            outcome = _outcome_of(bound)
+        else:
+            # anyio's default limiter is left to the client, which reads files in threads. Only a
+            # cancellation from outside abandons the thread: another call's failure waits for it.
+            outcome = await anyio.to_thread.run_sync(
+                _outcome_of, bound, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
+            )
+        if inspect.isawaitable(outcome.value):
+            with anyio.CancelScope() as scope:
+                self._awaiting.append(scope)
+                if self._failures:
+                    scope.cancel()
+                return await _await_with_cleanup(outcome.value)
+            return _Outcome()  # another call has failed, so no result will be asked for
+        return outcome
+
+    def _fail(self, position: int, function: Function, failure: BaseException) -> None:
+        # This CancelledError is the function's own: it awaited a task that somebody cancelled.
+        can_be_result = isinstance(failure, Exception | asyncio.CancelledError)
+        if function.on_error == "result" and can_be_result:
+            message = f"{type(failure).__name__}: {failure}".removesuffix(": ")
+            self._results[position] = ToolResult(self._calls[position].id, message, is_error=True)
+        else:
+            self._failures.append(failure)
+            for scope in self._awaiting:
+                scope.cancel()
+
+
+def _outcome_of(bound: BoundCall) -> _Outcome:
+    try:
+        return _Outcome(bound())
+    except BaseException as failure:
+        return _Outcome(failure=failure)
+
+
+async def _awaited_outcome(awaitable: Awaitable[object]) -> _Outcome:
+    try:
+        return _Outcome(await awaitable)
+    except BaseException as failure:
+        return _Outcome(failure=failure)
+
+
+async def _await_with_cleanup(awaitable: Awaitable[object]) -> _Outcome:
+    """Await a function, and cancel it in the way that code for this event loop expects.
+
+    anyio and trio cancel every further `await`, unless it is shielded. Code for asyncio counts on
+    being cancelled once, and awaits its cleanup unshielded, so there it gets a task of its own.
+    """
+    if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
+        outcome = await _awaited_outcome(awaitable)
+        if outcome.failure is not None:
+            await anyio.lowlevel.checkpoint_if_cancelled()  # if that was a cancellation, pass it on
+        return outcome
+    task = asyncio.create_task(_awaited_outcome(awaitable))
+    try:
+        await asyncio.wait([task])
+    finally:
+        if task.cancel():
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([task])
+    return task.result()
