@@ -7,7 +7,7 @@ from pathlib import Path
 import nox
 
 nox.options.sessions = ["tests", "lint", "types", "core", "stack"]
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv|venv"
 
 ROOT = Path(__file__).parent
 EXTRAS = nox.project.load_toml()["project"]["optional-dependencies"]
@@ -15,13 +15,31 @@ STACKS = ["httpx", "httpx2", "aiohttp", "trio"]
 INSTALLED = ROOT / "tests" / "installed.py"
 
 
+def install_for_tests(session, *more):
+    # Compiling every module of the SDKs takes longer than installing them, and the tests import
+    # few. Those are compiled on first use, and kept for the other processes.
+    session.install("--no-compile", "-e", ".[test]", *more)
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
+
+
+def run_tests(session, *arguments, env=None):
+    """Run pytest with a process for each core."""
+    session.run("pytest", "-n", "auto", "--maxprocesses=8", "--dist=worksteal", *arguments, env=env)
+
+
 @nox.session
 def tests(session):
     """The tests, with the branch coverage of the core. Arguments go to pytest."""
-    session.install("-e", ".[test]")
-    session.run("coverage", "run", "-m", "pytest", *session.posargs)
-    if not session.posargs:
-        session.run("coverage", "report")
+    install_for_tests(session)
+    run_tests(session, *(session.posargs or ["--cov"]))
+
+
+@nox.session
+def slow(session):
+    """What `tests` leaves out for its time: the tests marked slow, and all of the properties."""
+    install_for_tests(session)
+    run_tests(session, "-m", "slow and not live", *session.posargs)
+    run_tests(session, "tests/fuzzing", *session.posargs, env={"SVIR_ALL_EXAMPLES": "1"})
 
 
 @nox.session
@@ -30,8 +48,8 @@ def oldest(session):
     floors = {
         need.replace(">=", "==") for needs in EXTRAS.values() for need in needs if ">=" in need
     }
-    session.install("-e", ".[test]", *sorted(floors))
-    session.run("pytest", *session.posargs)
+    install_for_tests(session, *sorted(floors))
+    run_tests(session, *session.posargs)
 
 
 @nox.session
@@ -45,10 +63,11 @@ def lint(session):
 
 @nox.session
 def types(session):
-    """Strict mypy on the source, and mypy and pyright on a file of typical use."""
-    session.install("-e", f".[{','.join(EXTRAS.keys() - {'test'})}]", "mypy", "pyright[nodejs]")
+    """Strict mypy on the source, mypy on the manual, and mypy and pyright on typical use."""
+    install_for_tests(session, "mypy", "pyright[nodejs]")
     session.run("mypy")
     session.run("mypy", "tests/typical_use.py")
+    session.run("python", "-m", "tests.manual.check_types")
     session.run("pyright")
 
 
@@ -60,7 +79,7 @@ def build_wheel(session):
     return next(folder.glob("*.whl"))
 
 
-@nox.session(reuse_venv=False)
+@nox.session(reuse_venv=False, venv_backend="venv")
 def core(session):
     """The wheel with no extra; then the demo, installed from git."""
     session.install(str(build_wheel(session)))
@@ -70,7 +89,7 @@ def core(session):
     session.run("svir", "demo")
 
 
-@nox.session(reuse_venv=False)
+@nox.session(reuse_venv=False, venv_backend="venv")
 @nox.parametrize("extra", STACKS, ids=STACKS)
 def stack(session, extra):
     """The wheel with one stack's extra, which makes calls and brings no other stack."""
@@ -85,12 +104,12 @@ def live(session):
     if not shutil.which("micromamba"):
         session.error("the live servers are installed with micromamba, which is not on PATH")
     servers = str(ROOT / "tests" / "live" / "live-servers")
-    session.install("-e", ".[test]")
+    install_for_tests(session)
     session.run(servers, "setup", external=True)
     try:
         exports = session.run(servers, "start", external=True, silent=True, stderr=None)
         env = dict(word.split("=", 1) for word in shlex.split(exports) if "=" in word)
-        session.run("pytest", "-m", "live", "tests/live", *session.posargs, env=env)
+        session.run("pytest", "-m", "live", *session.posargs, env=env)
     finally:
         session.run(servers, "stop", external=True)
 

@@ -8,8 +8,16 @@ import trustme
 from .sockets import RawServer
 from .stacks import SETUPS
 
+# The other four still have each transport, both event loops and the blocking client.
+SLOW = {"httpx-trio", "httpx2-asyncio", "httpx2-trio"}
 
-@pytest.fixture(params=SETUPS, ids=lambda setup: setup.name)
+
+@pytest.fixture(
+    params=[
+        pytest.param(setup, id=setup.name, marks=pytest.mark.slow if setup.name in SLOW else ())
+        for setup in SETUPS
+    ]
+)
 def setup(request):
     """Each HTTP stack in turn. Whatever it leaks is a warning, and so an error, of this test."""
     gc.freeze()
