@@ -1,11 +1,23 @@
-"""The I/O of svir: clients that drive `svir_core` over an HTTP stack, on asyncio or trio."""
+"""The I/O of svir: clients that drive `svir_core` over an HTTP stack, on asyncio or trio.
 
-from importlib import import_module
+A `Client` passes a request through its `layers`, sends it over a `Transport` (`aiohttp`, `httpx` or
+`h11_trio`), and gives the answer as an `EventStream`. `SyncClient` runs a `Client` in a thread.
+`typed`, `testing` and `cli` are built on these.
+"""
+
 from typing import TYPE_CHECKING
+
+from svir_core._internal import publish
 
 from ._embedding import embed_files
 from ._extras import STACKS, needs
 from ._transport import HttpRequest, HttpResponse, Transport
+
+if TYPE_CHECKING:
+    from ._blocking import SyncClient, SyncStream
+    from ._client.client import Client
+    from ._client.files import encode_files, stream_body
+    from ._streams import ByteStream, EventStream
 
 __all__ = [
     "ByteStream",
@@ -21,25 +33,17 @@ __all__ = [
     "stream_body",
 ]
 
-if TYPE_CHECKING:
-    from ._blocking import SyncClient, SyncStream
-    from ._client.client import Client
-    from ._client.files import encode_files, stream_body
-    from ._client.stream import ByteStream, EventStream
-else:
-    # These need anyio, which `svir decode` does not, so they are imported on first use.
-    _MODULES = {
-        "ByteStream": "._client.stream",
+# These need anyio, which `svir decode` does not, so they are imported on first use.
+publish(
+    globals(),
+    lazy={
+        "ByteStream": "._streams",
         "Client": "._client.client",
-        "EventStream": "._client.stream",
+        "EventStream": "._streams",
         "SyncClient": "._blocking",
         "SyncStream": "._blocking",
         "encode_files": "._client.files",
         "stream_body": "._client.files",
-    }
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with needs(*STACKS):
-            return getattr(import_module(_MODULES[name], __name__), name)
+    },
+)
+globals()["__getattr__"] = needs(*STACKS)(globals()["__getattr__"])

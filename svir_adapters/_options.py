@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from types import EllipsisType
 from typing import Self, TypeAlias, TypedDict, Unpack
 
-from svir_core import Limits, WireProtocol, anthropic_messages, openai_chat, openai_responses
-from svir_core._internal import Headers, Mode, Think
+from svir_core import Limits, Request, WireProtocol
+from svir_core._internal import Headers, Mode, Think, api_of, protocol_named
 
 from ._client.layering import Layer
 from ._transport import Transport
@@ -28,25 +29,39 @@ class Options(TypedDict, total=False):
     adapt: bool
     context_tokens: int | None
     idle_timeout: float | None
+    key_header: str | None
+    count_tokens: Callable[[Request], int] | None
 
 
 class Constructors(ABC):
+    """A constructor for each protocol, with the options of `Client`.
+
+    Only a `base_url` that is left out means the vendor's own. None raises, so that a variable which
+    is not set sends nothing anywhere.
+    """
+
     @abstractmethod
     def __init__(
         self, base_url: str, *, protocol: WireProtocol, **options: Unpack[Options]
     ) -> None: ...
 
     @classmethod
-    def openai(cls, base_url: str, **options: Unpack[Options]) -> Self:
-        """Make a client of Chat Completions."""
-        return cls(base_url, protocol=openai_chat.PROTOCOL, **options)
+    def openai(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
+        """Make a client of Chat Completions. Without `base_url`, it calls OpenAI."""
+        return cls._speaking("chat", base_url, options)
 
     @classmethod
-    def anthropic(cls, base_url: str, **options: Unpack[Options]) -> Self:
-        """Make a client of Anthropic's Messages."""
-        return cls(base_url, protocol=anthropic_messages.PROTOCOL, **options)
+    def anthropic(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
+        """Make a client of Anthropic's Messages. Without `base_url`, it calls Anthropic."""
+        return cls._speaking("messages", base_url, options)
 
     @classmethod
-    def responses(cls, base_url: str, **options: Unpack[Options]) -> Self:
-        """Make a client of OpenAI's Responses."""
-        return cls(base_url, protocol=openai_responses.PROTOCOL, **options)
+    def responses(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
+        """Make a client of OpenAI's Responses. Without `base_url`, it calls OpenAI."""
+        return cls._speaking("responses", base_url, options)
+
+    @classmethod
+    def _speaking(cls, name: str, base_url: str | EllipsisType, options: Options) -> Self:
+        protocol = protocol_named(name)  # imported now, so that no program pays for the others
+        url = api_of(protocol).vendor_url if base_url is ... else base_url
+        return cls(url, protocol=protocol, **options)

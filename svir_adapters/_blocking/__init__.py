@@ -1,5 +1,10 @@
-"""The blocking client."""
+"""The blocking client.
 
-from .client import SyncClient, SyncStream
+A `SyncClient` (`client`) hands each call to an async `Client` on svir's own event loop (`loop`),
+and waits. Its `SyncStream` (`stream`) fetches from the async stream all that has arrived.
+"""
+
+from .client import SyncClient
+from .stream import SyncStream
 
 __all__ = ["SyncClient", "SyncStream"]

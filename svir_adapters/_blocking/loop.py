@@ -7,37 +7,57 @@ that is never closed cannot hold up the interpreter's exit.
 
 import asyncio
 import os
-import sys
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from contextvars import Context, copy_context
+from concurrent.futures import Executor
+from contextvars import copy_context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import anyio
+import anyio.to_thread
 
 from .._client.client import Client, closed_error
+from .._native import call_soon, current_loop, start_soon
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_PAUSE_SECONDS = 2.0  # how long a fork waits for a loop that a layer blocks
+_MOST_THREADS = 32
 
 _loops: dict[str, "Loop"] = {}
-_lock = threading.RLock()
+lock = threading.RLock()
 
 
-def _forget_the_parents_loops() -> None:
-    global _lock
+def _before_fork() -> None:
+    """A child inherits no thread, but the locks that one held: that of an import, say."""
+    lock.acquire()
+    for loop in _loops.values():
+        loop.pause()
+
+
+def _after_fork_in_parent() -> None:
+    lock.release()
+
+
+def _after_fork_in_child() -> None:
+    global lock
     _loops.clear()
-    _lock = threading.RLock()
+    lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_loops)
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
 
 
 def join(backend: str, client: Client) -> "Loop":
     """Return the loop of this backend, which then runs until `client` has left it."""
-    with _lock:
+    with lock:
         if backend not in _loops:
             _loops[backend] = Loop(backend)
         _loops[backend].clients.add(client)
@@ -57,7 +77,7 @@ class _Job(Generic[T]):
         self._fn = fn
         self._scope: anyio.CancelScope | None = None
         self._is_cancelled = False
-        self.failure: BaseException | None = None
+        self.failures: list[BaseException] = []
         self.done = threading.Lock()
         self.done.acquire()
 
@@ -68,7 +88,7 @@ class _Job(Generic[T]):
                     self._scope.cancel()
                 self.result = await self._fn()
         except BaseException as failure:
-            self.failure = failure
+            self.failures.append(failure)
         finally:
             self.done.release()
 
@@ -79,21 +99,19 @@ class _Job(Generic[T]):
 
 
 class Loop:
-    """Not anyio's `BlockingPortal`, whose calls cross between the threads twice as often."""
-
-    _native_call_soon: Callable[..., object]
-    _native_spawn: Callable[..., object]
+    """Faster than anyio's `BlockingPortal`, whose calls cross between threads twice as often."""
 
     def __init__(self, backend: str) -> None:
         # Held here, these are also never collected in the child of a fork, where closing their
         # sockets would take them out of the epoll instance that it shares with its parent.
         self.clients: set[Client] = set()
-        self._jobs: dict[_Job[Any], object] = {}  # with its task, which asyncio holds only weakly
+        self._jobs: set[_Job[Any]] = set()
         self._backend = backend
         self._pid = os.getpid()
         self._is_stopping = False
         self._ready = threading.Event()
-        run = partial(anyio.run, self._main, backend=backend)
+        options = {"loop_factory": _AsyncioLoop} if backend == "asyncio" else {}
+        run = partial(anyio.run, self._main, backend=backend, backend_options=options)
         self.thread = threading.Thread(target=run, name="svir", daemon=True)
         self.thread.start()
         while not self._ready.wait(0.05):
@@ -120,8 +138,8 @@ class Loop:
         except BaseException:
             self._call_soon(job.cancel)
             raise
-        if job.failure:
-            raise job.failure
+        if job.failures:
+            raise job.failures.pop()  # under no name, or this frame would hold what holds it
         return job.result
 
     def start(self, fn: Callable[[], Awaitable[object]]) -> None:
@@ -132,51 +150,71 @@ class Loop:
         try:
             await client.aclose()
         finally:
-            with _lock:
+            with lock:
                 self.clients.discard(client)
                 if not self.clients and not self._is_stopping:
                     del _loops[self._backend]
                     self._is_stopping = True
                     self._call_soon(self._stop.set)
 
+    def pause(self) -> None:
+        """Stop the loop between two of its steps, until the caller lets go of `lock`."""
+
+        def wait_for_lock() -> None:
+            has_paused.set()
+            with lock:
+                pass
+
+        if threading.current_thread() is not self.thread:
+            has_paused = threading.Event()
+            self._call_soon(wait_for_lock)
+            has_paused.wait(_PAUSE_SECONDS)
+
     def wait_if_stopping(self) -> None:
         if self._is_stopping:
-            self.thread.join(1)  # a name lookup, which cannot be cancelled, may keep it longer
+            self.thread.join(1)  # a layer's own task may keep it longer
 
     def _submit(self, job: _Job[Any]) -> bool:
-        """Queue a job, and say whether it will run: it does if it is queued before the stop."""
+        """Queue a job, unless the loop is stopping. It does not stop while it has a job."""
         if self.is_inherited:
             return False
-        self._call_soon(partial(self._spawn, job, copy_context()))
-        return not self._is_stopping
-
-    def _spawn(self, job: _Job[Any], context: Context) -> None:
-        if sniffio := sys.modules.get("sniffio"):  # the caller's context may name another loop
-            context.run(sniffio.current_async_library_cvar.set, None)
-        if not self._stop.is_set():
-            self._jobs[job] = self._native_spawn(partial(self._work, job), context=context)
+        self._jobs.add(job)
+        if self._is_stopping:
+            self._jobs.remove(job)
+            return False
+        start_soon(self._native, partial(self._work, job), copy_context())
+        return True
 
     async def _work(self, job: _Job[Any]) -> None:
         await job.run()
-        del self._jobs[job]
+        self._jobs.remove(job)
 
     def _call_soon(self, fn: Callable[[], object]) -> None:
         if not self.is_inherited:
-            with suppress(RuntimeError):  # the loop has ended
-                self._native_call_soon(fn)
+            call_soon(self._native, fn)
 
     async def _main(self) -> None:
-        if self._backend == "trio":
-            import trio
-
-            self._native_call_soon = trio.lowlevel.current_trio_token().run_sync_soon
-            self._native_spawn = trio.lowlevel.spawn_system_task
-        else:
-            loop = asyncio.get_running_loop()
-            self._native_call_soon = loop.call_soon_threadsafe
-            self._native_spawn = lambda fn, context: loop.create_task(fn(), context=context)
+        self._native = current_loop()
         self._stop = anyio.Event()
         self._ready.set()
         await self._stop.wait()
         while self._jobs:  # their clients are closed, so they are ending
             await anyio.sleep(0.001)
+
+
+class _AsyncioLoop(asyncio.SelectorEventLoop):
+    """asyncio looks names up in an executor, and those refuse work once the main thread has ended.
+
+    Other threads may go on after that, so this loop uses anyio's threads.
+    """
+
+    _threads: anyio.CapacityLimiter | None = None
+
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*Ts], T], *args: *Ts
+    ) -> asyncio.Future[T]:
+        if executor is not None:
+            return super().run_in_executor(executor, func, *args)
+        self._threads = self._threads or anyio.CapacityLimiter(_MOST_THREADS)
+        work = anyio.to_thread.run_sync(func, *args, abandon_on_cancel=True, limiter=self._threads)
+        return self.create_task(work)

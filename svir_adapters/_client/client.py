@@ -1,19 +1,16 @@
-"""The client: from a request to a stream, over any transport."""
+"""The client: its options, its calls, and closing what they leave open."""
 
-import asyncio
-import inspect
-import logging
 import math
 import os
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import anyio
 
 from svir_core import (
-    Completed,
     Completion,
     Endpoint,
     Error,
@@ -22,42 +19,60 @@ from svir_core import (
     Request,
     WireProtocol,
     error_for,
-    is_event_stream,
     openai_chat,
 )
 from svir_core._internal import (
     DEFAULT_LIMITS,
-    MAX_BODY,
     Adjuster,
     Headers,
-    Layout,
     Mode,
     Think,
     api_of,
     check,
     each,
+    freeze,
+    header_dict,
     is_failure,
-    make_body,
+    is_key_header,
     parse,
 )
 
+from .._native import current_loop
 from .._options import ApiKey, Constructors
-from .._transport import HttpRequest, HttpResponse, Transport
-from .._transport.waiting import check_duration, note_refusal, within
-from .default import default_transport
-from .files import measure, payload
-from .layering import CallNext, Layer, wrap
-from .stream import ByteStream, EventStream, Opening, S, Stream
+from .._streams import ByteStream, EventStream, Opening, Stream
+from .._streams.source import ResponseSource
+from .._transport import Transport
+from .._transport.base import check_duration
+from .layering import Destination, Layer, Open, Terms, wrap
+from .server import Server, Started
 
-_ERROR_BODY_SECONDS = 2.0
+S = TypeVar("S", bound=Stream[Any])
+
 _MOST_PAGES = 100
-# Stacks differ in what they add and in how they fail on compressed bodies, so neither is left to
-# them.
-_HEADERS = {"accept-encoding": "identity", "user-agent": "svir"}
 
 
 class Client(Constructors):
-    """Streams answers from one server. It belongs to one event loop; close it when done."""
+    """Streams answers from one server. It belongs to one event loop; close it when done.
+
+    base_url: the server's root, its path with the version, or the whole endpoint.
+    protocol: a protocol package's `PROTOCOL`. The named constructors choose it for you.
+    api_key: a string, or a plain or async function that is called for each try.
+    api_key_env: the environment variable that holds the key. None is read unasked.
+    key_header: the name of the key's header. "authorization" means a bearer token.
+    headers: sent with every call.
+    allow_http: lets a key go unencrypted to another machine.
+    transport: by default, the first HTTP stack that is installed.
+    layers: wrap each `complete` and `stream`, the first outermost. Without them, none is retried.
+    mode: "lenient" repairs a server's dialect, and "strict" holds it to the protocol.
+    limits: how much of a response is read.
+    think: what becomes of `<think>` tags in the text, as on the decoders.
+    include_usage: asks a chat server for token counts, where the request does not say.
+    lean: leaves out the optional fields that small servers reject.
+    adapt: sends a request again, adjusted, when the server rejects a field of svir's own.
+    context_tokens: raises `context_overflow`, before sending, for a request that cannot fit.
+    count_tokens: a function from a request to its tokens, for `context_tokens`.
+    idle_timeout: the longest silence in seconds, in the upload too. None is no limit.
+    """
 
     def __init__(
         self,
@@ -78,34 +93,49 @@ class Client(Constructors):
         adapt: bool = True,
         context_tokens: int | None = None,
         idle_timeout: float | None = 300.0,
+        key_header: str | None = None,
+        count_tokens: Callable[[Request], int] | None = None,
     ) -> None:
-        key = _choose_key(api_key, api_key_env)
-        self._get_key = key if callable(key) else None
+        key, headers = _choose_key(api_key, api_key_env), header_dict(headers)
         self._endpoint = Endpoint(
             base_url,
             protocol=protocol,
             # A function's key replaces this stand-in on every try, and is held to the same rules.
             api_key="-" if callable(key) else key,
+            key_header=key_header,
             headers=headers,
             allow_http=allow_http,
         )
-        self._encoder = protocol.Encoder(include_usage, lean, context_tokens)
+        encoder = protocol.Encoder(include_usage, lean, context_tokens, count_tokens=count_tokens)
         self._make_decoder = partial(protocol.Decoder, mode, limits=limits, think=think)
         self._make_decoder()  # so that wrong options fail here
         self._limits = limits
-        check("adapt", adapt, bool)
-        self._adjuster = Adjuster(self._encoder, enabled=adapt)
+        self._count_tokens = count_tokens
         self._idle = math.inf if idle_timeout is None else idle_timeout
         check_duration("idle_timeout", self._idle)
-        if transport is not None and (
-            isinstance(transport, type) or not hasattr(transport, "send")
-        ):
-            raise TypeError("transport must be an object with send and aclose: HttpxTransport()")
-        self._transport = transport
-        self._layers = each("layers", layers, Callable)
-        if any(isinstance(layer, type) for layer in self._layers):
-            raise TypeError("a layer is an object or a function, not a class: Retry.transient(3)")
-        self._streams: set[Stream[Any]] = set()
+        check("adapt", adapt, bool)
+        self._server = Server(
+            self._endpoint,
+            Adjuster(encoder, enabled=adapt),
+            key if callable(key) else None,
+            _checked_transport(transport),
+            self._idle,
+        )
+        self._layers = _checked_layers(layers)
+        options = {
+            "headers": _without_keys(headers, key_header),
+            "mode": mode,
+            "think": think,
+            "include_usage": include_usage,
+            "lean": lean,
+            "adapt": adapt,
+        }
+        self._destination = Destination(
+            self._endpoint, freeze("options", options), limits.wire_bytes
+        )
+        # A stream that its caller drops closes itself. Its response is held here until then, so
+        # that the garbage collector does not take the HTTP library's objects apart first.
+        self._streams: WeakKeyDictionary[Stream[Any], Started | None] = WeakKeyDictionary()
         self._starting: set[anyio.CancelScope] = set()
         self._is_closed = False
 
@@ -117,6 +147,11 @@ class Client(Constructors):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """Where the calls go, with its `protocol`."""
+        return self._endpoint
 
     async def aclose(self) -> None:
         """Close the client's streams and its transport. Calls that are under way raise `Error`."""
@@ -132,31 +167,36 @@ class Client(Constructors):
 
     async def complete(self, request: Request) -> Completion:
         """Return the whole answer."""
-        async with self.stream(request) as stream:
-            async for event in stream:
-                if isinstance(event, Completed):
-                    return event.completion
-        raise RuntimeError("a layer read the answer to its end, and returned the empty stream")
-
-    def stream(self, request: Request) -> Opening[EventStream]:
-        """Open the answer's events, with `async with`, or with `await` and a later `aclose()`."""
         check("request", request, Request)
-        return Opening(partial(self._open, request))
+        stream = await self._open(request, Terms(with_parts=False))
+        return await stream.completion()  # which closes it, however it ends
+
+    def stream(self, request: Request, *, parts: bool = False) -> Opening[EventStream]:
+        """Open the answer's events, with `async with`, or with `await` and a later `aclose()`.
+
+        With `parts`, a `PartCompleted` comes at the end of each part that is no call.
+        """
+        check("request", request, Request)
+        check("parts", parts, bool)
+        return Opening(partial(self._open, request, Terms(parts)))
 
     def send(self, request: Request) -> Opening[ByteStream]:
         """Like `stream`, but yield the server's bytes unchanged. It passes through no layer."""
         check("request", request, Request)
-        return Opening(partial(self._unless_closed, partial(self._open_bytes, request)))
+        post = partial(self._server.post, request)
+        return Opening(partial(self._unless_closed, partial(self._open_bytes, post)))
 
     async def list_models(self) -> list[Model]:
         """Return the server's models. It passes through no layer."""
         models: list[Model] = []
         cursors: list[str | None] = [None]
+        room = self._limits.wire_bytes  # for all pages together
         while len(cursors) <= _MOST_PAGES:
-            page, cursor = api_of(self._endpoint.protocol).read_models(
-                await self._get_json(self._endpoint.models_url(cursors[-1]))
-            )
+            url = self._endpoint.models_url(cursors[-1])
+            value, size = await self._get_json(url, min(room, self._limits.event_bytes))
+            page, cursor = api_of(self._endpoint.protocol).read_models(value)
             models += page
+            room -= size
             if cursor is None:
                 return models
             if cursor in cursors:
@@ -164,16 +204,19 @@ class Client(Constructors):
             cursors.append(cursor)
         raise Error("response_limit", f"the list of models has more than {_MOST_PAGES} pages")
 
-    async def _open(self, request: Request) -> EventStream:
-        stream = await self._unless_closed(partial(wrap(self._open_events, self._layers), request))
-        if stream not in self._streams:  # a layer had it from another client
-            self._streams.add(stream)
-            stream.on_close(partial(self._streams.discard, stream))
-        return stream
+    @property
+    def _transport(self) -> Transport | None:
+        return self._server.transport
 
-    def _opener(self) -> CallNext:
-        """For `Fallback`."""
+    def _opener(self) -> Open:
+        """For `Call.via`."""
         return self._open
+
+    async def _open(self, request: Request, terms: Terms) -> EventStream:
+        through_layers = wrap(self._open_events, self._layers, self._destination)
+        stream = await self._unless_closed(partial(through_layers, request, terms))
+        stream._attach(terms.deadlines, terms.with_parts, self._limits.wire_bytes)
+        return stream if stream in self._streams else self._keep(stream, None)
 
     async def _unless_closed(self, open: Callable[[], Awaitable[S]]) -> S:
         """Open a stream in such a way that closing the client ends the wait for it."""
@@ -192,99 +235,40 @@ class Client(Constructors):
                 self._starting.remove(scope)
         raise closed_error()
 
-    async def _open_bytes(self, request: Request) -> ByteStream:
-        response = await self._post_until_accepted(request)
-        return ByteStream(response, self._idle, self._streams)
-
-    async def _open_events(self, request: Request) -> EventStream:
-        response = await self._post_until_accepted(request)
+    async def _open_events(self, request: Request, terms: Terms) -> EventStream:
+        if self._is_closed:  # a layer has kept its `call_next`
+            raise closed_error()
+        started = await self._server.post(request, terms.deadlines)
         decoder = self._make_decoder(max_tokens=request.max_tokens)
-        return EventStream(response, self._idle, self._streams, decoder)
+        source = ResponseSource(started.reader, started.headers, decoder, started.first_bytes)
+        stream = EventStream(source, started.status, started.headers, self._idle)
+        return self._keep(stream, started)
 
-    async def _post_until_accepted(self, request: Request) -> HttpResponse:
-        tries = self._adjuster.tries(request)
-        while True:
-            try:
-                response = await self._post(request, tries.lay_out())
-                break
-            except Error as error:
-                failure = tries.rejected(error)
-            if failure:
-                raise failure
-        if learned := tries.accepted():
-            logging.getLogger("svir").warning(
-                "the server refused a request for the model %r; from now on svir adjusts: %s",
-                request.model,
-                ", ".join(learned),
-            )
-        return response
+    async def _open_bytes(self, start: Callable[[], Awaitable[Started]]) -> ByteStream:
+        started = await start()
+        stream = ByteStream(started.reader, started.status, started.headers, self._idle)
+        return self._keep(stream, started)
 
-    async def _post(self, request: Request, layout: Layout) -> HttpResponse:
-        body = make_body(self._encoder, request, await measure(layout))
-        headers = self._endpoint.headers(body, request.headers, api_key=await self._key())
-        response = await self._start(
-            "POST", self._endpoint.url_for(request), headers, payload(body)
-        )
-        if is_event_stream(response.status, response.headers):
-            return response
-        raise await self._error_of(response)
+    def _keep(self, stream: S, started: Started | None) -> S:
+        stream._loop = current_loop()
+        self._streams[stream] = started
+        return stream
 
-    async def _get(self, url: str) -> ByteStream:
-        headers = self._endpoint.headers(None, api_key=await self._key())
-        response = await self._start("GET", url, headers, b"")
-        if not 200 <= response.status < 300:
-            raise await self._error_of(response)
-        return ByteStream(response, self._idle, self._streams)
-
-    async def _get_json(self, url: str) -> object:
+    async def _get_json(self, url: str, most_bytes: int) -> tuple[object, int]:
+        """Return the value and its size."""
         body = bytearray()
-        async with await self._unless_closed(partial(self._get, url)) as stream:
+        open = partial(self._open_bytes, partial(self._server.get, url))
+        async with await self._unless_closed(open) as stream:
             async for data in stream:
                 body += data
-                if len(body) > min(self._limits.event_bytes, self._limits.wire_bytes):
+                if len(body) > most_bytes:
                     raise Error(
                         "response_limit", "the list of models is too long; raise the limits"
                     )
         value = parse(body.decode("utf-8-sig", "replace"))
         if value is None or (isinstance(value, dict) and is_failure(value)):
             raise error_for(stream.status, stream.headers, bytes(body))
-        return value
-
-    async def _key(self) -> str | None:
-        if self._get_key is None:
-            return None
-        key = self._get_key()
-        key = await key if inspect.isawaitable(key) else key
-        check("what the api_key function returns", key, str)
-        return key
-
-    async def _start(
-        self, method: str, url: str, headers: dict[str, str], body: bytes | AsyncIterable[bytes]
-    ) -> HttpResponse:
-        if self._transport is None:
-            on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
-            self._transport = default_transport("asyncio" if on_asyncio else "trio")
-        request = HttpRequest(method, url, tuple((_HEADERS | headers).items()), body)
-        send = partial(self._transport.send, request)
-        return await within(self._idle, send, "the server was silent for", of_silence=True)
-
-    async def _error_of(self, response: HttpResponse) -> Error:
-        """The status is known, so nothing that happens to the body may hide it or hold it up."""
-        body = bytearray()
-
-        def make_error() -> Error:
-            return error_for(response.status, response.headers, bytes(body))
-
-        note_refusal(make_error)
-        try:
-            with anyio.move_on_after(min(_ERROR_BODY_SECONDS, self._idle)), suppress(Error):
-                while len(body) < MAX_BODY and (data := await response.read()):
-                    body += data
-        finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-        note_refusal(None)
-        return make_error()
+        return value, len(body)
 
 
 def closed_error() -> Error:
@@ -301,3 +285,21 @@ def _choose_key(api_key: ApiKey | None, variable: str | None) -> ApiKey | None:
     # What is no variable's name may well be the key itself.
     named = variable if variable.isidentifier() and variable.isupper() else "named by api_key_env"
     raise Error("config", f"the environment variable {named} is not set; set it to the API key")
+
+
+def _checked_transport(transport: Transport | None) -> Transport | None:
+    if transport is not None and (isinstance(transport, type) or not hasattr(transport, "send")):
+        raise TypeError("transport must be an object with send and aclose: HttpxTransport()")
+    return transport
+
+
+def _checked_layers(layers: Sequence[Layer]) -> Sequence[Layer]:
+    layers = each("layers", layers, Callable)
+    if any(isinstance(layer, type) for layer in layers):
+        raise TypeError("a layer is an object or a function, not a class: Retry.transient(3)")
+    return layers
+
+
+def _without_keys(headers: dict[str, str], key_header: str | None) -> dict[str, str]:
+    names = [name for name in headers if not is_key_header(name)]
+    return {name: headers[name] for name in sorted(names) if name != (key_header or "").lower()}

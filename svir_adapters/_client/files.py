@@ -5,7 +5,7 @@ import json
 import os
 import stat
 from base64 import b64encode
-from collections.abc import AsyncIterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Self
@@ -23,8 +23,6 @@ from svir_core._internal import (
     segments_of,
 )
 
-from .._transport.waiting import note_sending
-
 BLOCK = 3 * 64 * 1024  # a multiple of 3, so that blocks in base64 need no padding between them
 
 
@@ -36,12 +34,13 @@ async def encode_files(encoder: BaseEncoder, request: Request) -> Body:
 def stream_body(body: Body) -> AsyncIterable[bytes]:
     """Return the body's bytes in blocks. Files are read as it is consumed; it can be repeated."""
     check("body", body, Body)
-    return _Repeatable(body)
+    return _Repeatable(body, lambda: None)
 
 
-def payload(body: Body) -> bytes | AsyncIterable[bytes]:
+def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[bytes]:
+    """`on_block` shows that an upload advances, also through a transport that does not tell."""
     has_files = any(isinstance(segment, FileSpan) for segment in segments_of(body))
-    return stream_body(body) if has_files else bytes(body)
+    return _Repeatable(body, on_block) if has_files else bytes(body)
 
 
 async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan]:
@@ -54,17 +53,19 @@ async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan
 
 
 class _Repeatable:
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, on_block: Callable[[], None]) -> None:
+        self._on_block = on_block
         self._body = body
 
     def __aiter__(self) -> "_Blocks":
-        return _Blocks(self._body)
+        return _Blocks(self._body, self._on_block)
 
 
 class _Blocks:
     """Not an async generator, and with no file open between blocks: it may be dropped anywhere."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, on_block: Callable[[], None]) -> None:
+        self._on_block = on_block
         self._blocks = _blocks_of(body)
 
     def __aiter__(self) -> Self:
@@ -74,7 +75,7 @@ class _Blocks:
         block = await anyio.to_thread.run_sync(next, self._blocks, b"", abandon_on_cancel=True)
         if not block:
             raise StopAsyncIteration
-        note_sending()
+        self._on_block()
         return block
 
 

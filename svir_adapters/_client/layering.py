@@ -1,47 +1,152 @@
-"""Putting layers around a call."""
+"""Putting layers around a call, and what travels with the call on its way through them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from svir_core import Request
-from svir_core._internal import check
+import anyio
 
-from .stream import EventStream
+from svir_core import Endpoint, Request
+from svir_core._internal import api_of, check, check_choice
+
+from .._streams import EventStream
+from .._transport.base import check_duration
+from .._transport.progress import Progress
+from .deadline import Deadline, DeadlineKind
 
 CallNext: TypeAlias = Callable[[Request], Awaitable[EventStream]]
 Layer: TypeAlias = Callable[[Request, CallNext], Awaitable[EventStream]]
 
 
-class BaseLayer(ABC):
-    """The base of svir's own layers, which lets a type checker see a list of them as layers."""
+class Terms(NamedTuple):
+    """What holds for one call, also where it goes on to another client."""
 
-    @abstractmethod
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream: ...
+    with_parts: bool
+    deadlines: tuple[Deadline, ...] = ()
 
 
-def wrap(call: CallNext, layers: Sequence[Layer]) -> CallNext:
+@dataclass(frozen=True)
+class Destination:
+    """What a client's layers may know of it."""
+
+    endpoint: Endpoint
+    options: Mapping[str, Any]
+    most_ahead: int
+
+
+Open: TypeAlias = Callable[[Request, Terms], Awaitable[EventStream]]
+
+
+class AnyClient(Protocol):
+    def _opener(self) -> Open: ...
+
+
+class Call:
+    """The `call_next` that a client gives a layer. `await call_next(request)` calls on.
+
+    `CallNext`, the type of that parameter, is any function from a request to a stream. Use
+    `Call.of(call_next)` in a layer that is type-checked, or that may be given a plain function.
+    """
+
+    def __init__(self, open: Open, terms: Terms, destination: Destination | None) -> None:
+        self._open = open
+        self._terms = terms
+        self._destination = destination
+        self._opened: list[EventStream] = []
+
+    @classmethod
+    def of(cls, call_next: CallNext) -> "Call":
+        """Return `call_next` as a `Call`. Of a plain function, nothing more is known."""
+        if isinstance(call_next, Call):
+            return call_next
+        # The caller may have asked for parts, and its client takes them out if not.
+        return cls(lambda request, terms: call_next(request), Terms(with_parts=True), None)
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The client's `Endpoint`, with its `protocol`. None for a plain function."""
+        return self._destination.endpoint if self._destination else None
+
+    @property
+    def vendor(self) -> str | None:
+        """Whose protocol the endpoint speaks, as OpenTelemetry's conventions name the vendor."""
+        return api_of(self.endpoint.protocol).vendor if self.endpoint else None
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The client's options that bear on the answer, as JSON that cannot be changed.
+
+        They are `headers` (without any that holds a key), `mode`, `think`, `include_usage`, `lean`
+        and `adapt`. For a plain function there are none.
+        """
+        return self._destination.options if self._destination else MappingProxyType({})
+
+    async def __call__(self, request: Request) -> EventStream:
+        return await self._go(self._open, self._terms, request)
+
+    async def within(self, kind: DeadlineKind, seconds: float, request: Request) -> EventStream:
+        """Go on under a deadline, which covers the wait for the stream and then the stream.
+
+        `kind` is "first_token", "idle", "stall" or "total", as in `Timeout`.
+        """
+        check_choice("kind", kind, DeadlineKind)
+        check_duration("seconds", seconds)
+        deadline = Deadline(kind, seconds)
+        terms = Terms(self._terms.with_parts, (*self._terms.deadlines, deadline))
+        stream = await deadline.wait(partial(self._go, self._open, terms, request))
+        origin = stream._origin()  # what was read ahead counts, also under a transform
+        if kind == "first_token":
+            return stream if origin._has_token else stream.first_token_by(deadline.due)
+        if kind == "total" and not origin._has_read_all:
+            return stream.complete_by(deadline.due)
+        return stream.stall_timeout(seconds) if kind == "stall" else stream.idle_timeout(seconds)
+
+    def via(self, client: AnyClient) -> CallNext:
+        """Return a way on through another client and its layers, as a part of this same call.
+
+        Give a `Client` a `Client`, and a `SyncClient` a `SyncClient`; else this raises `config`.
+        """
+        return partial(self._go, client._opener(), self._terms)
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait between tries. A deadline that passes meanwhile knows that nothing is being sent."""
+        with Progress(self._terms.deadlines) as progress:
+            progress.note_nothing_sent()
+            await anyio.sleep(seconds)
+
+    async def _go(self, open: Open, terms: Terms, request: Request) -> EventStream:
+        check("what a layer passes to call_next", request, Request)
+        self._opened.append(stream := await open(request, terms))
+        if self._destination:
+            stream._attach(terms.deadlines, terms.with_parts, self._destination.most_ahead)
+        return stream
+
+
+def wrap(open: Open, layers: Sequence[Layer], destination: Destination) -> Open:
     """The first layer is the outermost."""
     for layer in reversed(layers):
-        call = partial(_through, layer, call)
-    return call
+        open = partial(_through, layer, open, destination)
+    return open
 
 
-async def _through(layer: Layer, inner: CallNext, request: Request) -> EventStream:
-    opened: list[EventStream] = []
-
-    async def call_next(request: Request) -> EventStream:
-        check("what a layer passes to call_next", request, Request)
-        opened.append(stream := await inner(request))
-        return stream
-
+async def _through(
+    layer: Layer, inner: Open, destination: Destination, request: Request, terms: Terms
+) -> EventStream:
+    """Call a layer, and close the streams that it opened and has no more use for."""
+    call = Call(inner, terms, destination)
     stream = None
     try:
-        stream = await layer(request, call_next)
-        check("what a layer returns", stream, EventStream)
-        return stream
+        returned = await layer(request, call)
+        check("what a layer returns", returned, EventStream)
+        stream = returned
     finally:
+        opened, call._opened = call._opened, []
         for other in opened:
-            if other is not stream:
+            if not (stream and stream._may_read(other)):
                 await other.aclose()
+    if stream not in opened:  # the layer made it, and what feeds it may yet call on
+        stream._owned += opened
+        call._opened = stream._owned
+    return stream

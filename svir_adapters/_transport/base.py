@@ -1,9 +1,10 @@
 """What the built-in transports share, so that they behave alike: each adds only its own calls."""
 
+import math
 import os
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
 from typing import Generic, Self, TypeVar
@@ -12,11 +13,13 @@ from urllib.parse import SplitResult, urlsplit
 import anyio.lowlevel
 
 from svir_core import Error
-from svir_core._internal import check
+from svir_core._internal import check, check_number
 
+from .._native import current_loop
 from .interface import HttpRequest, HttpResponse
+from .progress import progress_of
 from .proxy import proxy_for
-from .waiting import note_connecting, note_sending
+from .reading import Reader, ScopedReader
 
 Pool = TypeVar("Pool")
 
@@ -29,6 +32,8 @@ _RESENDS = 3
 
 
 class Fault(Enum):
+    """What a library's exception means."""
+
     CONNECT = auto()
     CONNECT_TIMEOUT = auto()
     HANG_UP = auto()  # the connection ended before any byte of the response
@@ -36,7 +41,7 @@ class Fault(Enum):
 
 
 class Attempt:
-    """One try at sending a request, and an iterator over its body."""
+    """One attempt to send a request over one connection, and an iterator over its body."""
 
     def __init__(
         self, request: HttpRequest, url: SplitResult, proxy: str | None, is_resend: bool
@@ -53,7 +58,7 @@ class Attempt:
     def begin(self) -> None:
         """Note that the request is being written."""
         self.is_connected = True
-        note_sending()
+        progress_of(self.request).note_bytes()
 
     def __aiter__(self) -> Self:
         self.sent, self._blocks = 0, None  # the auth of a caller's own client may send it again
@@ -94,7 +99,8 @@ class Response(ABC):
             try:
                 data = await self._read()
             except Exception as failure:
-                self._problem = f"the connection broke in the response ({type(failure).__name__})"
+                self._problem = broken_by(failure)
+                forget_frames(failure)
             else:
                 self._problem = None
                 return data
@@ -107,6 +113,10 @@ class Response(ABC):
             with anyio.CancelScope(shield=True):
                 await self._close()
 
+    def reader(self) -> Reader[bytes]:
+        """A stack that has a cheaper way to keep a deadline overrides this."""
+        return ScopedReader(self.read, self.aclose)
+
     @abstractmethod
     async def _read(self) -> bytes: ...
 
@@ -114,9 +124,12 @@ class Response(ABC):
     async def _close(self) -> None: ...
 
 
-class Stack(ABC, Generic[Pool]):
-    def __init__(self, ssl_context: ssl.SSLContext | None) -> None:
+class BaseTransport(ABC, Generic[Pool]):
+    def __init__(self, ssl_context: ssl.SSLContext | None, connect_timeout: float | None) -> None:
         check("ssl_context", ssl_context, ssl.SSLContext | None)
+        if connect_timeout is not None:
+            check_duration("connect_timeout", connect_timeout)
+        self._connect_timeout = None if connect_timeout == math.inf else connect_timeout
         self._given_context = ssl_context
         self._proxies: dict[tuple[str, str], str | None] = {}
         self._pool: Pool | None = None
@@ -124,30 +137,37 @@ class Stack(ABC, Generic[Pool]):
         self._inherited: list[object] = []
 
     async def send(self, request: HttpRequest) -> HttpResponse:
+        """Return when the response's headers have come."""
         url, pool = urlsplit(request.url), self._pool_here()
         if url[:2] not in self._proxies:
             self._proxies[url[:2]] = proxy_for(url)
-        if request.body:
-            note_connecting()
+        if request.body:  # which `Attempt` sees being written
+            progress_of(request).note_nothing_sent()
+        errors: list[Exception] = []
         for resends in range(_RESENDS + 1):
             attempt = Attempt(request, url, self._proxies[url[:2]], is_resend=resends > 0)
-            may_resend = resends < _RESENDS
             try:
                 response = await self._exchange(pool, attempt)
             except Error:
                 raise
             except Exception as failure:
                 fault = self._diagnose(failure, attempt)
-                error = attempt.body_error or _explain(failure, fault, attempt)
-                if attempt.body_error or fault is not Fault.HANG_UP or not attempt.is_reused:
+                is_stale = fault is Fault.HANG_UP and attempt.is_reused and not attempt.body_error
+                errors.append(attempt.body_error or self._explain(failure, fault, attempt))
+                attempt.body_error = None
+                forget_frames(failure)
+                if not is_stale:
                     break
             else:
-                if not (may_resend and attempt.is_reused and _is_farewell(response)):
+                if resends == _RESENDS or not (attempt.is_reused and _is_idle_timeout(response)):
                     return response
                 await response.aclose()
-        raise error  # outside `except`: the stack's own exception can quote the key
+        # Outside `except`, since the stack's own exception can quote the key; and under no name,
+        # since this frame would then hold the error that holds it, and with it the body.
+        raise errors.pop()
 
     async def aclose(self) -> None:
+        """Close the connections. A later call opens new ones."""
         if self._pool is not None and self._owner == _here():
             pool, self._pool = self._pool, None
             with anyio.CancelScope(shield=True):
@@ -166,6 +186,23 @@ class Stack(ABC, Generic[Pool]):
             self._pool, self._owner = self._open_pool(), here
         return self._pool
 
+    def _explain(self, failure: Exception, fault: Fault, attempt: Attempt) -> Error:
+        host = attempt.url.netloc + (" through the proxy" if attempt.proxy else "")
+        name, unsent = type(failure).__name__, not attempt.is_resend
+        if _is_bad_certificate(failure):
+            detail = f"the certificate of {host} is not trusted; give the transport an ssl_context"
+            return Error("transport", f"{detail} that trusts it", unsent=unsent, retryable=False)
+        if fault is Fault.CONNECT_TIMEOUT:
+            limit = f"{self._connect_timeout:g} s" if self._connect_timeout else "time"
+            return Error("timeout", f"no connection to {host} in {limit}", unsent=unsent)
+        if fault is Fault.CONNECT:
+            return Error("transport", f"could not connect to {host} ({name})", unsent=unsent)
+        if fault is Fault.HANG_UP:
+            is_long = attempt.sent > BLOCK
+            sent = f"after {attempt.sent} bytes of the request" if is_long else "unanswered"
+            return Error("transport", f"the connection to {host} ended {sent} ({name})")
+        return Error("transport", f"the reply of {host} is not HTTP, or is cut short ({name})")
+
     @abstractmethod
     def _open_pool(self) -> Pool: ...
 
@@ -179,38 +216,47 @@ class Stack(ABC, Generic[Pool]):
     def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault: ...
 
 
+def reader_of(response: HttpResponse) -> Reader[bytes]:
+    if isinstance(response, Response):
+        return response.reader()
+    return ScopedReader(response.read, response.aclose)
+
+
+def broken_by(failure: Exception) -> str:
+    return f"the connection broke in the response ({type(failure).__name__})"
+
+
+def check_duration(name: str, seconds: float) -> None:
+    if seconds != math.inf:
+        check_number(name, seconds, int | float)
+    if seconds == 0:
+        raise ValueError(f"{name} must be more than 0 seconds")
+
+
 def _here() -> tuple[int, object]:
-    return os.getpid(), anyio.lowlevel.current_token()
+    return os.getpid(), current_loop()
 
 
-def _is_farewell(response: Response) -> bool:
+def _is_idle_timeout(response: Response) -> bool:
     """Say whether this is the 408 with which a server closes an idle connection."""
     return response.status == 408 and ("connection", "close") in [
         (name, value.lower()) for name, value in response.headers
     ]
 
 
-def _explain(failure: Exception, fault: Fault, attempt: Attempt) -> Error:
-    host = attempt.url.netloc + (" through the proxy" if attempt.proxy else "")
-    name, unsent = type(failure).__name__, not attempt.is_resend
-    if _is_bad_certificate(failure):
-        detail = f"the certificate of {host} is not trusted; give the transport an ssl_context"
-        return Error("transport", f"{detail} that trusts it", unsent=unsent, retryable=False)
-    if fault is Fault.CONNECT_TIMEOUT:
-        return Error("timeout", f"no connection to {host} in {CONNECT_SECONDS:g} s", unsent=unsent)
-    if fault is Fault.CONNECT:
-        return Error("transport", f"could not connect to {host} ({name})", unsent=unsent)
-    if fault is Fault.HANG_UP:
-        sent = (
-            f"after {attempt.sent} bytes of the request" if attempt.sent > BLOCK else "unanswered"
-        )
-        return Error("transport", f"the connection to {host} ended {sent} ({name})")
-    return Error("transport", f"the reply of {host} is not HTTP, or is cut short ({name})")
+def forget_frames(failure: BaseException) -> None:
+    """The libraries leave their exceptions in cycles, where the frames would keep the request."""
+    for link in _chain_of(failure):
+        link.__traceback__ = None
 
 
-def _is_bad_certificate(failure: BaseException | None) -> bool:
+def _is_bad_certificate(failure: BaseException) -> bool:
+    return any(isinstance(link, ssl.SSLCertVerificationError) for link in _chain_of(failure))
+
+
+def _chain_of(failure: BaseException | None) -> Iterator[BaseException]:
     for _ in range(10):
-        if failure is None or isinstance(failure, ssl.SSLCertVerificationError):
-            break
+        if failure is None:
+            return
+        yield failure
         failure = failure.__cause__ or failure.__context__
-    return isinstance(failure, ssl.SSLCertVerificationError)

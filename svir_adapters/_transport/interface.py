@@ -19,11 +19,17 @@ class HttpRequest:
 
 
 class HttpResponse(Protocol):
-    @property
-    def status(self) -> int: ...
+    """A response whose headers have come, and whose body is yet to be read."""
 
     @property
-    def headers(self) -> Sequence[tuple[str, str]]: ...
+    def status(self) -> int:
+        """The status code."""
+        ...
+
+    @property
+    def headers(self) -> Sequence[tuple[str, str]]:
+        """The names and values, as they came."""
+        ...
 
     async def read(self) -> bytes:
         """Return the next bytes of the body, and b"" only at its clean end."""
@@ -35,7 +41,7 @@ class HttpResponse(Protocol):
 
 
 class Transport(Protocol):
-    """Raises only `Error` of the kinds `transport` and `timeout`, or the body's own error.
+    """Sends requests. It raises only `Error` (`transport` or `timeout`), or the body's own error.
 
     It belongs to one event loop. Both `aclose` methods may be called twice.
     """
@@ -44,4 +50,6 @@ class Transport(Protocol):
         """Return when the response's headers have come."""
         ...
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Close every connection."""
+        ...

@@ -1,4 +1,10 @@
-"""The transport on aiohttp, under asyncio."""
+"""The transport on aiohttp, under asyncio.
+
+`_transport` makes the requests and reads their responses. `_connection` checks what aiohttp does
+not: that a connection from the pool has nothing left to say, and that a response's head is short.
+"""
+
+from svir_core._internal import publish
 
 from .._extras import needs
 
@@ -6,3 +12,5 @@ with needs("aiohttp"):
     from ._transport import AiohttpTransport
 
 __all__ = ["AiohttpTransport"]
+
+publish(globals())

@@ -1,10 +1,10 @@
-"""aiohttp closes connections politely, which waits for the peer; svir aborts them."""
+"""Requests and responses on aiohttp."""
 
 import asyncio
+import math
 import ssl
 from contextlib import suppress
 from typing import Any
-from weakref import WeakSet
 
 import aiohttp
 import anyio
@@ -18,22 +18,22 @@ from .._transport.base import (
     HEADER_BYTES,
     IDLE_SECONDS,
     Attempt,
+    BaseTransport,
     Fault,
     Response,
-    Stack,
+    broken_by,
 )
-
-_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
-_OWN_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS)  # with the name lookup
-
-_used: WeakSet[object] = WeakSet()  # the connections that have carried a request
+from .._transport.reading import Reader, silence
+from ._connection import HeadGuard, abort, has_spoken, used
 
 
-class AiohttpTransport(Stack[aiohttp.ClientSession]):
+class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
     """Sends with aiohttp.
 
-    `session` is the caller's own. It is left open, and its settings apply, but for timeouts,
-    redirects and decompression.
+    session: your own. It is left open, and its settings apply, but for timeouts, redirects and
+        decompression.
+    ssl_context: by default, TLS is verified against the system's certificates.
+    connect_timeout: the seconds to make a connection. None is no limit.
     """
 
     def __init__(
@@ -41,10 +41,17 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
         session: aiohttp.ClientSession | None = None,
         *,
         ssl_context: ssl.SSLContext | None = None,
+        connect_timeout: float | None = CONNECT_SECONDS,
     ) -> None:
-        super().__init__(ssl_context)
+        super().__init__(ssl_context, connect_timeout)
         check("session", session, aiohttp.ClientSession | None)
         self._session = session
+        # `connect` covers the name lookup too, but also the wait for room in a caller's own pool.
+        self._timeout = (
+            aiohttp.ClientTimeout(total=None, connect=self._connect_timeout)
+            if session is None
+            else aiohttp.ClientTimeout(total=None, sock_connect=self._connect_timeout)
+        )
 
     def _open_pool(self) -> aiohttp.ClientSession:
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
@@ -52,7 +59,7 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
         return self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            response_class=_NotingResponse,
+            response_class=_CheckedResponse,
         )
 
     async def _close_pool(self, pool: aiohttp.ClientSession) -> None:
@@ -60,31 +67,45 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
             await pool.close()
 
     async def _exchange(self, pool: aiohttp.ClientSession, attempt: Attempt) -> Response:
-        request, is_own = attempt.request, pool is not self._session
         if pool.closed:
             raise Error("config", "the transport's session is closed")
+        while True:  # each round that fails takes one connection out of the pool
+            upload = _Upload(attempt) if attempt.request.body else None
+            try:
+                response = await self._request(pool, attempt, upload)
+            except BaseException as failure:
+                if upload:
+                    upload.abort()
+                if not (upload and upload.was_stale and isinstance(failure, Exception)):
+                    raise
+            else:
+                if not (upload and upload.is_answered_unasked(response)):
+                    return _AiohttpResponse(response)
+                await _AiohttpResponse(response).aclose()
+            finally:
+                if upload:
+                    upload.end()
+
+    async def _request(
+        self, pool: aiohttp.ClientSession, attempt: Attempt, upload: "_Upload | None"
+    ) -> aiohttp.ClientResponse:
+        request, is_own = attempt.request, pool is not self._session
         uses_tls = attempt.url.scheme == "https" or (attempt.proxy or "").startswith("https")
-        upload = _Upload(attempt) if request.body else None
-        try:
-            response = await pool.request(
-                request.method,
-                yarl.URL(request.url, encoded=True),
-                headers=request.headers,
-                data=upload,
-                ssl=self._ssl_context if uses_tls and is_own else self._given_context or True,
-                proxy=attempt.proxy if is_own else None,
-                timeout=_OWN_TIMEOUT if is_own else _TIMEOUT,
-                allow_redirects=False,
-                auto_decompress=False,
-                raise_for_status=False,
-                max_line_size=HEADER_BYTES,
-                max_field_size=HEADER_BYTES,
-                max_headers=HEADER_BYTES // 16,
-            )
-        except BaseException:
-            _abort(upload.transport if upload else None)
-            raise
-        return _AiohttpResponse(response)
+        return await pool.request(
+            request.method,
+            yarl.URL(request.url, encoded=True),
+            headers=request.headers,
+            data=upload,
+            ssl=self._ssl_context if uses_tls and is_own else self._given_context or True,
+            proxy=attempt.proxy if is_own else None,
+            timeout=self._timeout,
+            allow_redirects=False,
+            auto_decompress=False,
+            raise_for_status=False,
+            max_line_size=HEADER_BYTES,
+            max_field_size=HEADER_BYTES,
+            max_headers=HEADER_BYTES // 16,
+        )
 
     def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault:
         if isinstance(failure, aiohttp.ConnectionTimeoutError):
@@ -94,21 +115,30 @@ class AiohttpTransport(Stack[aiohttp.ClientSession]):
             is_tunnel and not attempt.is_connected
         ):
             return Fault.CONNECT
-        if isinstance(failure, aiohttp.ServerDisconnectedError):
-            # Its message is the part of a response that came, if one did.
-            return Fault.HANG_UP if isinstance(failure.message, str) else Fault.BAD_REPLY
-        is_hang_up = isinstance(failure, aiohttp.ClientConnectionError)
+        is_hang_up = isinstance(failure, aiohttp.ClientConnectionError) and not attempt.has_reply
         return Fault.HANG_UP if is_hang_up else Fault.BAD_REPLY
 
 
-class _NotingResponse(aiohttp.ClientResponse):
-    """Notes the connection of a request that has no `_Upload`."""
+class _CheckedResponse(aiohttp.ClientResponse):
+    """Checks the connection of a GET, which has no `_Upload` to do so."""
 
     async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
-        protocol = connection.protocol
-        await super().start(connection)
-        _used.add(protocol)
-        return self
+        protocol, transport = connection.protocol, connection.transport
+        if self.method != "GET" or protocol is None or transport is None:
+            return await super().start(connection)
+        if protocol in used and protocol.should_close:
+            abort(transport)
+            raise aiohttp.ServerDisconnectedError  # for which aiohttp sends a GET again
+        used.add(protocol)
+        guard = HeadGuard(protocol, transport)
+        try:
+            return await super().start(connection)
+        except aiohttp.ClientConnectionError:
+            if guard.received:  # no stale connection, so aiohttp is not to send it again
+                raise aiohttp.ClientPayloadError from None
+            raise
+        finally:
+            guard.remove()
 
 
 class _Upload(aiohttp.Payload):
@@ -116,29 +146,55 @@ class _Upload(aiohttp.Payload):
 
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
-        self.transport: asyncio.Transport | None = None
+        self.was_stale = False  # the connection had spoken unasked, so nothing was written to it
         self._attempt = attempt
+        self._transport: asyncio.Transport | None = None
+        self._guard: HeadGuard | None = None
         attempt.is_reused = True  # until it is known: what was never written is safe to resend
 
     async def write(self, writer: Any) -> None:
-        self.transport = writer.transport
-        self._attempt.is_reused = writer.protocol in _used
-        _used.add(writer.protocol)
+        protocol, transport = writer.protocol, writer.transport
+        self._transport = transport
+        self._attempt.is_reused = protocol in used
         try:
+            if transport is None or (protocol in used and has_spoken(protocol, transport)):
+                self.was_stale = protocol in used and not self._attempt.is_connected
+                raise ConnectionResetError
+            used.add(protocol)
+            self.end()  # a caller's middleware may send the body twice
+            self._guard = HeadGuard(protocol, transport)
             async for block in self._attempt:
                 await writer.write(block)
         except BaseException:
-            _abort(self.transport)
+            self.abort()
             raise
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("the body can only be sent")
+
+    def is_answered_unasked(self, response: aiohttp.ClientResponse) -> bool:
+        """aiohttp hands over a response that waits on a connection before it calls `write`."""
+        if self.was_stale or self._transport is not None:
+            return self.was_stale
+        return response.connection is not None and response.connection.protocol in used
+
+    def abort(self) -> None:
+        abort(self._transport)
+
+    def end(self) -> None:
+        """The wait for the response's head is over."""
+        if self._guard:
+            self._attempt.has_reply = self._guard.received > 0
+            self._guard.remove()
 
 
 class _AiohttpResponse(Response):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         super().__init__(response.status, response.raw_headers)
         self._response = response
+
+    def reader(self) -> Reader[bytes]:
+        return _TimerReader(self._response)
 
     async def _read(self) -> bytes:
         try:
@@ -149,10 +205,73 @@ class _AiohttpResponse(Response):
             raise
 
     async def _close(self) -> None:
-        if connection := self._response.connection:  # which it has no more after a clean end
-            _abort(connection.transport)
-        self._response.close()
-        await asyncio.sleep(0)  # asyncio closes the socket in its next step
+        await _close(self._response)
+
+
+class _TimerReader:
+    """Keeps deadlines with one timer, since a cancel scope for each read costs as much as the read.
+
+    A read only notes when it is due. A timer that finds a later time noted sets itself again.
+    """
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self._content = response.content
+        self._loop = asyncio.get_running_loop()
+        self._due = math.inf  # of the read that is under way
+        self._received = 0  # when that read began
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+        self._is_late = self._is_closed = False
+
+    async def read(self, deadline: float, idle: float) -> bytes | None:
+        due = self._loop.time() + idle
+        self._due = due = deadline if deadline < due else due
+        if due < self._timer_due and not self._content.is_eof():
+            self._set_timer(due)
+        self._received = self._content.total_bytes
+        try:
+            return await self._content.readany()
+        except Exception as failure:
+            if self._is_closed or (self._is_late and due == deadline):
+                return None
+            if not self._is_late and (data := _unread(self._content)):
+                return data  # the next read raises again
+            problem = broken_by(failure)
+            failure.__traceback__ = None  # aiohttp keeps the exception, and it this frame
+        finally:
+            self._due = math.inf
+        raise silence(idle) if self._is_late else Error("transport", problem)
+
+    async def aclose(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._set_timer(math.inf)
+            await _close(self._response)
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if due == math.inf else self._loop.call_at(due, self._check)
+        self._timer_due = due
+
+    def _check(self) -> None:
+        is_waiting = self._content.total_bytes == self._received and not self._content.is_eof()
+        if is_waiting and self._due <= self._timer_due:
+            self._is_late = True
+            self._content.set_exception(TimeoutError())
+        else:  # bytes may have come in this very step of the loop; the next read sets it then
+            self._set_timer(self._due if is_waiting else math.inf)
+
+
+async def _close(response: aiohttp.ClientResponse) -> None:
+    connection = response.connection  # which it has no more after a clean end
+    if connection:
+        abort(connection.transport)
+    response.close()
+    if connection:
+        with anyio.CancelScope(shield=True):
+            await asyncio.sleep(0)  # asyncio closes the socket in its next step
 
 
 def _unread(content: aiohttp.StreamReader) -> bytes:
@@ -164,9 +283,3 @@ def _unread(content: aiohttp.StreamReader) -> bytes:
     with suppress(Exception):
         return content._read_nowait(-1)
     return b""
-
-
-def _abort(transport: asyncio.Transport | None) -> None:
-    with suppress(AttributeError):  # from a TLS transport of asyncio that was closed twice
-        if transport:
-            transport.abort()

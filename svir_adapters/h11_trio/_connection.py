@@ -14,8 +14,8 @@ from .._transport.base import HEADER_BYTES, Attempt
 _READ_BYTES = 64 * 1024
 
 
-class ProxyRefusal(Exception):
-    pass
+class TunnelDenied(Exception):
+    """The proxy answered CONNECT with a failing status."""
 
 
 class Connection:
@@ -61,18 +61,31 @@ class Connection:
         return state.trailing_data == (b"", False)
 
     async def exchange(self, attempt: Attempt) -> h11.Response:
-        """Send the request while waiting for the response, so that an early refusal is seen."""
+        """Send the request while waiting for the response, so that an early answer is seen."""
+        # A nursery would raise a failure in a group, together with a deadline's cancellation.
+        failures: list[Exception] = []
+
+        async def upload() -> None:
+            try:
+                await self._upload(attempt)
+            except Exception as failure:
+                failures.append(failure)
+                nursery.cancel_scope.cancel()
+
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._upload, attempt)
-                head = await self._receive_head()
-                if head.status_code >= 300:
+                nursery.start_soon(upload)
+                try:
+                    head = await self._receive_head()
+                except Exception as failure:
+                    failures.append(failure)
+                if failures or head.status_code >= 300:
                     nursery.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            failure = group.exceptions[0]
-        else:
+            if failures:
+                raise failures[0]
             return head
-        raise failure
+        finally:
+            failures.clear()  # they hold this frame, and with it the body
 
     async def read(self) -> bytes:
         """Return all of the body that has arrived, waiting only if none has."""
@@ -135,7 +148,7 @@ class Connection:
         head = self._h11.send(h11.Request(method="CONNECT", target=target, headers=headers))
         await self._stream.send_all(head + self._h11.send(h11.EndOfMessage()))
         if not 200 <= (await self._receive_head()).status_code < 300:
-            raise ProxyRefusal
+            raise TunnelDenied
         self._h11, self.has_reply = _new_state(), False
 
 

@@ -1,5 +1,6 @@
 """A small pool of connections, behind the transport protocol."""
 
+import math
 import ssl
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +15,9 @@ from .._transport.base import (
     IDLE_SECONDS,
     MOST_IDLE,
     Attempt,
+    BaseTransport,
     Fault,
     Response,
-    Stack,
 )
 from ._connection import Connection
 
@@ -60,13 +61,22 @@ class _Pool:
             oldest.close()
 
 
-class H11TrioTransport(Stack[_Pool]):
-    """Sends with h11 over trio's own sockets."""
+class H11TrioTransport(BaseTransport[_Pool]):
+    """Sends with h11 over trio's own sockets.
+
+    ssl_context: by default, TLS is verified against the system's certificates.
+    connect_timeout: the seconds to make a connection. None is no limit.
+    """
 
     backend = "trio"
 
-    def __init__(self, *, ssl_context: ssl.SSLContext | None = None) -> None:
-        super().__init__(ssl_context)
+    def __init__(
+        self,
+        *,
+        ssl_context: ssl.SSLContext | None = None,
+        connect_timeout: float | None = CONNECT_SECONDS,
+    ) -> None:
+        super().__init__(ssl_context, connect_timeout)
 
     def _open_pool(self) -> _Pool:
         if not trio.lowlevel.in_trio_run():
@@ -81,7 +91,7 @@ class H11TrioTransport(Stack[_Pool]):
         connection = None if attempt.is_resend else pool.take(origin)
         attempt.is_reused = connection is not None
         if connection is None:
-            with trio.fail_after(CONNECT_SECONDS):
+            with trio.fail_after(self._connect_timeout or math.inf):
                 connection = await Connection.open(attempt, lambda: self._ssl_context)
         pool.busy.add(connection)
         attempt.begin()

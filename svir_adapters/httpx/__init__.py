@@ -1,5 +1,7 @@
 """The transport on httpx2 or httpx, under asyncio or trio."""
 
+from svir_core._internal import publish
+
 from .._extras import needs
 
 with needs("httpx"):
@@ -9,3 +11,5 @@ with needs("httpx"):
 del installed_library
 
 __all__ = ["HttpxTransport"]
+
+publish(globals())

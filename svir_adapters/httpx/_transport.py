@@ -1,5 +1,6 @@
 """httpx2 is a fork of httpx with the same interface, so the module is a parameter."""
 
+import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -16,15 +17,14 @@ from .._transport.base import (
     IDLE_SECONDS,
     MOST_IDLE,
     Attempt,
+    BaseTransport,
     Fault,
     Response,
-    Stack,
 )
 
 # One of the library's transports for each pair of a scheme and a proxy.
 _Pool = dict[tuple[str, str | None], Any]
 
-_TIMEOUTS = {"connect": CONNECT_SECONDS, "read": None, "write": None, "pool": None}
 _MOST_IDLE_ON_HTTPX = 20  # its pool takes time quadratic in its idle connections
 _MOST_BUFFERED_CHUNKS = 64 * 1024  # in one read from a socket; a mock may never wait at all
 
@@ -35,15 +35,23 @@ def installed_library() -> Any:
     return import_module("httpx")
 
 
-class HttpxTransport(Stack[_Pool]):
+class HttpxTransport(BaseTransport[_Pool]):
     """Sends with httpx2 if it is installed, else with httpx.
 
-    `client` is the caller's own `AsyncClient`, of either. It is left open, and its settings apply,
-    but for timeouts and redirects.
+    client: your own `AsyncClient`, of either. It is left open, and its settings apply, but for
+        timeouts and redirects.
+    ssl_context: by default, TLS is verified against the system's certificates.
+    connect_timeout: the seconds to make a connection. None is no limit.
     """
 
-    def __init__(self, client: Any = None, *, ssl_context: ssl.SSLContext | None = None) -> None:
-        super().__init__(ssl_context)
+    def __init__(
+        self,
+        client: Any = None,
+        *,
+        ssl_context: ssl.SSLContext | None = None,
+        connect_timeout: float | None = CONNECT_SECONDS,
+    ) -> None:
+        super().__init__(ssl_context, connect_timeout)
         self._client = client
         self._httpx = installed_library() if client is None else _library_of(client)
         if client is not None and ssl_context is not None:
@@ -60,7 +68,8 @@ class HttpxTransport(Stack[_Pool]):
         if self._client is not None and self._client.is_closed:
             raise Error("config", "the transport's client is closed")
         watch = _Watch(attempt)
-        request = self._request(attempt, {"timeout": _TIMEOUTS, "trace": watch.trace})
+        timeouts = {"connect": self._connect_timeout, "read": None, "write": None, "pool": None}
+        request = self._request(attempt, {"timeout": timeouts, "trace": watch.trace})
         try:
             if self._client is not None:
                 response = await self._client.send(request, stream=True, follow_redirects=False)
@@ -185,4 +194,19 @@ class _HttpxResponse(Response):
             scope.cancel()
             for _ in range(_MOST_BUFFERED_CHUNKS):
                 await anext(self._chunks)
+        if _has_more(self._response):  # which httpcore would take for the next request's answer
+            with suppress(OSError):  # its pool drops a connection that has ended
+                network = self._response.extensions["network_stream"]
+                network.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
         await self._response.aclose()
+
+
+def _has_more(response: Any) -> bool:
+    """Say whether bytes came after the end of the response, in the same read.
+
+    These are the only private names of httpx that svir uses. Without them, that is not seen.
+    """
+    with suppress(AttributeError):
+        stream = getattr(response.stream, "_stream", response.stream)  # a client wraps it once more
+        return bool(stream._httpcore_stream._stream._connection._h11_state.trailing_data[0])
+    return False

@@ -1,27 +1,37 @@
-"""Layers: any `async (request, call_next) -> EventStream`. The first in a list is the outermost."""
+"""Layers: any `async (request, call_next) -> EventStream`. The first in a list is the outermost.
+
+A layer may change the request, call on any number of times, and watch, rewrite or make the stream.
+Its `call_next` is a `Call`. The layers here use public names alone, so each is also an example.
+"""
 
 from typing import TYPE_CHECKING
+
+from svir_core._internal import publish
 
 from .._extras import STACKS, needs
 
 with needs(*STACKS, "otel"):
-    from .._client.layering import CallNext, Layer
+    from ._base import Call, CallNext, Layer
     from ._concurrency import Concurrency
     from ._fallback import Fallback
     from ._retry import Retry
     from ._timeout import Timeout
     from ._trace import Trace
 
-# OpenTelemetry is not here, so that `import *` works without its extra.
-__all__ = ["CallNext", "Concurrency", "Fallback", "Layer", "Retry", "Timeout", "Trace"]
-
 if TYPE_CHECKING:
     from ._otel import OpenTelemetry as OpenTelemetry
-else:
 
-    def __getattr__(name: str) -> object:
-        if name != "OpenTelemetry":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with needs("otel"):
-            from ._otel import OpenTelemetry
-        return OpenTelemetry
+# OpenTelemetry is not here, so that `import *` works without its extra.
+__all__ = [
+    "Call",
+    "CallNext",
+    "Concurrency",
+    "Fallback",
+    "Layer",
+    "Retry",
+    "Timeout",
+    "Trace",
+]
+
+publish(globals(), lazy={"OpenTelemetry": "._otel"})
+globals()["__getattr__"] = needs("otel")(globals()["__getattr__"])

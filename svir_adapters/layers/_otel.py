@@ -1,19 +1,24 @@
 """One span for each call, under OpenTelemetry's conventions for generative AI."""
 
+from time import monotonic
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import trace
 
-from svir_core import Completed, Completion, Error, Event, Request
+from svir_adapters import EventStream
+from svir_core import Completed, Completion, Endpoint, Error, Event, Request, Usage
 
-from .._client.layering import BaseLayer, CallNext
-from .._client.stream import EventStream
+from ._base import BaseLayer, Call, CallNext
+
+_OPERATIONS = {"gcp.gemini": "generate_content", "gcp.vertex_ai": "generate_content"}
 
 
 class OpenTelemetry(BaseLayer):
     """A span lasts until its stream closes, and holds no prompt, answer or server message.
 
-    `provider` is the conventions' `gen_ai.provider.name`, which no protocol tells.
+    tracer_provider: by default, the global one.
+    provider: the conventions' `gen_ai.provider.name`. By default, the vendor of the protocol.
     """
 
     def __init__(
@@ -23,16 +28,26 @@ class OpenTelemetry(BaseLayer):
         self._provider = provider
 
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+        call, started = Call.of(call_next), monotonic()
+        operation = _OPERATIONS.get(call.vendor or "", "chat")
         span = self._tracer.start_span(
-            f"chat {request.model}",
+            f"{operation} {request.model}",
             kind=trace.SpanKind.CLIENT,
-            attributes=_request_attributes(request, self._provider),
+            attributes=_request_attributes(request, operation, self._provider or call.vendor)
+            | _server_attributes(call.endpoint, request),
         )
+        has_chunk = False
 
         def see(item: Event | Exception) -> None:
+            nonlocal has_chunk
+            if not has_chunk and not isinstance(item, Exception):
+                has_chunk = True
+                span.set_attribute("gen_ai.response.time_to_first_chunk", monotonic() - started)
             if isinstance(item, Completed):
                 span.set_attributes(_response_attributes(item.completion))
             elif isinstance(item, Exception):
+                if isinstance(item, Error) and item.partial:
+                    span.set_attributes(_usage_attributes(item.partial.usage))
                 kind = item.kind.value if isinstance(item, Error) else type(item).__qualname__
                 span.set_attribute("error.type", kind)
                 span.set_status(trace.StatusCode.ERROR, kind)
@@ -48,10 +63,10 @@ class OpenTelemetry(BaseLayer):
         return stream.inspect(see).on_close(span.end)
 
 
-def _request_attributes(request: Request, provider: str | None) -> dict[str, Any]:
+def _request_attributes(request: Request, operation: str, provider: str | None) -> dict[str, Any]:
     return _gen_ai(
         {
-            "operation.name": "chat",
+            "operation.name": operation,
             "provider.name": provider,
             "output.type": request.response_format and "json",
             "request.model": request.model,
@@ -59,20 +74,40 @@ def _request_attributes(request: Request, provider: str | None) -> dict[str, Any
             "request.temperature": request.temperature,
             "request.top_p": request.top_p,
             "request.seed": request.seed,
+            "request.stop_sequences": list(request.stop) or None,
+            "request.stream": True,
         }
     )
 
 
+def _server_attributes(endpoint: Endpoint | None, request: Request) -> dict[str, Any]:
+    if endpoint is None:
+        return {}
+    url = urlsplit(endpoint.url_for(request))
+    port = url.port or (443 if url.scheme == "https" else 80)
+    return {"server.address": url.hostname, "server.port": port}
+
+
 def _response_attributes(completion: Completion) -> dict[str, Any]:
-    usage = completion.usage
-    return _gen_ai(
+    return _usage_attributes(completion.usage) | _gen_ai(
         {
             "response.id": completion.id,
             "response.model": completion.model,
             "response.finish_reasons": [completion.finish.value],
-            "usage.input_tokens": usage and usage.input,
-            "usage.output_tokens": usage and usage.output,
-            "usage.cache_read.input_tokens": usage and usage.cached,
+        }
+    )
+
+
+def _usage_attributes(usage: Usage | None) -> dict[str, Any]:
+    if usage is None:
+        return {}
+    return _gen_ai(
+        {
+            "usage.input_tokens": usage.input,
+            "usage.output_tokens": usage.output,
+            "usage.reasoning.output_tokens": usage.reasoning,
+            "usage.cache_read.input_tokens": usage.cached,
+            "usage.cache_creation.input_tokens": usage.cache_write,
         }
     )
 

@@ -1,23 +1,20 @@
-"""Trying again while no response has started."""
+"""Trying again after a failure that the caller has not seen."""
 
 import random
 from dataclasses import dataclass
 from typing import Literal, Self
 
-import anyio
-
+from svir_adapters import EventStream
 from svir_core import Error, Request
-from svir_core._internal import check_number
 
-from .._client.layering import BaseLayer, CallNext
-from .._client.stream import EventStream
+from ._base import BaseLayer, Call, CallNext, Until, check_range, check_until, cover
 
 _LONGEST_BACKOFF = 30.0
 
 
 @dataclass(frozen=True)
 class Retry(BaseLayer):
-    """Make one with `connect` or `transient`. Nothing is retried once it streams.
+    """Make one with `connect` or `transient`. The caller never sees an event of a failed try.
 
     `backoff` is the first wait. It doubles up to 30 s, less a jitter of at most a quarter. The
     server's `Retry-After` wins; one above `max_retry_after` raises the error at once.
@@ -27,13 +24,15 @@ class Retry(BaseLayer):
     _retries: int = 0
     _backoff: float = 0
     _max_retry_after: float | None = None
+    _until: Until = "response"
 
     def __post_init__(self) -> None:
         if not isinstance(self._kind, str):
             raise TypeError("say what to retry: Retry.connect(n) or Retry.transient(n)")
-        check_number("the number of retries", self._retries)
-        check_number("backoff", self._backoff, int | float)
-        check_number("max_retry_after", self._max_retry_after, int | float | None)
+        check_range("the number of retries", self._retries)
+        check_range("backoff", self._backoff, int | float)
+        check_range("max_retry_after", self._max_retry_after, int | float | None)
+        check_until(self._until)
 
     @classmethod
     def connect(cls, n: int, *, backoff: float = 0.5, max_retry_after: float | None = 120) -> Self:
@@ -42,23 +41,33 @@ class Retry(BaseLayer):
 
     @classmethod
     def transient(
-        cls, n: int, *, backoff: float = 0.5, max_retry_after: float | None = 120
+        cls,
+        n: int,
+        *,
+        backoff: float = 0.5,
+        max_retry_after: float | None = 120,
+        until: Until = "response",
     ) -> Self:
-        """Up to `n` more tries after any retryable error."""
-        return cls("transient", n, backoff, max_retry_after)
+        """Up to `n` more tries after any retryable error.
+
+        `until` says how long a failure is covered: until the "response" starts, the "first_token",
+        or the "end", which holds all events back until the answer is whole.
+        """
+        return cls("transient", n, backoff, max_retry_after, until)
 
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
         backoff, retries, unsent = self._backoff, self._retries, True
         while True:
             try:
-                return await call_next(request)
+                return await cover(call_next, request, self._until)
             except Error as error:
                 error.unsent = unsent = unsent and error.unsent  # of the call, not of this try
                 if not retries or not self._allows(error):
                     raise
                 wait = error.retry_after
             backoff = min(backoff, _LONGEST_BACKOFF)
-            await anyio.sleep(backoff * random.uniform(0.75, 1) if wait is None else wait)
+            wait = backoff * random.uniform(0.75, 1) if wait is None else wait
+            await Call.of(call_next).sleep(wait)
             backoff, retries = backoff * 2, retries - 1
 
     def _allows(self, error: Error) -> bool:

@@ -1,16 +1,13 @@
 """Deadlines that cover the wait for a response and then its stream."""
 
+import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, Self
 
-import anyio
-
+from svir_adapters import EventStream
 from svir_core import Request
 
-from .._client.layering import BaseLayer, CallNext
-from .._client.stream import EventStream
-from .._transport.waiting import check_duration, within
+from ._base import BaseLayer, Call, CallNext, check_range
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,10 @@ class Timeout(BaseLayer):
     def __post_init__(self) -> None:
         if not isinstance(self._kind, str):
             raise TypeError("say which deadline: Timeout.first_token, .idle, .stall or .total")
-        check_duration("a timeout", self._seconds)
+        if self._seconds != math.inf:
+            check_range("a timeout", self._seconds, int | float)
+        if not self._seconds:
+            raise ValueError("a timeout must be more than 0 seconds")
 
     @classmethod
     def first_token(cls, seconds: float) -> Self:
@@ -46,14 +46,4 @@ class Timeout(BaseLayer):
         return cls("total", seconds)
 
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
-        seconds, start = self._seconds, partial(call_next, request)
-        if self._kind == "stall":
-            return (await start()).stall_timeout(seconds)
-        if self._kind == "idle":
-            stream = await within(seconds, start, "the server was silent for", of_silence=True)
-            return stream.idle_timeout(seconds)
-        deadline = anyio.current_time() + seconds
-        stream = await within(seconds, start, f"no response began within Timeout.{self._kind},")
-        if self._kind == "total":
-            return stream.complete_by(deadline)
-        return stream.first_token_by(deadline)
+        return await Call.of(call_next).within(self._kind, self._seconds, request)

@@ -4,10 +4,10 @@ import logging
 
 import anyio
 
+from svir_adapters import EventStream
 from svir_core import Completed, Error, Event, Request
 
-from .._client.layering import BaseLayer, CallNext
-from .._client.stream import EventStream
+from ._base import BaseLayer, CallNext
 
 _logger = logging.getLogger("svir")
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from base64 import b64encode
 
 import aiohttp
 import anyio
@@ -10,12 +11,23 @@ import httpx
 import httpx2
 import pytest
 
-from svir_adapters import Client
+from svir_adapters import Client, SyncClient
 from svir_adapters.aiohttp import AiohttpTransport
 from svir_adapters.h11_trio import H11TrioTransport
 from svir_adapters.httpx import HttpxTransport
 from svir_adapters.testing import Reply
-from svir_core import Error, Limits, Model, Request, TextDelta, ToolCall, Usage
+from svir_core import (
+    Completion,
+    Error,
+    Image,
+    Limits,
+    Model,
+    Request,
+    TextDelta,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 
 from ..recordings import FOLDER, PROTOCOLS
 from ..sockets import Peer, eventually, replying, response
@@ -361,3 +373,69 @@ async def test_an_error_has_the_request_id(mock, protocol):
     async with Client(server.url, protocol=protocol) as client:
         refused, cut = [await failure(client.complete(REQUEST)) for _ in range(2)]
     assert (refused.server_message, refused.request_id, cut.request_id) == ("Slow down", "r1", "r1")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=repr)
+async def test_answers_and_errors_have_the_responses_headers(mock, protocol):
+    headers = {"X-Ratelimit-Remaining": "7"}
+    replies = {}, {"status": 429}, {"cut_after": 1}, {"stall_after": 1}
+    server = mock(*(Reply("a", headers=headers, **reply) for reply in replies))
+    async with Client(server.url, protocol=protocol) as client:
+        ends = [await client.complete(REQUEST)]
+        ends += [await failure(client.complete(REQUEST)) for _ in range(2)]
+        async with client.stream(REQUEST) as stream:
+            ends.append(await failure(stream.idle_timeout(0.05).completion()))
+    assert [end.headers["x-ratelimit-remaining"] for end in ends] == ["7"] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "url"),
+    [
+        ("openai", "https://api.openai.com/v1/chat/completions"),
+        ("responses", "https://api.openai.com/v1/responses"),
+        ("anthropic", "https://api.anthropic.com/v1/messages"),
+    ],
+)
+@pytest.mark.parametrize("kind", [Client, SyncClient])
+def test_the_vendors_url_is_the_default_only_where_none_is_given(kind, name, url):
+    assert getattr(kind, name)(api_key="k").endpoint.url_for(REQUEST) == url
+    with pytest.raises(TypeError, match="base_url"):
+        getattr(kind, name)(None)
+
+
+@pytest.mark.parametrize("key", ["k", lambda: "k"])
+@pytest.mark.parametrize(
+    ("make", "name", "sent"),
+    [
+        (Client.openai, "API-Key", {"api-key": "k"}),
+        (Client.anthropic, "authorization", {"authorization": "Bearer k"}),
+    ],
+)
+async def test_key_header(mock, key, make, name, sent):
+    server = mock()
+    async with make(server.url, api_key=key, key_header=name) as client:
+        await client.complete(REQUEST)
+    assert {k: v for k, v in server.requests[0].headers.items() if v.endswith("k")} == sent
+    with pytest.raises(Error, match="unencrypted"):
+        make("http://models.test", api_key=key, key_header=name)
+
+
+async def test_count_tokens(mock):
+    server = mock()
+    async with Client(server.url, context_tokens=100, count_tokens=lambda r: len(r.messages)) as c:
+        await c.complete(REQUEST)
+        assert (await failure(c.complete(REQUEST.user("More")))).kind == "context_overflow"
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=repr)
+async def test_a_results_attachment_is_sent_from_its_path(mock, tmp_path, protocol):
+    (tmp_path / "a.png").write_bytes(data := bytes(range(256)) * 2000)
+    result = ToolResult("c1", "Here.", attachments=[Image.from_path(tmp_path / "a.png")])
+    request = REQUEST.assistant(Completion("tool_calls", [ToolCall("c1", "f", "{}")]))
+    server = mock()
+    async with Client(server.url, protocol=protocol) as client:
+        await client.complete(request.tool_results([result]))
+    (sent,) = server.requests
+    assert b64encode(data) in sent.body and sent.json()
+    assert int(sent.headers["content-length"]) == len(sent.body)

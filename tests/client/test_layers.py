@@ -192,7 +192,8 @@ async def test_a_slot_is_given_back_and_a_span_ended(mock, ending):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     layers = [Concurrency(1), OpenTelemetry(provider)]
-    async with Client(mock(ENDINGS[ending], FINE).url, layers=layers) as client:
+    server = mock(ENDINGS[ending], FINE)
+    async with Client(server.url, layers=layers) as client:
         await end_a_call(client, ending)
         with anyio.fail_after(10), provider.get_tracer("test").start_as_current_span("job") as job:
             await client.complete(REQUEST)
@@ -201,7 +202,13 @@ async def test_a_slot_is_given_back_and_a_span_ended(mock, ending):
     assert (ended.attributes.get("error.type"), ended.status.is_ok) == (kind, not kind)
     assert "the " not in ended.to_json()
     assert (complete.name, complete.parent) == ("chat m", job.get_span_context())
-    assert dict(complete.attributes) == {
+    attributes = dict(complete.attributes)
+    assert attributes.pop("gen_ai.response.time_to_first_chunk") > 0
+    assert attributes == {
+        "server.address": "127.0.0.1",
+        "server.port": int(server.url.split(":")[2].split("/")[0]),
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.stream": True,
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": "m",
         "gen_ai.response.id": "mock",

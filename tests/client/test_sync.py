@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import signal
 import subprocess
 import sys
 import threading
@@ -16,9 +17,10 @@ from svir_adapters.h11_trio import H11TrioTransport
 from svir_adapters.httpx import HttpxTransport
 from svir_adapters.layers import Fallback
 from svir_adapters.testing import Reply
-from svir_core import Error, Request, TextDelta
+from svir_core import Completed, Error, Request, TextDelta
 
-from ..sockets import Peer, eventually
+from ..sockets import LAST_CHUNK, STREAM_HEAD, Peer, eventually, framed, replying
+from ..wire import chat, text
 
 REQUEST = Request("m").user("Hi")
 TRANSPORTS = [AiohttpTransport, HttpxTransport, H11TrioTransport]
@@ -92,6 +94,73 @@ def test_a_stream_that_is_closed_with_events_unread_does_not_look_finished(serve
             next(stream)
 
 
+def inspecting(fn):
+    async def layer(request, call_next):
+        return (await call_next(request)).inspect(fn)
+
+    return layer
+
+
+def test_a_close_from_another_thread_never_looks_like_the_end(serve):
+    def handler(peer):
+        while True:
+            peer.request()
+            peer.send(STREAM_HEAD, framed(chat(*[text("a")] * 300)), LAST_CHUNK)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)  # which makes the race likelier
+    try:
+        with SyncClient(serve(handler).url) as client:
+            for n in range(100):
+                stream = client.stream(REQUEST)
+                events = [next(stream)]
+                stop_button = threading.Timer(n / 200_000, stream.close)
+                stop_button.start()
+                try:
+                    events += stream
+                    assert len(events) == 301 and isinstance(events[-1], Completed)
+                except Error as error:
+                    assert error.kind == "truncated_stream"
+                stop_button.join()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_what_arrived_comes_before_a_hooks_exception(serve):
+    def check(item):
+        if item == TextDelta("c"):
+            raise LookupError
+
+    server = serve(replying(STREAM_HEAD, framed(chat(*map(text, "abcd"))), LAST_CHUNK))
+    with SyncClient(server.url, layers=[inspecting(check)]) as client:
+        stream = client.stream(REQUEST)
+        assert [next(stream), next(stream)] == [TextDelta("a"), TextDelta("b")]
+        with pytest.raises(LookupError):
+            next(stream)
+        with pytest.raises(Error, match="truncated_stream"):
+            next(stream)
+
+
+def test_a_signal_as_the_end_arrives_does_not_leave_a_clean_end(mock):
+    def interrupt(item):
+        if isinstance(item, Completed):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            was_interrupted.wait(30)
+
+    was_interrupted = threading.Event()
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with SyncClient(mock(Reply("a b")).url, layers=[inspecting(interrupt)]) as client:
+            stream = client.stream(REQUEST)
+            with pytest.raises(KeyboardInterrupt):
+                list(stream)
+            was_interrupted.set()
+            with pytest.raises(Error, match="truncated_stream"):
+                list(stream)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
 def test_a_stream_that_is_collected_is_closed(mock):
     server = mock(Reply("a b", stall_after=2))
     with SyncClient(server.url) as client:
@@ -111,9 +180,9 @@ import os, signal, sys, threading
 from svir_adapters import SyncClient
 from svir_adapters.layers import Concurrency
 from svir_core import Request
-from {0.__module__} import {0.__name__}
+from {0.__module__} import {0.__name__} as Transport
 
-client = SyncClient(sys.argv[1], transport={0.__name__}(), layers=[Concurrency(2)], idle_timeout=20)
+client = SyncClient(sys.argv[1], transport=Transport(), layers=[Concurrency(2)], idle_timeout=20)
 """
 SCRIPTS = {
     "never closed": """
@@ -133,6 +202,33 @@ assert os.wait()[1] == 0
 assert all(list(stream)[-1].completion.text == "a b c" for stream in streams)
 print(client.complete(Request("m")).text)
 client.close()
+""",
+    "fork while another thread's call holds a lock": """
+import time
+held, is_held = threading.Lock(), threading.Event()  # as an import's is in the first call
+
+def key():
+    with held:
+        is_held.set()
+        time.sleep(0.1)
+    return "k"
+
+client = SyncClient(sys.argv[1], transport=Transport(), api_key=key)
+threading.Thread(target=client.complete, args=[Request("m")]).start()
+is_held.wait()
+if os.fork() == 0:
+    signal.alarm(30)
+    print(client.complete(Request("m")).text, flush=True)
+    os._exit(0)
+assert os.wait()[1] == 0
+""",
+    "a thread that outlives the main one": """
+def work():
+    threading.main_thread().join()
+    with SyncClient(sys.argv[1].replace("127.0.0.1", "localhost"), transport=Transport()) as late:
+        print(late.complete(Request("m")).text)
+
+threading.Thread(target=work).start()
 """,
     "Ctrl-C": """
 signal.signal(signal.SIGINT, signal.default_int_handler)

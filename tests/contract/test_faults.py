@@ -1,9 +1,11 @@
 """Every fault gives the same error on every stack."""
 
+import dataclasses
 import gzip
 import socket
 import time
 import traceback
+from functools import partial
 
 import anyio
 import pytest
@@ -224,3 +226,17 @@ async def test_file_that_changes_during_the_upload(setup, serve, tmp_path):
     assert (error.kind, error.retryable) == ("attachment", False)
     assert "big.png" in str(error)
     await eventually(lambda: not server.open_connections)
+
+
+async def test_connect_timeout(setup):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):  # fills the queue, so the next one is not answered
+            quick = dataclasses.replace(
+                setup, transport=partial(setup.transport, connect_timeout=0.1)
+            )
+            error = await failure(quick, f"http://127.0.0.1:{address[1]}")
+    assert (error.kind, error.unsent) == ("timeout", True)
+    assert "0.1 s" in str(error)
+    with pytest.raises(ValueError, match="connect_timeout"):
+        setup.transport(connect_timeout=0)

@@ -57,7 +57,7 @@ def members(cls):
 
 
 # Only svir makes these, so their constructors are no promise.
-MADE_BY_SVIR = {"ByteStream", "EventStream", "SyncStream", "HttpResponse", "Transport"}
+MADE_BY_SVIR = {"ByteStream", "Call", "EventStream", "SyncStream", "HttpResponse", "Transport"}
 
 
 def describe():

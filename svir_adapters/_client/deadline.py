@@ -1,0 +1,85 @@
+"""A deadline on the wait for a stream. Once there is one, the stream keeps its own deadlines."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeAlias, TypeVar
+
+import anyio
+
+from svir_core import Error
+
+from .._transport.progress import Progress
+
+T = TypeVar("T")
+
+DeadlineKind: TypeAlias = Literal["first_token", "idle", "stall", "total"]
+
+_TIMER_SECONDS = 0.001  # no event loop keeps time more finely, and to move a timer costs
+
+
+class Deadline:
+    """It watches the tries that are made inside it, and the streams that layers read there."""
+
+    def __init__(self, kind: DeadlineKind, seconds: float) -> None:
+        self._kind = kind
+        self._seconds = seconds
+        self.due = math.inf if kind == "stall" else anyio.current_time() + seconds
+        self._scope = anyio.CancelScope(deadline=self.due)
+        self._is_waiting = True
+        self._has_token = False
+        self._has_sent = False  # in a try that is over
+        self._tries: list[Progress] = []  # under way, or cut short by this deadline
+
+    async def wait(self, start: Callable[[], Awaitable[T]]) -> T:
+        try:
+            with self._scope:
+                return await start()
+            raise self._error()
+        finally:
+            self._is_waiting = False
+            self._tries.clear()
+
+    def try_began(self, progress: Progress) -> None:
+        if self._is_waiting:
+            self._tries.append(progress)
+
+    def try_ended(self, progress: Progress) -> None:
+        if self._is_waiting and not self._scope.cancel_called:
+            self._tries.remove(progress)
+            self._has_sent |= not progress.is_unsent
+
+    def bytes_moved(self) -> None:
+        if self._kind == "idle":
+            self._move_to(anyio.current_time() + self._seconds)
+
+    def token_came(self) -> None:
+        self._has_token = True
+        if self._kind == "first_token":
+            self._move_to(math.inf)
+        elif self._kind == "stall":
+            self._move_to(anyio.current_time() + self._seconds)
+
+    def answer_ended(self) -> None:
+        if self._kind == "stall":  # another try may follow, whose answer has not begun
+            self._move_to(math.inf)
+
+    def _move_to(self, due: float) -> None:
+        if self._is_waiting and abs(due - self._scope.deadline) > _TIMER_SECONDS:
+            self._scope.deadline = due
+
+    def _error(self) -> Error:
+        for progress in self._tries:
+            if progress.status_error:
+                return progress.status_error()
+        if self._kind == "idle":
+            what = "the server was silent for"
+        elif self._kind == "stall":
+            what = "the answer stalled for"
+        elif self._has_token:
+            what = "the answer was not complete within Timeout.total,"
+        else:
+            what = f"no answer began within Timeout.{self._kind},"
+        # With no try under way, a layer is at work, and it may have sent the request elsewhere.
+        unsent = bool(self._tries) and not self._has_sent
+        unsent = unsent and all(progress.is_unsent for progress in self._tries)
+        return Error("timeout", f"{what} {self._seconds:g} s", unsent=unsent)

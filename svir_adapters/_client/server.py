@@ -1,0 +1,145 @@
+"""One server, over HTTP: the tries at getting a response that can be streamed."""
+
+import asyncio
+import inspect
+import logging
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from svir_core import Body, Endpoint, Error, Request, error_for, is_event_stream
+from svir_core._internal import MAX_BODY, Adjuster, Layout, check, make_body
+
+from .._transport import Transport
+from .._transport.base import reader_of
+from .._transport.progress import Progress, TrackedRequest
+from .._transport.reading import Reader
+from .deadline import Deadline
+from .default import default_transport
+from .files import measure, payload
+
+_ERROR_BODY_SECONDS = 2.0
+# Stacks differ in what they add and in how they fail on compressed bodies, so neither is left to
+# them.
+_HEADERS = {"accept-encoding": "identity", "user-agent": "svir"}
+
+
+class Started(NamedTuple):
+    """A response that is no failure, so far."""
+
+    status: int
+    headers: Sequence[tuple[str, str]]
+    reader: Reader[bytes]
+    first_bytes: bytes = b""
+
+
+class Server:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        adjuster: Adjuster,
+        get_key: Callable[[], str | Awaitable[str]] | None,
+        transport: Transport | None,
+        idle: float,
+    ) -> None:
+        self.transport = transport
+        self._endpoint = endpoint
+        self._adjuster = adjuster
+        self._get_key = get_key
+        self._idle = idle
+
+    async def post(self, request: Request, deadlines: Sequence[Deadline] = ()) -> Started:
+        """Send a request, and again with an adjustment if the server rejects it for want of one."""
+        tries = self._adjuster.tries(request)
+        failure = None
+        try:
+            while not failure:
+                try:
+                    started = await self._post(request, tries.lay_out(), deadlines)
+                except Error as error:
+                    failure = tries.rejected(error)
+                else:
+                    _log_adjustments(request, tries.accepted())
+                    return started
+            raise failure
+        finally:
+            del failure, tries  # they hold errors, which hold this frame and the body
+
+    async def get(self, url: str) -> Started:
+        return await self._try(url, self._endpoint.headers(None, api_key=await self._key()))
+
+    async def _post(
+        self, request: Request, layout: Layout, deadlines: Sequence[Deadline]
+    ) -> Started:
+        body = make_body(self._adjuster.encoder, request, await measure(layout))
+        headers = self._endpoint.headers(body, request.headers, api_key=await self._key())
+        return await self._try(self._endpoint.url_for(request), headers, body, deadlines)
+
+    async def _key(self) -> str | None:
+        if self._get_key is None:
+            return None
+        key = self._get_key()
+        key = await key if inspect.isawaitable(key) else key
+        check("what the api_key function returns", key, str)
+        return key
+
+    async def _try(
+        self,
+        url: str,
+        headers: dict[str, str],
+        body: Body | None = None,
+        deadlines: Sequence[Deadline] = (),
+    ) -> Started:
+        if self.transport is None:
+            on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+            self.transport = default_transport("asyncio" if on_asyncio else "trio")
+        idle = Deadline("idle", self._idle)
+        with Progress((*deadlines, idle)) as progress:
+            request = TrackedRequest(
+                "GET" if body is None else "POST",
+                url,
+                tuple((_HEADERS | headers).items()),
+                b"" if body is None else payload(body, progress.note_bytes),
+                progress,
+            )
+            response = await idle.wait(partial(self.transport.send, request))
+            started = Started(response.status, response.headers, reader_of(response))
+            progress.note_bytes()
+            if body is None and 200 <= started.status < 300:
+                return started
+            if is_event_stream(started.status, started.headers):
+                return started
+            raise await self._error_of(started, progress)
+
+    async def _error_of(self, started: Started, progress: Progress) -> Error:
+        """The status is known, so nothing that happens to the body may hide it or hold it up."""
+        status, headers, reader, first_bytes = started
+        body = bytearray(first_bytes)
+
+        def make_error() -> Error:
+            return error_for(status, headers, bytes(body))
+
+        progress.status_error = make_error
+        deadline = anyio.current_time() + min(_ERROR_BODY_SECONDS, self._idle)
+        try:
+            with suppress(Error):
+                while len(body) < MAX_BODY and anyio.current_time() < deadline:
+                    if not (data := await reader.read(deadline, math.inf)):
+                        break
+                    body += data
+        finally:
+            await reader.aclose()
+        return make_error()
+
+
+def _log_adjustments(request: Request, new: Sequence[str]) -> None:
+    if new:
+        logging.getLogger("svir").warning(
+            "the server refused a request for the model %r; from now on svir adjusts: %s",
+            request.model,
+            ", ".join(new),
+        )

@@ -1,0 +1,146 @@
+"""The source of a transformed stream, which sees to it that no old word gets past a rewrite."""
+
+import dataclasses
+from collections.abc import AsyncIterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from svir_core import (
+    Completed,
+    Completion,
+    Error,
+    Event,
+    PartCompleted,
+    Partial,
+    Reasoning,
+    ReasoningDelta,
+    Text,
+    TextDelta,
+    Usage,
+)
+
+from .deltas import add_up
+from .made import IterableSource
+
+Part = TypeVar("Part")
+
+
+class Inner(Protocol):
+    """The stream that is transformed."""
+
+    headers: Sequence[tuple[str, str]]
+
+    @property
+    def partial(self) -> Partial: ...
+
+    def _raised(self) -> Error | None: ...
+
+
+class RewritingSource(IterableSource):
+    """`see_inner` is a hook of the inner stream, and the source is one of its watchers."""
+
+    def __init__(self, iterable: AsyncIterable[Event], inner: Inner) -> None:
+        super().__init__(iterable, inner.headers)
+        self._inner = inner
+        self._original: Completion | None = None
+        self._original_parts: list[object] = []  # those that the inner stream has announced
+        self._announces = True
+        # The deltas that came out since a part of their kind was last announced.
+        self._open_text: dict[type, list[str]] = {Text: [], Reasoning: []}
+
+    def see_inner(self, item: Event | Error) -> None:
+        if isinstance(item, Completed):
+            self._original = item.completion
+        elif isinstance(item, PartCompleted):
+            self._original_parts.append(item.part)
+
+    def bytes_moved(self) -> None:
+        """The server is not silent while a transform holds its words back."""
+        self._reader.renew()
+
+    def token_came(self) -> None:
+        """Only what comes out is a token."""
+
+    def answer_ended(self) -> None:
+        """The transform may have more to say."""
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._inner.partial.usage
+
+    def _early_end(self) -> Error:
+        return self._inner._raised() or super()._early_end()
+
+    def _pass_on(self, event: Event) -> list[Event]:
+        if isinstance(event, TextDelta):
+            self._open_text[Text].append(event.text)
+        elif isinstance(event, ReasoningDelta):
+            self._open_text[Reasoning].append(event.text)
+        elif isinstance(event, PartCompleted):
+            return self._announce(event)
+        elif isinstance(event, Completed):
+            event = Completed(self._checked(event.completion))
+        return super()._pass_on(event)
+
+    def _announce(self, event: PartCompleted) -> list[Event]:
+        """A part that says more than its deltas is held back, and so are those after it.
+
+        They are then announced at the end, from the completion, which has been checked.
+        """
+        part = event.part
+        if self._announces and isinstance(part, Text | Reasoning):
+            pieces, self._open_text[type(part)] = self._open_text[type(part)], []
+            self._announces = part.text == "".join(pieces)
+            if part not in self._original_parts:
+                event = PartCompleted(dataclasses.replace(part, opaque=None))
+        return [event] if self._announces else []
+
+    def _checked(self, completion: Completion) -> Completion:
+        if self._inner._raised():
+            raise self._early_end()
+        came_out, went_in = add_up(self._events, None), self._inner.partial
+        original = self._original
+        if _words(came_out) != _words(completion) and not (
+            # Blocks that a server streams side by side add up in another order.
+            original
+            and _words(completion) == _words(original)
+            and _words(came_out) == _words(went_in)
+            and list(map(len, _words(came_out))) == list(map(len, _words(completion)))
+        ):
+            raise Error(
+                "config",
+                "a transform's deltas do not add up to the text and reasoning of its completion; "
+                "change both alike",
+            )
+        if _words(completion) == _words(original or went_in):
+            return completion
+        return _without_old_words(completion, original.parts if original else ())
+
+
+def _words(answer: Completion | Partial) -> tuple[str, str]:
+    return answer.text, answer.reasoning
+
+
+def _without_old_words(completion: Completion, old_parts: Sequence[object]) -> Completion:
+    """Take out all that may repeat the words which were changed."""
+    changed = {text for _, text in _texts(old_parts) - _texts(completion.parts) if text}
+
+    def clean(part: Part) -> Part:
+        if not isinstance(part, Text | Reasoning) or part.opaque is None:
+            return part
+        quotes = any(text in string for string in _strings(part.opaque.data) for text in changed)
+        return part if part in old_parts and not quotes else dataclasses.replace(part, opaque=None)
+
+    parts = [clean(part) for part in completion.parts]
+    return dataclasses.replace(completion, parts=parts, logprobs=(), extra={})
+
+
+def _texts(parts: Sequence[object]) -> set[tuple[type, str]]:
+    return {(type(part), part.text) for part in parts if isinstance(part, Text | Reasoning)}
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

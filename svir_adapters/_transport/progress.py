@@ -1,0 +1,66 @@
+"""How far one try has come, told to the deadlines around it.
+
+A deadline is set above the transport, but only the code below it sees an upload advance, knows that
+nothing was sent yet, or that a failing status has come.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+from svir_core import Error
+
+from .interface import HttpRequest
+
+
+class Watcher(Protocol):
+    def try_began(self, progress: "Progress") -> None: ...
+
+    def try_ended(self, progress: "Progress") -> None: ...
+
+    def bytes_moved(self) -> None: ...
+
+
+class Progress:
+    """The record of one try. Its `with` block lasts until the response starts or the try fails."""
+
+    def __init__(self, watchers: Sequence[Watcher] = ()) -> None:
+        self._watchers = watchers
+        self._has_sent: bool | None = None  # None where the transport does not tell
+        # While the body of a failing status is read: makes the error from what has come.
+        self.status_error: Callable[[], Error] | None = None
+
+    def __enter__(self) -> Self:
+        for watcher in self._watchers:
+            watcher.try_began(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        for watcher in self._watchers:
+            watcher.try_ended(self)
+
+    @property
+    def is_unsent(self) -> bool:
+        """Where nothing says otherwise, a request counts as sent."""
+        return self._has_sent is False
+
+    def note_nothing_sent(self) -> None:
+        """Whoever calls this promises to call `note_bytes` before any of the request is written."""
+        self._has_sent = bool(self._has_sent)
+
+    def note_bytes(self) -> None:
+        """Some of the request is being written, or some of the response has come."""
+        self._has_sent = True
+        for watcher in self._watchers:
+            watcher.bytes_moved()
+
+
+@dataclass(frozen=True, repr=False)
+class TrackedRequest(HttpRequest):
+    """What the client gives a transport. One that is not built in sees only an `HttpRequest`."""
+
+    progress: Progress = field(compare=False)
+
+
+def progress_of(request: HttpRequest) -> Progress:
+    return request.progress if isinstance(request, TrackedRequest) else Progress()

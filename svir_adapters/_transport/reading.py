@@ -1,0 +1,72 @@
+"""Reading by a deadline, in a way that another task can cut short."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Generic, Protocol, TypeVar
+
+import anyio
+
+from svir_core import Error
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Reader(Protocol[T_co]):
+    async def read(self, deadline: float, idle: float) -> T_co | None:
+        """Return what comes next, or None at `deadline` or when another task closes the reader.
+
+        Raise `timeout` if nothing comes for `idle` seconds. After that or None, only close it.
+        """
+        ...
+
+    async def aclose(self) -> None:
+        """Close what is read, also in a task that is cancelled. It may be called twice."""
+        ...
+
+
+class ScopedReader(Generic[T]):
+    """A `Reader` of anything, with a cancel scope around each read."""
+
+    def __init__(
+        self, read: Callable[[], Awaitable[T]], close: Callable[[], Awaitable[object]]
+    ) -> None:
+        self._read = read
+        self._close = close
+        self._deadline = self._idle = math.inf
+        self._scope: anyio.CancelScope | None = None
+        self._read_ended: anyio.Event | None = None
+        self._is_closed = False
+
+    async def read(self, deadline: float, idle: float) -> T | None:
+        self._deadline, self._idle = deadline, idle
+        self._scope = scope = anyio.CancelScope(deadline=min(deadline, anyio.current_time() + idle))
+        try:
+            with scope:
+                return await self._read()
+        finally:
+            self._scope = None
+            if self._read_ended:
+                self._read_ended.set()
+        if scope.deadline < deadline and not self._read_ended:
+            raise silence(idle)
+        return None
+
+    def renew(self) -> None:
+        """Let the read that is under way count its silence from now."""
+        if self._scope and not self._scope.cancel_called:
+            self._scope.deadline = min(self._deadline, anyio.current_time() + self._idle)
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            if self._scope:
+                self._scope.cancel()
+                self._read_ended = self._read_ended or anyio.Event()
+                await self._read_ended.wait()
+            if not self._is_closed:
+                self._is_closed = True
+                await self._close()
+
+
+def silence(seconds: float) -> Error:
+    return Error("timeout", f"the server was silent for {seconds:g} s")

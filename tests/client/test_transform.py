@@ -1,0 +1,178 @@
+"""A rewritten stream never lets the old words through by another way."""
+
+import dataclasses
+import json
+
+import anyio
+import pytest
+
+from svir_adapters import Client, EventStream
+from svir_adapters.testing import Reply
+from svir_core import (
+    Completed,
+    Completion,
+    Error,
+    Opaque,
+    PartCompleted,
+    Reasoning,
+    ReasoningDelta,
+    Request,
+    Text,
+    TextDelta,
+    TokenLogprob,
+    Usage,
+    anthropic_messages,
+)
+
+from ..sockets import eventually
+from .test_streams import failure, returning, scripted, unchanged, yielding
+
+pytestmark = pytest.mark.anyio
+
+REQUEST = Request("m", max_tokens=99).user("Hi")
+SIGNED = Reasoning("Hm.", "thinking", opaque=Opaque("messages", {"signature": "s"}))
+CITED = Text("See ", opaque=Opaque("messages", {"citations": ["a book"]}))
+SECRET = Text("a secret", opaque=Opaque("messages", {"citations": ["secret"]}))
+ANSWER = Completion(
+    "stop",
+    [SIGNED, CITED, SECRET],
+    logprobs=[TokenLogprob("secret", -1.0, None, [])],
+    extra={"echo": "secret"},
+)
+
+
+def hide(value):
+    return dataclasses.replace(value, text=value.text.replace("secret", "***"))
+
+
+def redacting(deltas=True, completion=True):
+    async def redact(events):
+        async for event in events:
+            if deltas and isinstance(event, TextDelta | ReasoningDelta):
+                event = hide(event)
+            elif completion and isinstance(event, Completed):
+                parts = [hide(part) for part in event.completion.parts]
+                event = Completed(dataclasses.replace(event.completion, parts=parts))
+            yield event
+
+    return redact
+
+
+def layer_of(fn):
+    async def layer(request, call_next):
+        return (await call_next(request)).transform(fn)
+
+    return layer
+
+
+async def test_what_may_repeat_the_old_words_is_taken_out():
+    answer = await EventStream.of(ANSWER).transform(redacting()).completion()
+    assert answer.parts == (SIGNED, CITED, Text("a ***"))
+    assert "secret" not in json.dumps(answer.to_dict())
+
+
+async def test_a_part_that_is_the_same_may_not_quote_one_that_changed():
+    details = Opaque("chat", {"details": [{"text": "Hm."}, {"text": "a secret"}]})
+    parts = [Reasoning("Hm.", "r", opaque=details), Reasoning("a secret", "r")]
+    answer = await EventStream.of(Completion("stop", parts)).transform(redacting()).completion()
+    assert answer.parts == (Reasoning("Hm.", "r"), Reasoning("a ***", "r"))
+
+
+async def test_nothing_is_taken_out_where_nothing_changed():
+    assert await EventStream.of(ANSWER).transform(unchanged).completion() == ANSWER
+
+
+async def test_blocks_that_were_streamed_side_by_side_pass_unchanged():
+    answer = Completion("stop", [Text("ac"), Text("b")])
+    events = yielding(*map(TextDelta, "abc"), Completed(answer))
+    assert await EventStream.of(events).transform(unchanged).completion() == answer
+
+
+@pytest.mark.parametrize("forgotten", ["deltas", "completion"])
+async def test_deltas_must_add_up(forgotten):
+    seen = []
+    stream = EventStream.of(ANSWER).transform(redacting(**{forgotten: False})).inspect(seen.append)
+    assert (await failure(stream.completion())).kind == "config"
+    assert not any(isinstance(item, Completed) for item in seen)
+
+
+async def test_a_transform_that_knows_nothing_of_parts_does_not_leak_them():
+    layers = [layer_of(redacting()), returning(lambda: EventStream.of(ANSWER))]
+    async with scripted(layers=layers) as client, client.stream(REQUEST, parts=True) as stream:
+        events = [event async for event in stream]
+    assert events[1] == PartCompleted(SIGNED)
+    assert [e.part for e in events if isinstance(e, PartCompleted)] == [
+        SIGNED,
+        CITED,
+        Text("a ***"),
+    ]
+    assert "secret" not in repr(events)
+
+
+async def test_an_errors_partial_has_only_what_came_out():
+    reply = Reply("a secret here", cut_after=4, usage=Usage(9, 4), headers={"x-a": "1"})
+    layers = [layer_of(redacting())]
+    async with scripted(reply, layers=layers, protocol=anthropic_messages.PROTOCOL) as client:
+        error = await failure(client.complete(REQUEST))
+    assert (error.kind, error.partial.text) == ("truncated_stream", "a ***")
+    assert error.headers["x-a"] == "1"
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+async def test_a_failed_stream_never_becomes_completed(goes_on):
+    async def fails():
+        yield TextDelta("One")
+        raise Error("unavailable", "it broke")
+
+    async def hides(events):
+        try:
+            async for event in events:
+                yield event
+        except Error:
+            if goes_on:
+                yield Completed(Completion("stop", [Text("One")]))
+
+    error = await failure(EventStream.of(fails()).transform(hides).completion())
+    assert (error.kind, error.partial.text) == ("unavailable", "One")
+
+
+async def test_a_transform_may_end_the_answer_early_which_stops_the_server(mock):
+    async def first_word(events):
+        yield (delta := await anext(events))
+        yield Completed(Completion("stop", [Text(delta.text)]))
+
+    server = mock(Reply("One two", stall_after=2, headers={"x-a": "1"}))
+    async with Client(server.url, layers=[layer_of(first_word)]) as client:
+        answer = await client.complete(REQUEST)
+        await eventually(lambda: not server.in_flight)
+    assert (answer.text, answer.headers["x-a"]) == ("One", "1")
+
+
+@pytest.mark.parametrize("ending", ["unread", "left", "raises", "cancelled"])
+async def test_the_inner_stream_is_closed(mock, ending):
+    async def fn(events):
+        async for event in events:
+            if ending == "raises":
+                raise LookupError
+            yield event
+
+    server = mock(Reply("One two", stall_after=2))
+    async with Client(server.url, layers=[layer_of(fn)]) as client:
+        stream = await client.stream(REQUEST)
+        if ending == "raises":
+            with pytest.raises(LookupError):
+                await anext(stream)
+        elif ending == "cancelled":
+            with anyio.move_on_after(0.05):
+                await stream.completion()
+        else:
+            if ending == "left":
+                await anext(stream)
+            await stream.aclose()
+        await eventually(lambda: not server.in_flight)
+        assert (await failure(anext(stream))).kind == "truncated_stream"
+
+
+def test_a_function_that_does_not_yield():
+    with pytest.raises(TypeError, match="yields"):
+        EventStream.of(ANSWER).transform(lambda events: None)
