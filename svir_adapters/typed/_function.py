@@ -3,8 +3,8 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from functools import partial, wraps
-from typing import Any, Literal, TypeAlias, cast
+from functools import partial
+from typing import Any, Literal, TypeAlias, cast, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
@@ -88,6 +88,13 @@ def _code_of(function: Any) -> Any:
     return type(function).__call__
 
 
+def _globals_of(function: object) -> dict[str, Any]:
+    """Return the names that annotations in quotes refer to."""
+    code = inspect.unwrap(_code_of(function))
+    module = inspect.getmodule(code)
+    return getattr(code, "__globals__", vars(module) if module else {})
+
+
 def _open_parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
     """Return the parameters that the model may set. What a `partial` has bound is not one."""
     if not isinstance(function, partial):
@@ -108,7 +115,6 @@ def _make_binder(function: Callable[..., object], name: str) -> TypeAdapter[Boun
             raise TypeError(f"a model passes arguments by name, so {name} cannot take {parameter}")
     positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
 
-    @wraps(_code_of(function), updated=())  # pydantic looks up string annotations in its module
     def bind(**arguments: object) -> BoundCall:
         first = [arguments.pop(name) for name in positional]
         return partial(function, *first, **arguments)
@@ -116,4 +122,5 @@ def _make_binder(function: Callable[..., object], name: str) -> TypeAdapter[Boun
     by_name = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
     cast(Any, bind).__signature__ = inspect.Signature(by_name)
     bind.__annotations__ = {p.name: p.annotation for p in by_name if p.annotation is not p.empty}
+    bind.__annotations__ = get_type_hints(bind, _globals_of(function), include_extras=True)
     return TypeAdapter(cast(Any, bind))

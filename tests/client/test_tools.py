@@ -99,7 +99,7 @@ class Search:
 class Visit:
     """Plan a visit."""
 
-    place: Place
+    place: "Place"
 
 
 def named(function, name):
