@@ -35,7 +35,9 @@ _FLAGS = {
 
 def describe(error: Error, arguments: Namespace) -> str:
     text = str(error)
-    if error.kind != "attachment":  # which quotes a file's name, and that may hold any word
+    if error.kind == "attachment":  # it quotes a file's name, which may hold any word
+        text = text.replace("read it yourself and use from_bytes", "save its content in one")
+    else:
         for python, plain in _REWORDINGS.items():
             text = re.sub(python, plain, text)
     flags = [flag for flag in _FLAGS.get(error.kind, []) if _takes(arguments, flag)]

@@ -8,8 +8,6 @@ from contextlib import suppress
 
 from svir_core._internal import PROTOCOL_NAMES
 
-from ._terminal import result
-
 DEFAULT_MAX_TOKENS = 4096  # on a protocol that needs a limit
 
 _AS_TO_DICT = "print the whole answer, in the form that svir stores"
@@ -74,8 +72,8 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 
 def _add_request_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the request").add_argument
-    add("prompt", metavar="PROMPT", help="what to ask; - reads standard input")
-    add("--system", metavar="TEXT", help="the system prompt")
+    add("prompt", metavar="PROMPT", type=_text, help="what to ask; - reads standard input")
+    add("--system", metavar="TEXT", type=_text, help="the system prompt")
     add(
         "--attach",
         metavar="FILE",
@@ -142,12 +140,26 @@ def _add_server_options(
         add("--model", default=os.environ.get("SVIR_MODEL"), help=model_help)
     _add_protocol(add)
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
+    add(
+        "--key-header",
+        metavar="NAME",
+        help="the header for the key, if not the protocol's own; authorization is a bearer token",
+    )
     add("--allow-http", action="store_true", help="allow a key over plain HTTP to another host")
 
 
 def _add_protocol(add: Callable[..., Action]) -> None:
     help = "the wire protocol (default: %(default)s)"
     add("--protocol", choices=PROTOCOL_NAMES, default="chat", help=help)
+
+
+def _text(text: str) -> str:
+    """Python keeps an argument's undecodable bytes as lone surrogates, which no model can read."""
+    try:
+        text.encode()
+    except UnicodeError:
+        raise ArgumentTypeError("is not UTF-8 text") from None
+    return text
 
 
 def _number(kind: type[int] | type[float], *, least: float) -> Callable[[str], float]:
@@ -169,7 +181,7 @@ class _ShowVersion(Action):
         from importlib.metadata import PackageNotFoundError, version
 
         try:
-            result(f"svir {version('svir')}")
+            print("svir", version("svir"))
         except PackageNotFoundError:
-            result("svir (not installed, so of no known version)")
+            print("svir (not installed, so of no known version)")
         parser.exit()

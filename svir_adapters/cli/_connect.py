@@ -18,6 +18,7 @@ def connect(kind: type[AnyClient], arguments: Namespace, **options: Unpack[Optio
     if not arguments.url:
         raise UsageError("name the server with --url or SVIR_URL, or try `svir demo`")
     options["api_key_env"] = arguments.api_key_env
+    options["key_header"] = arguments.key_header
     options["allow_http"] = arguments.allow_http
     return kind(arguments.url, protocol=protocol_named(arguments.protocol), **options)
 

@@ -34,7 +34,9 @@ def read_text(name: str) -> str:
 
 def read_attachment(name: str) -> Image | Document | TextFile:
     if name == "-":
-        return TextFile.from_bytes(read_text(name).encode(), name="stdin")
+        if not (text := read_text(name)):  # as when the command before the pipe has failed
+            raise UsageError("standard input is empty, so there is nothing to attach")
+        return TextFile.from_bytes(text.encode(), name="stdin")
     path = Path(name)
     if path.suffix.lower() in IMAGE_TYPES:
         return Image.from_path(path)

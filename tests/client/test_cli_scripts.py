@@ -74,6 +74,7 @@ def test_sampling_options(svir, mock):
         ["--retries", "-1"],
         ["--seed", "1.5"],
         ["--json", "--jsonl"],
+        ["--system", os.fsdecode(b"caf\xe9")],
     ],
 )
 def test_wrong_options(svir, options):
@@ -124,6 +125,31 @@ def test_retries(svir, mock):
     assert svir(*asking(mock(busy, Reply("Fine."))))[0] == 1
     assert svir(*asking(mock(busy, busy, Reply("Fine.")), "--retries", "1"))[0] == 1
     assert svir(*asking(mock(busy, busy, Reply("Fine.")), "--retries", "2"))[:2] == (0, "Fine.\n")
+
+
+def test_a_broken_answer_is_asked_again_only_while_none_of_it_is_printed(svir, mock):
+    def ask(cut_after, *options):
+        server = mock(Reply("a b c", cut_after=cut_after), Reply("Whole."))
+        return svir(*asking(server, "--retries", "1", *options))[:2]
+
+    assert ask(1) == (0, "Whole.\n")
+    assert ask(2) == (1, "a\n")
+    assert json.loads(ask(2, "--jsonl")[1])["text"] == "Whole."
+
+
+def test_the_last_of_the_failed_tries_gives_its_text(svir, mock):
+    server = mock(Reply("a b c", cut_after=2), Reply("d e f", cut_after=3))
+    status, out, _ = svir(*asking(server, "--retries", "1", "--jsonl"))
+    assert (status, json.loads(out)["text"]) == (1, "d e")
+
+
+@pytest.mark.parametrize("command", [["ask", "Hi"], ["models"], ["check"]])
+def test_key_header(svir, mock, monkeypatch, command):
+    monkeypatch.setenv("KEY", "k")
+    server = mock()
+    svir(*command, "--url", server.url, "--api-key-env", "KEY", "--key-header", "Api-Key")
+    headers = server.requests[-1].headers
+    assert (headers["api-key"], headers.get("authorization")) == ("k", None)
 
 
 def test_quiet(svir, mock):
@@ -179,6 +205,7 @@ def test_jsonl(svir, mock):
         (Reply("maximum context length is 9 tokens", status=400), [], "--max-tokens"),
         (Reply(delay=600), ["--timeout", "0.05"], "--timeout"),
         (Reply(), ["--protocol", "messages", "--seed", "1"], "--seed"),
+        (Reply(), ["--key-header", "no name"], "--key-header"),
         (Reply(), ["--api-key-env", "sk-1"], "--api-key-env"),
         (Reply(), ["--url", "http://me:secret@127.0.0.1"], "--api-key-env"),
     ],
@@ -213,8 +240,10 @@ def test_attaching_standard_input(svir, mock, stdin):
     assert status == 0 and "unread" not in err
     assert '<file name="stdin">\n+ é\n</file>' in str(prompt_of(server)).replace("\\n", "\n")
     assert svir(*asking(server, "--attach", "-", prompt="-"))[0] == 2
-    stdin(b"\x89PNG")
-    assert svir(*asking(server, "--attach", "-"))[0] == 2
+    for content, said in (b"\x89PNG", "not UTF-8"), (b"", "empty"):
+        stdin(content)
+        status, _, err = svir(*asking(server, "--attach", "-"))
+        assert status == 2 and said in err
 
 
 def test_a_pipe_that_is_left_unread_is_mentioned_and_left_whole(svir, mock, stdin):

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from contextlib import suppress
+from typing import Literal
 
 from svir_core import Completion, Error, Partial, Request
 from svir_core._internal import api_of, protocol_named
@@ -36,7 +37,7 @@ def _ask(arguments: Namespace) -> Completion:
     request = _read_request(arguments)
     with connect(SyncClient, arguments, **_client_options(arguments)) as client:
         request = request.replace(model=choose_model(arguments, client))
-        if arguments.json or arguments.jsonl:
+        if _prints_json(arguments):
             answer = client.complete(request)
         else:
             with client.stream(request) as stream:
@@ -78,8 +79,14 @@ def _client_options(arguments: Namespace) -> Options:
         layers.append(Timeout.total(arguments.timeout))
         options["idle_timeout"] = arguments.timeout  # for the list of models, which has no layers
     if arguments.retries:
-        layers.append(Retry.transient(arguments.retries))
+        # Until something is printed, a new try is safe.
+        until: Literal["end", "first_token"] = "end" if _prints_json(arguments) else "first_token"
+        layers.append(Retry.transient(arguments.retries, until=until))
     return options
+
+
+def _prints_json(arguments: Namespace) -> bool:
+    return bool(arguments.json or arguments.jsonl)
 
 
 def _check_whole(answer: Completion, arguments: Namespace) -> None:
