@@ -66,7 +66,7 @@ def types(session):
     """Strict mypy on the source, mypy on the manual, and mypy and pyright on typical use."""
     install_for_tests(session, "mypy", "pyright[nodejs]")
     session.run("mypy")
-    session.run("mypy", "tests/typical_use.py")
+    session.run("mypy", "tests/typical_use.py", "examples/agent.py")
     session.run("python", "-m", "tests.manual.check_types")
     session.run("pyright")
 
