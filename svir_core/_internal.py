@@ -9,7 +9,7 @@ from ._encoding.encoder import BaseEncoder, lay_out, make_body
 from ._endpoint import is_key_header, is_loopback
 from ._exports import publish
 from ._http.error_body import MAX_BODY, is_failure
-from ._http.status import request_id_of
+from ._http.status import first_bytes_say, request_id_of
 from ._protocol import api_of, protocol_named
 from ._protocol_table import PROTOCOL_NAMES
 from ._values.answer import final_text
@@ -53,6 +53,7 @@ __all__ = [
     "check_number",
     "each",
     "final_text",
+    "first_bytes_say",
     "freeze",
     "frozen_headers",
     "header_dict",

@@ -33,6 +33,12 @@ class Case:
     def is_stream(self):
         return is_event_stream(self.status, self.headers)
 
+    @property
+    def is_for_a_decoder(self):
+        """A lenient client goes by the first bytes of a success that has another content type."""
+        looks_right = self.body.lstrip().startswith((b"data:", b"event:", b"{", b"["))
+        return self.is_stream or (self.status == 200 and looks_right)
+
 
 def load(path):
     case = json.loads(path.read_bytes())

@@ -12,18 +12,15 @@ from .._values.answer import (
     TokenLogprob,
     ToolCallDelta,
 )
-from .._values.errors import CutCall, Error, Partial
+from .._values.errors import Error, Partial
 from .._values.jsontext import Object, field, well_formed
-from .._values.parts import AnswerPart, Opaque, Reasoning, Text
+from .._values.parts import Image
 from .._values.repairs import STRICT_ERRORS, Repair
 from .._values.usage import Usage
+from .pending import Announcer, PendingCall, PendingImage, PendingPart, PendingText, Position
 from .think import Think, ThinkSplitter
 
-Append: TypeAlias = Callable[[str], None]
-
-# Parts are sorted by this. The first number counts them as they begin. The second is 0, but for a
-# part that is later put before (-1) or after (1, 2, ...) another.
-Position: TypeAlias = tuple[int, int]
+Append: TypeAlias = Callable[[str], object]
 
 # A delta is made for every token. To fill its slots takes a third of the time of the constructor,
 # whose checks only a caller's values need.
@@ -33,57 +30,12 @@ _set_reasoning = vars(ReasoningDelta)["text"].__set__
 _set_source = vars(ReasoningDelta)["source"].__set__
 
 
-class PendingPart:
-    """A part that is still arriving. One of this plain kind becomes an `Opaque` part."""
-
-    def __init__(self, position: Position) -> None:
-        self.position = position
-        self.opaque: Object | None = None  # what its protocol wants back with it
-
-    def opaque_for(self, protocol: str) -> Opaque | None:
-        return Opaque(protocol, self.opaque) if self.opaque else None
-
-    def to_part(self, protocol: str) -> AnswerPart | None:
-        """Return the finished part, or None if it has nothing."""
-        return self.opaque_for(protocol)
-
-
-class PendingText(PendingPart):
-    """Text, or reasoning if it has a `source`."""
-
-    def __init__(self, position: Position, source: str | None) -> None:
-        super().__init__(position)
-        self.source = source
-        self.pieces: list[str] = []
-
-    def to_part(self, protocol: str) -> AnswerPart | None:
-        text, opaque = "".join(self.pieces), self.opaque_for(protocol)
-        if not text and not opaque:
-            return None
-        if self.source:
-            return Reasoning(text, self.source, opaque=opaque)
-        return Text(text, opaque=opaque)
-
-
-class PendingCall(PendingPart):
-    """A tool call. Whether it is whole is known only at the end of the answer."""
-
-    def __init__(self, position: Position, index: int) -> None:
-        super().__init__(position)
-        self.index = index
-        self.id: str | None = None
-        self.names: list[str] = []  # a name can come in pieces too
-        self.pieces: list[str] = []
-        self.half = ""  # of a surrogate pair, held until the other comes
-
-    def as_cut(self) -> CutCall:
-        return CutCall(self.id, "".join(self.names) or None, "".join(self.pieces))
-
-
 class AnswerBuilder:
     """Holds the parts so far. Where a method takes a `part`, None means the end of the answer."""
 
-    def __init__(self, protocol: str, strict: bool, think: Think, max_calls: int) -> None:
+    def __init__(
+        self, protocol: str, strict: bool, think: Think, max_calls: int, announces: bool
+    ) -> None:
         self.protocol = protocol
         self.strict = strict
         self.max_calls = max_calls
@@ -99,7 +51,9 @@ class AnswerBuilder:
         self.output_tokens: int | None = None  # known even where `usage` lacks its other count
         self.logprobs: list[TokenLogprob] = []
         self.extra: Object = {}
+        self._announcer = Announcer(protocol) if announces else None
         self._think = ThinkSplitter(think)
+        self._loose: PendingText | None = None  # a part that no reader began, while it is open
         self._text_owner: PendingText | None = None  # the part that held-back text belongs to
         self._last_text: PendingText | None = None
         self._last_reasoning: PendingText | None = None
@@ -131,6 +85,11 @@ class AnswerBuilder:
         self._begin(part)
         return part
 
+    def add_image(self, image: Image) -> None:
+        self._deliver_text(self._think.release_space())  # it came before the image
+        self._begin(part := PendingImage(self._next_position(), image))
+        self.close(part)
+
     def begin_text(self, source: str | None = None) -> PendingText:
         """Begin text, or reasoning from this `source`."""
         self._begin(part := PendingText(self._next_position(), source))
@@ -156,7 +115,29 @@ class AnswerBuilder:
         return len(self.parts), 0
 
     def _begin(self, part: PendingPart) -> None:
+        self._close_loose()
         self.parts.append(part)
+        if self._announcer:
+            self._announcer.watch(part, len(self.parts))
+
+    # Ending a part. That matters only to a caller who asked for `PartCompleted`.
+
+    def close(self, part: PendingPart) -> None:
+        """Note that a part has ended, and has its opaque data."""
+        part.is_closed = True
+        if part is self._text_owner and not self._think.is_holding:
+            self._close_loose()
+        self._announce()
+
+    def _close_loose(self) -> None:
+        if self._loose:
+            self._loose.is_closed, self._loose = True, None
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._announcer:
+            is_holding = self._text_half or self._think.is_holding
+            self.events += self._announcer.take_closed(self._text_owner if is_holding else None)
 
     # Adding to a part.
 
@@ -164,6 +145,7 @@ class AnswerBuilder:
         if part is not self._text_owner:
             self._release_text()
             self._text_owner = part
+            self._announce()
         if self._text_half or not text.isascii():
             text, self._text_half = _join_halves(self._text_half, text)
         if self._think.is_active:
@@ -252,6 +234,8 @@ class AnswerBuilder:
             self.add_to_call(call, well_formed(half))
 
     def complete(self, completion: Completion) -> None:
+        if self._announcer:
+            self.events += self._announcer.take_all()
         self.events.append(Completed(completion))
 
     def partial(self) -> Partial:
@@ -262,6 +246,10 @@ class AnswerBuilder:
             cut_calls=tuple(call.as_cut() for call in self.sorted_calls()),
             usage=self.usage,
         )
+
+    def last_reasoning(self) -> str:
+        """Return the text of the last part that got reasoning."""
+        return "".join(self._last_reasoning.pieces) if self._last_reasoning else ""
 
     def sorted_parts(self) -> list[PendingPart]:
         return sorted(self.parts, key=lambda part: part.position)
@@ -287,6 +275,8 @@ class AnswerBuilder:
             part = self._text_owner or self._part_at_end(None)
             if part is not self._last_text:
                 self._last_text = _in_order(self._last_text, part)
+                if part is not self._loose:
+                    self._close_loose()
             part.pieces.append(text)
             delta = _new(TextDelta)
             _set_text(delta, text)
@@ -313,6 +303,7 @@ class AnswerBuilder:
             # A <think> span that opens a block of text comes before that block's own text.
             position = last.position[0], last.position[1] - 1
         self._begin(part := PendingText(position, source))
+        self._loose = part
         return part
 
 

@@ -8,7 +8,8 @@ from .._values.errors import Error
 from .._values.jsontext import Object, field, parse, parse_at, safe_copy, serialise
 from .._values.parts import ToolCall, make_call_id
 from .._values.repairs import Repair
-from .builder import AnswerBuilder, PendingCall
+from .builder import AnswerBuilder
+from .pending import PendingCall
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 # A model that writes a raw line break into a string can be cut off too.

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
-from typing import Literal, Self, TypeAlias
+from typing import Literal, NoReturn, Self, TypeAlias
 
 from .._http.error_body import is_failure, parse_body
 from .._http.status import error_in_stream
@@ -15,10 +16,11 @@ from .._values.errors import Error, Partial
 from .._values.jsontext import Object, parse_at
 from .._values.repairs import Repair
 from .builder import AnswerBuilder
+from .calls import is_cut
 from .fast_path import FastPath
 from .finish import Ending, make_completion
 from .reader import Reader, Repeat
-from .sse import Framer, Token, check_value_count, read_fields, split_data
+from .sse import Framer, Token, check_value_count, event_too_long, read_fields, split_data
 from .think import Think
 
 Mode: TypeAlias = Literal["lenient", "strict"]
@@ -60,6 +62,7 @@ class BaseDecoder:
         limits: Limits = DEFAULT_LIMITS,
         think: Think = "leading",
         max_tokens: int | None = None,
+        parts: bool = False,
     ) -> None:
         """Make a decoder for one response. Its outcome never depends on how the bytes are cut.
 
@@ -69,15 +72,17 @@ class BaseDecoder:
         think: which `<think>` spans in the text are reasoning: one that is "leading", all
             ("split") or none ("keep").
         max_tokens: the request's. Some servers call an answer whole that this limit cut.
+        parts: whether to announce each part that has ended with a `PartCompleted`.
         """
         check_choice("mode", mode, Mode)
         check_choice("think", think, Think)
         check("limits", limits, Limits)
         check_number("max_tokens", max_tokens, int | None, least=1)
+        check("parts", parts, bool)
         reader: type[Reader] = self._reader_class  # type: ignore[attr-defined]
         self._framer = Framer(limits.event_bytes)
         self._answer = answer = AnswerBuilder(
-            reader.protocol, mode == "strict", think, limits.tool_calls
+            reader.protocol, mode == "strict", think, limits.tool_calls, parts
         )
         self._reader = reader(answer)
         self._fast_path: FastPath | None = FastPath(limits.event_bytes)
@@ -87,6 +92,7 @@ class BaseDecoder:
         self._max_tokens = max_tokens
         self._is_done = False
         self._has_data = False
+        self._whole = bytearray()  # a body that is JSON in place of events, so far
         self._created = monotonic()
         self._first_delta = self._last_delta = 0.0
 
@@ -97,9 +103,10 @@ class BaseDecoder:
         limits: Limits = DEFAULT_LIMITS,
         think: Think = "leading",
         max_tokens: int | None = None,
+        parts: bool = False,
     ) -> Self:
         """Make a decoder that holds the server to the protocol."""
-        return cls("strict", limits=limits, think=think, max_tokens=max_tokens)
+        return cls("strict", limits=limits, think=think, max_tokens=max_tokens, parts=parts)
 
     @classmethod
     def lenient(
@@ -108,9 +115,10 @@ class BaseDecoder:
         limits: Limits = DEFAULT_LIMITS,
         think: Think = "leading",
         max_tokens: int | None = None,
+        parts: bool = False,
     ) -> Self:
         """Make a decoder that repairs a dialect where it has exactly one sensible reading."""
-        return cls("lenient", limits=limits, think=think, max_tokens=max_tokens)
+        return cls("lenient", limits=limits, think=think, max_tokens=max_tokens, parts=parts)
 
     @property
     def is_done(self) -> bool:
@@ -120,6 +128,8 @@ class BaseDecoder:
     @property
     def partial(self) -> Partial:
         """What has been delivered so far."""
+        if self._fast_path:
+            self._fast_path.catch_up()
         return self._answer.partial()
 
     def decode(self, pieces: Iterable[bytes]) -> Iterator[Event]:
@@ -163,8 +173,11 @@ class BaseDecoder:
             return []
         events = self._answer.events = []
         try:
+            self._leave_fast_path()
             self._read_unterminated(self._framer.take())
-            if not self._is_done:
+            if self._whole:
+                self._read_whole()
+            elif not self._is_done:
                 self._end(self._reader.read_end_of_input())
         except Error as error:
             failure = self._fail(error)
@@ -208,21 +221,64 @@ class BaseDecoder:
         """Read what the input ends with, where no blank line follows it."""
         if all(line.startswith(b":") for line in block.strip().splitlines()):
             return
+        if self._holds_as_json(block):
+            return
         if self._answer.strict:
             self._has_data |= b"data:" in block
             raise self._truncated()
         self._answer.repair(Repair.UNTERMINATED_EVENT)
         self._read_block(block, may_be_cut=True)
 
+    # A body that is one JSON value.
+
+    def _holds_as_json(self, block: bytes) -> bool:
+        """Keep a block that belongs to a body of JSON, whose blank lines cut it into several."""
+        if self._has_data or self._answer.strict:
+            return False
+        start = block.lstrip()[:1]
+        if not (self._whole or start in b"{["):
+            return False
+        if block.startswith(b"data:") or b"\ndata:" in block:  # events follow, so it was junk
+            if self._whole:
+                self._answer.repair(Repair.UNKNOWN_FIELD)
+            self._whole.clear()
+            return False
+        if start and not self._whole:
+            _raise_if_error_body(self._to_text(block))
+        if start:
+            self._whole += block
+        if len(self._whole) > self._limits.event_bytes:
+            raise event_too_long(self._limits.event_bytes)
+        return True
+
+    def _read_whole(self) -> None:
+        text = self._to_text(self._whole).strip()
+        parsed = parse_at(text, 0, self._parser)
+        if not parsed and is_cut(text):
+            raise Error("truncated_stream", "the response's JSON ended before the answer did")
+        if not parsed or parsed[1] < len(text):
+            raise Error("protocol", "the response is neither server-sent events nor one JSON value")
+        if isinstance(body := parsed[0], dict) and is_failure(body):
+            self._raise_reported(body)
+        self._has_data = True
+        self._answer.repair(Repair.WHOLE_ANSWER)
+        self._end(self._reader.read_whole(body))
+
     # From a block to the reader.
 
-    def _read_block(self, block: bytes, may_be_cut: bool = False) -> None:
+    def _to_text(self, block: bytes | bytearray) -> str:
         try:
             text = block.decode()
         except UnicodeDecodeError:
             self._answer.repair(Repair.INVALID_UTF8)
             text = block.decode(errors="replace")
         check_value_count(text, self._limits.event_bytes)
+        return text
+
+    def _read_block(self, block: bytes, may_be_cut: bool = False) -> None:
+        if not self._has_data and self._holds_as_json(block):
+            return
+        text = self._to_text(block)
         name, data, others = read_fields(text)
         if name == "error" or "error" in others:
             report = parse_body(others.get("error") or data or "")
@@ -241,14 +297,14 @@ class BaseDecoder:
 
     def _read_data(self, block: bytes, name: str, data: str, may_be_cut: bool) -> None:
         self._has_data = True
+        self._leave_fast_path()
         parsed = parse_at(data, 0, self._parser) if data.startswith("{") else None
-        if parsed and parsed[1] == len(data):
-            repeat = self._read_event(parsed[0], name)
-            if repeat and self._fast_path:
-                self._fast_path.learn(block, parsed[0], repeat)
-                return
-        else:
+        if not parsed or parsed[1] < len(data):
             self._read_other_data(name, data, may_be_cut)
+        elif (repeat := self._read_event(parsed[0], name)) and self._fast_path:
+            self._fast_path.learn(block, parsed[0], repeat)
+
+    def _leave_fast_path(self) -> None:
         if self._fast_path:
             self._fast_path.forget()
 
@@ -275,12 +331,17 @@ class BaseDecoder:
 
     def _read_event(self, event: Object, name: str) -> Repeat | None:
         if is_failure(event):
-            raise error_in_stream(event)
+            self._raise_reported(event)
         outcome = self._reader.read(event, name)
         if isinstance(outcome, Ending):
             self._end(outcome)
             return None
         return outcome
+
+    def _raise_reported(self, event: Object) -> NoReturn:
+        with suppress(Error):
+            self._reader.salvage(event)
+        raise error_in_stream(event)
 
     # The end of the answer.
 
@@ -301,9 +362,9 @@ class BaseDecoder:
         return Error("truncated_stream", "no event came; server-sent events in UTF-8 were expected")
 
     def _fail(self, error: Error) -> Error:
-        self._stop()
-        with suppress(Error):  # the first fault is the one to report
-            self._answer.release()
+        for step in (self._stop, partial(self._reader.salvage, {}), self._answer.release):
+            with suppress(Error):  # the first fault is the one to report
+                step()
         error.partial = self._answer.partial()
         error.__context__ = None
         return error.with_traceback(None)
@@ -311,8 +372,8 @@ class BaseDecoder:
     def _stop(self) -> None:
         self._is_done = True
         self._framer.held.clear()
-        if self._fast_path:
-            self._fast_path.forget()  # its loop refers back to it, and would keep the answer alive
+        self._whole.clear()
+        self._leave_fast_path()  # its loop refers back to it, and would keep the answer alive
 
 
 def _raise_if_error_body(text: str) -> None:

@@ -19,9 +19,10 @@ from json.decoder import scanstring  # type: ignore[attr-defined]
 from operator import itemgetter
 from typing import TypeAlias
 
-from .._values.jsontext import SURROGATE, Object
+from .._values.jsontext import SURROGATE, Object, parse
 from .builder import Append
 from .reader import Repeat
+from .sse import read_fields
 
 # Reads the events from a position on that fit the template, and returns where they end.
 _Read: TypeAlias = Callable[[bytes, int], int]
@@ -51,16 +52,29 @@ class FastPath:
         self.read: _Read = _read_nothing
         self._longest = min(event_bytes, _LONGEST_EVENT)
         self._expressions: set[bytes] = set()
-        self._was_used = False
         self._pause = 0  # doubles with each template that is never used
         self._events_to_skip = 0
+        self._catch_up: Callable[[Object], object] | None = None
+        self._last: re.Match[bytes] | None = None  # of the last event that took this path
+        self._head = b""
 
     def forget(self) -> None:
+        """End the template. This comes before anything else reaches the reader."""
         self.read = _read_nothing
+        if self._last:
+            self.catch_up()
+        self._catch_up = None
+
+    def catch_up(self) -> None:
+        """Give the reader the last event that took this path, if it asked for that."""
+        if last := self._last:
+            self._last, self._pause, self._events_to_skip = None, 0, 0
+            if self._catch_up:
+                block = (self._head + last[0]).decode(errors="replace")
+                self._catch_up(parse(read_fields(block)[1] or "", default={}))
 
     def learn(self, block: bytes, event: Object, repeat: Repeat) -> None:
         """Make a template of `block`, which is the bytes of `event`."""
-        self.read = _read_nothing
         if len(block) > self._longest or self._is_pausing():
             return
         if not (holes := _find_holes(block, event, repeat)):
@@ -69,11 +83,10 @@ class FastPath:
         if len(self._expressions) < _MOST_EXPRESSIONS:
             self._expressions.add(expression)
         if expression in self._expressions:
-            self.read = self._make_loop(block[: holes[0][0]], expression, groups, repeat.append)
+            self._head, self._catch_up = block[: holes[0][0]], repeat.catch_up
+            self.read = self._make_loop(self._head, expression, groups, repeat.append)
 
     def _is_pausing(self) -> bool:
-        if self._was_used:
-            self._was_used, self._pause, self._events_to_skip = False, 0, 0
         if self._events_to_skip:
             self._events_to_skip -= 1
             return True
@@ -104,7 +117,7 @@ class FastPath:
                 except ValueError:
                     break
                 append(text)
-                self._was_used = True
+                self._last = found
                 if (position := found.end()) == len(data):
                     break
             return position
@@ -129,6 +142,10 @@ def _find_holes(block: bytes, event: Object, repeat: Repeat) -> list[_Hole] | No
         kind = type(event.get(key))
         if kind in (str, int) and (span := _find_only(block, key, kind)):
             holes.append((*span, _ANY_STRING if kind is str else _ANY_INTEGER))
+    for key in repeat.counters:
+        holes += [
+            (*found.span(1), _ANY_INTEGER) for found in _key_and_value(key, int).finditer(block)
+        ]
     return sorted(holes)
 
 

@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .._http.error_body import clip
 from .._values.answer import Completion, FinishReason, Timing
+from .._values.checks import EMPTY, make_unchecked
 from .._values.errors import Error
+from .._values.jsontext import Object, safe_copy
+from .._values.parts import AnswerPart
 from .._values.repairs import Repair
-from .builder import AnswerBuilder, PendingCall
+from .builder import AnswerBuilder
 from .calls import make_calls, share_an_id, whole_arguments
+from .pending import PendingCall, PendingText
 
 _SYNONYMS = {
     word: reason
@@ -17,7 +22,8 @@ _SYNONYMS = {
         "completed finished normal",
         FinishReason.TOOL_CALLS: "tool_calls tool_call tool_use",
         FinishReason.LENGTH: "length max_tokens max_output_tokens max_length model_length "
-        "token_limit context_length model_context_window_exceeded",
+        "token_limit context_length model_context_window_exceeded max_completion_tokens "
+        "max_messages reasoning_deadline_exceeded steered",
         FinishReason.CONTENT_FILTER: "content_filter content_filtered sensitive safety recitation "
         "blocklist prohibited_content spii image_safety guardrail_intervened error_toxic",
         FinishReason.REFUSAL: "refusal",
@@ -25,6 +31,11 @@ _SYNONYMS = {
     for word in words.split()
 }
 _FAILURES = ("error", "abort", "fail", "cancel", "timeout", "malformed", "insufficient")
+_PASSING_FAILURES = ("network", "server", "internal", "upstream", "timeout", "resource", "overload")
+# Where servers and relays put a second account of the finish, beside the protocol's own.
+_SECOND_ACCOUNTS = frozenset(("native_finish_reason", "finish_reason", "stop_reason")).union(
+    ("finish_details", "stop_details", "incomplete_details")
+)
 _BY_GRAVITY = (None, "stop", "paused", "tool_calls", "length", "refusal", "content_filter")
 
 
@@ -48,6 +59,7 @@ class FinishTracker:
         self.raw: str | None = None
         self._answer = answer
         self._known = known  # the protocol's own words
+        self._hidden: FinishReason | None = None
 
     def read(self, raw: str) -> FinishReason:
         """Return what the server's word means, or raise if it means a failure or is unknown."""
@@ -60,23 +72,57 @@ class FinishTracker:
         if is_graver(reason, self.reason):
             self.reason, self.raw = reason, raw or self.raw
 
+    def read_second_account(self, source: Object, own_key: str) -> None:
+        """Look beside the protocol's own field for a word that the answer was cut, or failed."""
+        for key in sorted(_SECOND_ACCOUNTS.intersection(source) - {own_key}):
+            word = source[key]
+            if isinstance(word, dict):
+                word = word.get("reason") or word.get("type")
+            # vLLM's `stop_reason` is the caller's own stop string, which may be any plain word.
+            if not isinstance(word, str) or (key == "stop_reason" and "_" not in word):
+                continue
+            reason = _SYNONYMS.get(word.lower())
+            if reason and is_graver(reason, self._hidden or FinishReason.TOOL_CALLS):
+                self._hidden = reason
+            elif failure := _failure(word):
+                raise failure
+
     def ending(self, *, may_hide_limit: bool = False) -> Ending:
         """Return the ending, which is `stop` where no reason came."""
+        if self._hidden and is_graver(FinishReason.LENGTH, self.reason):
+            self._answer.repair(Repair.HIDDEN_FINISH)
+            return Ending(self._hidden, self.raw)
         if self.reason is None:
             return Ending(FinishReason.STOP, None, may_hide_limit=True)
         return Ending(self.reason, self.raw, may_hide_limit)
 
     def _read_other_word(self, raw: str) -> FinishReason:
-        if reason := _SYNONYMS.get(raw.lower()):
+        word = raw.lower()
+        if word == "function_call" and self._answer.calls:  # without any, it is the old API's
+            word = "tool_calls"
+        if reason := _SYNONYMS.get(word):
             self._answer.repair(Repair.FINISH_SYNONYM)
             return reason
-        if any(word in raw.lower() for word in _FAILURES):
-            raise Error("server", "the server gave up on the answer", server_message=clip(raw))
-        raise Error(
+        raise _failure(raw) or Error(
             "unsupported",
             "svir does not know the finish reason, so it cannot tell whether the answer is whole",
             server_message=clip(raw),
         )
+
+
+def _failure(raw: str) -> Error | None:
+    """Return the error that a finish reason stands for, if it does for one."""
+    word, message = raw.lower(), clip(raw)
+    if word == "server_timeout":
+        return Error("timeout", "the server ran out of time for the answer", server_message=message)
+    if word == "schema_enforcement_failed":
+        detail = "the model's output did not follow the schema; ask again, or make it simpler"
+        return Error("invalid_output", detail, server_message=message)
+    if not any(sign in word for sign in _FAILURES):
+        return None
+    is_passing = any(sign in word for sign in _PASSING_FAILURES)
+    detail = "the server gave up on the answer"
+    return Error("server", detail, retryable=is_passing, server_message=message)
 
 
 def is_graver(finish: FinishReason, than: FinishReason | None) -> bool:
@@ -90,26 +136,47 @@ def make_completion(
     if _was_cut_by_limit(answer, ending, max_tokens):
         answer.repair(Repair.TOKEN_LIMIT)
         finish = FinishReason.LENGTH
-    calls = answer.sorted_calls()
+    calls = [call for call in answer.sorted_calls() if not call.is_abandoned]
     finish, arguments = _check_calls(calls, finish, answer)
     whole_calls = iter(make_calls(calls, arguments, answer) if arguments else ())
-    parts = [
-        next(whole_calls, None) if isinstance(part, PendingCall) else part.to_part(answer.protocol)
-        for part in answer.sorted_parts()
-    ]
-    return Completion(
-        finish,
-        [part for part in parts if part],
-        cut_calls=() if arguments else [call.as_cut() for call in calls],
+    parts: list[AnswerPart | None] = []
+    for part in answer.sorted_parts():
+        if isinstance(part, PendingText) and _is_cumulative(part.pieces):
+            raise Error("protocol", "each delta repeats all the text before it")
+        if not isinstance(part, PendingCall):
+            parts.append(part.to_part(answer.protocol))
+        elif not part.is_abandoned:
+            parts.append(next(whole_calls, None))
+    return make_unchecked(
+        Completion,
+        finish=finish,
+        parts=tuple(filter(None, parts)),
+        cut_calls=() if arguments else tuple(call.as_cut() for call in answer.sorted_calls()),
         usage=answer.usage,
         timing=timing,
-        logprobs=answer.logprobs,
+        logprobs=tuple(answer.logprobs),
         id=answer.id,
         model=answer.model,
+        request_id=None,
         raw_finish=ending.raw and clip(ending.raw),
-        repairs=list(answer.repairs),
-        extra=answer.extra,
+        repairs=tuple(answer.repairs),
+        extra=safe_copy(answer.extra) if answer.extra else EMPTY,
+        headers=EMPTY,
     )
+
+
+def _is_cumulative(pieces: list[str]) -> bool:
+    """Say whether each piece is all the text so far, beyond what an honest answer could be.
+
+    An honest one may well go "a", "aa", "aaa". So much must be repeated, and the last piece must
+    be real text: of many characters, and not one phrase over and over.
+    """
+    if len(pieces) < 3 or not all(later.startswith(piece) for piece, later in pairwise(pieces)):
+        return False
+    last = pieces[-1]
+    is_periodic = last.find(last[: len(last) // 2], 1) >= 0
+    is_much = len(set(pieces)) >= 3 and sum(map(len, pieces[:-1])) >= 32
+    return is_much and len(set(last)) >= 8 and not is_periodic
 
 
 def _was_cut_by_limit(answer: AnswerBuilder, ending: Ending, max_tokens: int | None) -> bool:

@@ -1,9 +1,11 @@
 """What a protocol supplies in order to be decoded."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from .._values.errors import Error
 from .._values.jsontext import Object, field
 from .._values.repairs import Repair
 from .builder import AnswerBuilder, Append
@@ -17,11 +19,16 @@ class Repeat:
     The string was the value of `key`, and was not empty. The reader promises that the same event
     with another such string would come to no more than `append(string)`, whatever strings or
     integers the keys in `ignored` then have at the top of the event.
+
+    The keys in `counters` may have other integers too, at any depth, such as those of a running
+    usage. Then `catch_up` is given the last such event, before the reader is next called.
     """
 
     key: str
     append: Append
     ignored: tuple[str, ...] = ()
+    counters: tuple[str, ...] = ()
+    catch_up: Callable[[Object], object] | None = None
 
 
 class Reader(ABC):
@@ -36,6 +43,13 @@ class Reader(ABC):
     def read(self, event: Object, name: str) -> Repeat | Ending | None:
         """Read an event that is no error. `name` is that of its `event:` line, if it had one."""
 
+    @abstractmethod
+    def read_whole(self, body: Any) -> Ending | None:
+        """Read a body that is one JSON object or array, and no error. None means that it was cut.
+
+        Raise `no_answer()` if it is not an answer of this protocol.
+        """
+
     def check_name(self, name: str) -> None:  # noqa: B027
         """Look at an event's name before its data, which it may not have."""
 
@@ -47,9 +61,22 @@ class Reader(ABC):
         """The body has ended between two events. None means that the answer was cut."""
         return None
 
+    def salvage(self, event: Object) -> None:  # noqa: B027
+        """The answer fails. Give the builder what is held back, and the usage in this last event.
+
+        `event` is empty if the failure is not one that the server reported.
+        """
+
     def _type_of(self, event: Object, name: str) -> str:
         """Go by the `type` in the data, since some servers send no names."""
         kind = field(event, "type", str)
         if kind is None:
             self._answer.repair(Repair.MISSING_TYPE)
         return kind or name
+
+
+def no_answer() -> Error:
+    return Error(
+        "unsupported",
+        "the response is JSON, but no answer of this protocol; check the URL and the protocol",
+    )

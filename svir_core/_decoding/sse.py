@@ -56,10 +56,7 @@ class Framer:
             end = self._find_end(data, start, is_comment)
 
         if len(held) + (end or len(data)) - start > self._limit:
-            raise Error(
-                "response_limit",
-                f"an event is longer than {self._limit} bytes; raise Limits.event_bytes to read it",
-            )
+            raise event_too_long(self._limit)
         if end is None:
             held += data[start:]
             return b"", len(data)
@@ -85,6 +82,11 @@ class Framer:
             self._at_start = False
             return block.removeprefix(BOM_UTF8)
         return block
+
+
+def event_too_long(limit: int) -> Error:
+    detail = f"an event is longer than {limit} bytes; raise Limits.event_bytes to read it"
+    return Error("response_limit", detail)
 
 
 def read_fields(block: str) -> tuple[str, str | None, dict[str, str]]:

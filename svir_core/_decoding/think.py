@@ -1,6 +1,8 @@
-"""`<think>` spans in text that arrives in pieces."""
+"""Reasoning that is not simply where it belongs: in `<think>` spans, or said twice."""
 
 from typing import Literal, TypeAlias
+
+from .._values.jsontext import well_formed
 
 Think: TypeAlias = Literal["leading", "split", "keep"]
 
@@ -16,6 +18,10 @@ class ThinkSplitter:
         self._inside = False
         self._space: list[str] = []  # white space that a leading span would drop
         self._held = ""
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held) or any(self._space)
 
     def feed(self, text: str) -> list[tuple[bool, str]]:
         if self._once and not self._inside:
@@ -63,3 +69,33 @@ class ThinkSplitter:
             return []
         self.is_active = False
         return [self.release()]
+
+
+class SaidTwice:
+    """Some servers send their reasoning twice: as its text, and as a summary that is the same.
+
+    Whichever comes first is delivered as it comes. The other is held until the reasoning ends.
+    """
+
+    def __init__(self) -> None:
+        self._is_summary_first: bool | None = None
+        self._held: list[tuple[str, str]] = []
+
+    def holds(self, source: str, text: str, is_summary: bool) -> bool:
+        if self._is_summary_first is None:
+            self._is_summary_first = is_summary
+        if is_summary == self._is_summary_first:
+            return False
+        self._held.append((source, text))
+        return True
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    def release(self, delivered: str) -> list[tuple[str, str]]:
+        """Return the (source, text) pairs to deliver: none, if they only repeat `delivered`."""
+        held, self._held = self._held, []
+        # Servers put white space between the parts of a summary, or not.
+        said_again = well_formed("".join(text for _, text in held))
+        return [] if "".join(said_again.split()) == "".join(delivered.split()) else held

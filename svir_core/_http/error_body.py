@@ -1,18 +1,21 @@
 """The one reader of what a server says about a failure, in a body or inside a stream."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from .._values.jsontext import Object, parse, well_formed
+from .._values.jsontext import MAX_DEPTH, Object, parse, well_formed
+from .wording import first_clause, without_quotations
 
 MAX_BODY = 64 * 1024
 _MAX_MESSAGE = 4 * 1024
+_KEYS_OF_A_FAILURE = frozenset({"error", "error_message", "base_resp", "success"})
 
 
 @dataclass(frozen=True)
 class Report:
     message: str
+    words: str  # the server's own: the message without what it may quote of a prompt
     codes: str  # every code, type and reason, in lower case with `_` between words, a line each
     param: str | None
     request_id: str | None
@@ -21,20 +24,64 @@ class Report:
 
 def is_failure(value: Object) -> bool:
     """Say whether JSON that came under a successful status reports an error."""
+    if value.get("type") == "error" or value.get("object") == "error":
+        return True
+    if _KEYS_OF_A_FAILURE.isdisjoint(value):
+        return False
     return (
-        value.get("error") not in (None, "", False)
+        is_filled(value.get("error"))
+        or (len(value) == 1 and value.get("error") in ({}, []))
         or value.get("error_message") not in (None, "")
-        or value.get("object") == "error"
-        or value.get("type") == "error"
+        or is_filled(_object(value.get("base_resp")).get("status_code"))
+        or value.get("success") is False
     )
+
+
+def is_filled(error: object) -> bool:
+    """A server that writes every field of its struct sends an empty error with each good event."""
+    return any(error.values()) if isinstance(error, dict) else bool(error)
 
 
 def parse_body(text: str) -> Any:
     """Return the JSON of an error body (of an array, the first item), else the text itself."""
-    value = parse(re.sub(r"\A\s*(event: ?error\s+)?data:", "", text), default=text)
+    value = parse(_without_framing(text), default=text)
     if isinstance(value, list) and value:
         value = value[0]
     return value if isinstance(value, dict | str) else text
+
+
+def read_body(body: bytes) -> tuple[Object | str, Report]:
+    """Read as much of an error body as is kept, even if that ends in the middle of its JSON."""
+    text = str(body[:MAX_BODY], "utf-8-sig", "replace")
+    value = parse_body(text)
+    if value is not text or len(body) < MAX_BODY:
+        return value, read_report(value)
+    if _without_framing(text).lstrip()[:1] in ("{", "["):
+        found = map(parse_body, _ways_to_close(_without_framing(text)))
+        value = next((closed for closed in found if isinstance(closed, dict)), {})
+    report = read_report(value)
+    if len(report.message) > _MAX_MESSAGE:  # so it quotes the request, and the end is not here
+        report = replace(report, words=first_clause(report.message))
+    return value, report
+
+
+def _without_framing(text: str) -> str:
+    return re.sub(r"\A\s*(event: ?error\s+)?data:", "", text)
+
+
+def _ways_to_close(text: str) -> list[str]:
+    """Complete cut JSON: inside its last string, or else where its last whole value ends."""
+    closers = last_closers = ""
+    last_comma = 0
+    for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"?|[][{},]', text):
+        if token[0] == "," and len(closers) <= MAX_DEPTH:
+            last_comma, last_closers = token.start(), closers
+        elif token[0] in ("{", "["):
+            closers = ("}" if token[0] == "{" else "]") + closers
+        elif token[0] in ("}", "]"):
+            closers = closers[1:]
+    without_half_an_escape = re.sub(r"\\[\\u0-9a-fA-F]{0,12}\Z", "", text)
+    return [f'{without_half_an_escape}"{closers}', text[:last_comma] + last_closers]
 
 
 def read_report(value: Object | str) -> Report:
@@ -44,6 +91,7 @@ def read_report(value: Object | str) -> Report:
     details = [_object(item) for item in details] if isinstance(details, list) else []
 
     places = [error.get("message"), *map(top.get, ("error", "message", "error_message", "detail"))]
+    places += [top.get("msg"), _object(top.get("base_resp")).get("status_msg")]
     message = next(filter(None, map(_words, places)), "")
     if raw := _object(error.get("metadata")).get("raw"):
         message = f"{message}: {_words(raw)}" if message else _words(raw)
@@ -54,8 +102,10 @@ def read_report(value: Object | str) -> Report:
         for key in ("code", "type", "status", "reason", "error_type")
     ]
     codes += [detail.get("reason") for detail in details]
+    message = well_formed(message[:MAX_BODY])
     return Report(
-        message=well_formed(message[:MAX_BODY]),
+        message=message,
+        words=without_quotations(message),
         codes="\n".join(_snake(str(code)[:100]) for code in codes if isinstance(code, str | int)),
         param=_first_string(error.get("param"), top.get("param")),
         request_id=_first_string(top.get("request_id")),

@@ -2,17 +2,21 @@
 
 import math
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Container
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .._values.checks import Headers, header_dict
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object
-from .error_body import MAX_BODY, Report, clip, is_failure, parse_body, read_report
-from .wording import says_overflow
+from .error_body import Report, clip, is_failure, read_body, read_report
+from .wording import says_empty_balance, says_filtered, says_overflow, says_short_limit
 
 _Says = Callable[[int, Report], object]
+
+_STARTS_OF_A_STREAM = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
 
 
 class Row(NamedTuple):
@@ -27,21 +31,39 @@ def _code(report: Report, pattern: str) -> bool:
 
 
 def _words(report: Report, pattern: str) -> bool:
-    return re.search(pattern, report.message, re.IGNORECASE) is not None
+    return re.search(pattern, report.words, re.IGNORECASE) is not None
 
 
-def _rate_limit(status: int, report: Report) -> bool:
+def _has_rate_limit_code(report: Report) -> bool:
     return _code(report, r"rate_?limit|too_many_requests|^throttling|^resource_exhausted$|^429$")
 
 
+def _names_a_quota(status: int, report: Report) -> bool:
+    # Not the word "quota" in a message: Gemini uses it for a limit of each minute.
+    codes = (
+        r"insufficient_(user_)?(quota|balance|credits?|funds)|^quota_exceeded"
+        r"|exceeded_current_quota"
+        r"|^billing_|^arrearage|^payment_required|^usage_limit_reached|^credit_balance|^402$"
+        r"|(no|out_of|not_enough)_(balance|credits?|funds)"
+        r"|(balance|credits?)_(is_)?(not_enough|insufficient|exhausted|depleted|too_low)"
+    )
+    return status == 402 or _code(report, codes) or says_empty_balance(report.words)
+
+
+def _is_short_limit(report: Report) -> bool:
+    return says_short_limit(report.words) or says_short_limit(report.codes)
+
+
 def _quota(status: int, report: Report) -> bool:
-    # Codes only: Gemini words a per-minute limit as an exhausted quota. A rate limit with 413 is a
-    # request larger than the whole allowance, which no wait can help.
-    return _code(
-        report,
-        r"insufficient_(user_)?(quota|balance|credits?|funds)|^quota_exceeded|exceeded_current_quota"
-        r"|^billing_|^arrearage|^payment_required|^usage_limit_reached|^credit_balance",
-    ) or (status == 413 and _rate_limit(status, report))
+    if status == 413 and _has_rate_limit_code(report):
+        return True  # the request is larger than the whole allowance, so no wait can help
+    return _names_a_quota(status, report) and not _is_short_limit(report)
+
+
+def _rate_limit(status: int, report: Report) -> bool:
+    return _has_rate_limit_code(report) or (
+        _is_short_limit(report) and _names_a_quota(status, report)
+    )
 
 
 def _bad_key(status: int, report: Report) -> bool:
@@ -54,12 +76,36 @@ def _bad_key(status: int, report: Report) -> bool:
 
 def _overflow(status: int, report: Report) -> bool:
     return status not in (401, 402, 429) and (
-        says_overflow(report.message) or any(map(says_overflow, report.codes.splitlines()))
+        says_overflow(report.words) or any(map(says_overflow, report.codes.splitlines()))
     )
 
 
 def _filtered(status: int, report: Report) -> bool:
-    return _code(report, r"^content_filter$|^content_policy_violation$")
+    codes = (
+        r"^content_?(filter(ed)?|blocked|moderat\w+)$|(content|ai|misalignment"
+        r"|usage)_?policy_violation"
+        r"|^(bio|cyber|safety|content)_(policy|violation)|^data_inspection_failed"
+        r"|^moderation_blocked"
+        r"|^(prompt|output)_(blocked|flagged)|^prohibited_content|^guardrail_inter"
+        r"|sensitive_(content|word)"
+    )
+    return _code(report, codes) or (status not in (401, 429) and says_filtered(report.words))
+
+
+def _is_passing(report: Report) -> bool:
+    """Say whether a failure without a status of its own is one that would have had a 5xx."""
+    codes = (
+        r"^(5\d\d|408|409)$|^(api|server|gateway|upstream|network|provider)_(error|unavailable)$"
+        r"|^internal|timeout|unavailable|^bad_gateway|^deadline_exceeded|^model_stream_error"
+    )
+    if _code(report, r"^4(?!08|09)\d\d$|invalid"):
+        return False
+    return _code(report, codes) or _words(
+        report,
+        r"\b(internal (server )?error|service unavailable|bad gateway|timed out|try again"
+        r"|retry your"
+        r"|temporar(y|ily)|connection (\w{1,8} )?(reset|lost|closed))",
+    )
 
 
 def _unsupported_input(status: int, report: Report) -> bool:
@@ -107,8 +153,7 @@ def error_for(status: int, headers: Headers, body: bytes) -> Error:
     """Return the `Error` for a response that is no event stream. It reads 64 KiB of the body."""
     fields = header_dict(headers)
     encoded = _is_encoded(fields)
-    value = parse_body("" if encoded else str(body[:MAX_BODY], "utf-8-sig", "replace"))
-    report = read_report(value)
+    value, report = read_body(b"" if encoded else body)
     if 200 <= status < 300 and not (isinstance(value, dict) and is_failure(value)):
         came = "compressed, though identity was asked for" if encoded else _media_type(fields)
         kind = ErrorKind.UNSUPPORTED
@@ -117,14 +162,35 @@ def error_for(status: int, headers: Headers, body: bytes) -> Error:
         kind, _, _, detail = _row_for(status, report)
     error = _error(kind, f"{detail} (HTTP {status})", report, fields)
     error.status = status
+    if kind is ErrorKind.SERVER:
+        # Servers that put their errors under a 200 give the code 500 to errors of every kind.
+        error.retryable = _is_passing(replace(report, codes=re.sub(r"(?m)^500$", "", report.codes)))
+    elif kind is ErrorKind.INVALID_REQUEST and status == 409:
+        error.retryable = True  # a conflict with another request, which passes
+    if (hint := fields.get("x-should-retry", "").strip().lower()) in ("true", "false"):
+        error.retryable = hint == "true"
     return error
+
+
+def first_bytes_say(data: bytes) -> Literal["stream", "json", "other"] | None:
+    """Tell what a body is, whatever its content type. None means that more bytes are needed."""
+    start = data.removeprefix(BOM_UTF8).lstrip()
+    if start.startswith((b"{", b"[")):
+        return "json"
+    if start.startswith(_STARTS_OF_A_STREAM):
+        return "stream"
+    is_too_short = any(known.startswith(start) for known in (BOM_UTF8, *_STARTS_OF_A_STREAM))
+    return None if is_too_short else "other"
 
 
 def error_in_stream(value: Object | str) -> Error:
     """Return the `Error` for a failure that an event reports."""
     report = read_report(value)
     row = _row_for(200, report)
-    return _error(row.kind, f"{row.detail} (inside the stream)", report, {})
+    error = _error(row.kind, f"{row.detail} (inside the stream)", report, {})
+    if row.kind is ErrorKind.SERVER:
+        error.retryable = _is_passing(report)
+    return error
 
 
 def request_id_of(fields: dict[str, str]) -> str | None:

@@ -1,8 +1,8 @@
-"""Whether a server's message says that the prompt does not fit the model's context.
+"""What a server's message means: an overflow of the context, an empty balance, or a filter.
 
-Servers word that in dozens of ways, so the idea is matched: a size of the input is named, and
-something is too much. Every pattern has bounded repeats only, so the time is linear.
-The patterns are compiled on first use, which keeps the import quick.
+Servers word each in dozens of ways, so the idea is matched. For an overflow that is: a size of the
+input is named, and something is too much. Every pattern has bounded repeats only, so the time is
+linear. The patterns are compiled on first use, which keeps the import quick.
 """
 
 import re
@@ -48,12 +48,110 @@ _INPUT_IS_TOO_LONG = (
     r"|(上下文|输入|prompt).{0,12}(超长|过长|超过|超出)|(超过|超出).{0,12}(上下文|输入长度)"
 )
 
+_ROOM = r"(room|space|capacity|budget|headroom|tokens)"
+_NO_ROOM_LEFT = (
+    r"\b(no|not enough|insufficient|out of|zero|0|(not|n't) (have"
+    rf"|leave)) (\S{{1,24}} ){{0,2}}{_ROOM}"
+    r" (\S{1,24} ){0,7}(in|of|within) (\S{1,24} ){0,3}context\b"
+    rf"|\b(no|not enough|insufficient) (\S{{1,24}} )?context ({_ROOM}|left|remain"
+    r"|window (left|space))"
+    rf"|{_INPUT} (\S{{1,24}} ){{0,12}}(leav\w{{2,3}}|has|left) (no|zero) (room|space|tokens)"
+    r"|\bcontext (\S{1,24} ){0,3}(full\b|exhausted|used up|filled up)"
+    rf"|{_INPUT} (\S{{1,24}} ){{0,4}}(fill(s|ed)?|use[sd] up"
+    rf"|exhaust\w{{1,2}}) (\S{{1,24}} ){{0,4}}context"
+    r"|max tokens must be at least 1, got -\d"  # vLLM gives the answer what the prompt leaves
+)
+
 # These name no input, so they are about it only where the output is not named either.
 _TOO_MANY_TOKENS = (
     r"too many (total |text )?tokens|tokens? limit exceeded|max size: \d{1,12} tokens"
     r"|exceed(s|ed)? (\S{1,24} ){0,4}tokens? limit|(total|number of) tokens (\S{1,24} ){0,6}exceed"
 )
 _OUTPUT = r"max ?(new )?tokens|output|completion"
+
+_MONEY = r"(balance|credits?|funds)\b"
+_EMPTY_BALANCE = (
+    rf"\b(insufficient|not enough|no|out of|negative|exhausted|depleted|used (up|all)|zero"
+    rf"|(not|n't) have (any|enough|sufficient)|requires more) (\w{{1,12}} ){{0,3}}{_MONEY}(?! card)"
+    rf"|\b{_MONEY} (\S{{1,16}} ){{0,4}}(too low|insufficient|exhausted|depleted"
+    r"|not (enough|sufficient)"
+    r"|empty|negative|zero|used up|run out|ran out)"
+    r"|\b(top[ -]up|recharge) your|\bin arrears|overdue (payment|balance)|payment required"
+    r"|(billing hard|spending|spend) (limit|cap) (\w{1,12} ){0,2}(reached|exceeded)"
+    r"|(reached|exceeded) (\w{1,12} ){0,3}(spending|spend) (limit|cap)"
+    r"|余额不足|余额已|欠费|额度不足|额度已用|请充值"
+)
+_SHORT_LIMIT = (
+    r"(\bper|\beach|\bevery|/) ?(\d{1,3} )?(second|sec|minute|min)s?(\b|per)|\b([tr]pm"
+    r"|qp[sm]|rps)\b"
+    r"|per(second|minute)|\bminute (quota|limit)|每分钟|每秒"
+)
+
+_SUBJECT = (
+    r"\b(content|prompt|input|output|request|response|answer|message|image|text|completion)s?"
+)
+_GUARD = (
+    r"(content|safety|usage|moderation|acceptable use|responsible ai) (\w{1,12} )?"
+    r"(filter|polic|system|guideline|check|review|moderation|classifier)|moderation|guardrail"
+    r"|safety (reasons|concerns)"
+)
+_FILTERED = (
+    rf"\b(blocked|flagged|filtered|rejected|refused|stopped|withheld|violat\w{{2,4}}"
+    rf"|trigger\w{{0,3}})"
+    rf" (\S{{1,24}} ){{0,7}}({_GUARD})"
+    rf"|({_GUARD})\w{{0,4}} (\w{{1,12}} ){{0,2}}(blocked|flagged|rejected|refused"
+    r"|triggered|violation)"
+    rf"|{_SUBJECT} (was|were|is|has been) (flagged|censored)"
+    r"|\b(inappropriate|unsafe|sensitive|prohibited|harmful) (content|words|information)"
+    rf"|content exists risk|considered high risk|{_SUBJECT} new sensitive"
+    r"|敏感(内容|词|信息)|不安全.{0,6}内容|内容.{0,4}(违规|不合规)"
+)
+
+# A quotation of several words may be the caller's text, unless it is another server's message.
+_WRAPPED_MESSAGE = (
+    r"""(["'](message|msg|detail|error|raw)\\?["']\s?:|\b(error|said|returned|responded with):?"""
+    r"""|\bmessage=|\A)\s?b?\\?["']"""
+)
+_QUOTATION = (
+    r"""(?<!\w)(?:"(?:[^"\\]|\\.)*+(?:"|\Z)|'(?:[^']|(?<=\w)'(?=\w))*+(?:'|\Z)"""
+    r"|`[^`]*+(?:`|\Z)|\u201c[^\u201d]*+(?:\u201d|\Z))"
+)
+_ECHO = r"\b(prompt|input|content|request|body|text|received|got|value)( was)? ?[:=] .*"
+
+
+def without_quotations(message: str) -> str:
+    def blank(found: re.Match[str]) -> str:
+        return "''" if found["quoted"] and found[0].count(" ") >= 2 else found[0]
+
+    return re.sub(rf"(?is){_WRAPPED_MESSAGE}|(?P<quoted>{_QUOTATION})", blank, message)
+
+
+def first_clause(message: str) -> str:
+    """Return the words before anything that may bring in a quotation."""
+    clause = re.match(r"(\w{1,40}: ){0,3}([^:\"`{\[\n.]|\.(?! )){0,200}", message)
+    return without_quotations(clause[0]) if clause else ""
+
+
+def says_empty_balance(message: str) -> bool:
+    return bool(re.search(_EMPTY_BALANCE, _before_an_echo(message)))
+
+
+def says_short_limit(message: str) -> bool:
+    """Say whether the limit is one for each second or minute, so that a short wait helps."""
+    return bool(re.search(_SHORT_LIMIT, _plain(message)))
+
+
+def says_filtered(message: str) -> bool:
+    return bool(re.search(_FILTERED, _before_an_echo(message)))
+
+
+def _plain(message: str) -> str:
+    return re.sub(r"[\s_]+", " ", message.lower())
+
+
+def _before_an_echo(message: str) -> str:
+    """Text after "input:" and the like may be the caller's. OpenAI's "Invalid prompt:" is not."""
+    return re.sub(_ECHO, "", _plain(message).replace("invalid prompt: your", "your"))
 
 
 def says_overflow(message: str) -> bool:
@@ -63,6 +161,7 @@ def says_overflow(message: str) -> bool:
         return False
     return bool(
         re.search(_INPUT_IS_TOO_LONG, text)
+        or re.search(_NO_ROOM_LEFT, text)
         or (re.search(_SIZE_OF_INPUT, text) and re.search(_TOO_MUCH, text))
         or (re.search(_TOO_MANY_TOKENS, text) and not re.search(_OUTPUT, text))
     )

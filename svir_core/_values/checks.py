@@ -15,11 +15,16 @@ _MAX_DEPTH = 160
 assign = object.__setattr__  # how a frozen dataclass stores a field that it has normalised
 
 
+def make_unchecked(cls: type[T], **fields: object) -> T:
+    """Make a dataclass from all its fields, which are in their final form. It is quicker."""
+    value = object.__new__(cls)
+    assign(value, "__dict__", fields)
+    return value
+
+
 def replace_unchecked(value: T, **changes: object) -> T:
     """Like `dataclasses.replace`, for new fields that are in their final form. It is quicker."""
-    copy = object.__new__(type(value))
-    vars(copy).update(vars(value), **changes)
-    return copy
+    return make_unchecked(type(value), **(vars(value) | changes))
 
 
 def _immutable(*args: object, **kwargs: object) -> NoReturn:

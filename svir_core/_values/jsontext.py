@@ -5,6 +5,7 @@ import math
 import re
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
+from .checks import FrozenDict, FrozenList
 from .errors import Error
 
 T = TypeVar("T")
@@ -85,7 +86,7 @@ def well_formed(text: str) -> str:
 
 
 def safe_copy(value: Any, depth: int = 1) -> Any:
-    """Return a copy of parsed JSON that is safe to compare, pickle and encode."""
+    """Return an immutable copy of parsed JSON, which is safe to compare, pickle and encode."""
     kind = type(value)
     if kind is str:
         return well_formed(value)
@@ -96,8 +97,13 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
     if depth > MAX_DEPTH:
         raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
     if kind is list:
-        return [safe_copy(item, depth + 1) for item in value]
-    return {well_formed(key): safe_copy(item, depth + 1) for key, item in value.items()}
+        return FrozenList([safe_copy(item, depth + 1) for item in value])
+    copy = value.copy() if "".join(value).isascii() else {well_formed(k): value[k] for k in value}
+    for key, item in copy.items():
+        # Most items are one of these, and to call this function for them would double its time.
+        if not (item is None or type(item) is int or (type(item) is str and item.isascii())):
+            copy[key] = safe_copy(item, depth + 1)
+    return FrozenDict(copy)
 
 
 def other_fields(source: Object, known: frozenset[str]) -> Object:

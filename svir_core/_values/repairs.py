@@ -42,9 +42,13 @@ class Repair(StrEnum):
     OVERLAPPING_BLOCKS = auto()
     BLOCK_INDEX = auto()
 
+    WHOLE_ANSWER = auto()
+    HIDDEN_FINISH = auto()
+    SENSELESS_COUNT = auto()
+
 
 # The first release cannot open a stored completion that names one of these.
-REPAIRS_OF_VERSION_2: set[Repair] = set()
+REPAIRS_OF_VERSION_2 = {Repair.WHOLE_ANSWER, Repair.HIDDEN_FINISH, Repair.SENSELESS_COUNT}
 
 # The kind and the detail of strict mode's error. For a repair that is not here, strict mode has a
 # plain reading of the same input.
@@ -64,7 +68,7 @@ STRICT_ERRORS = {
     Repair.CONTENT_PARTS: ("protocol", "content is a list of parts"),
     Repair.AFTER_FINISH: ("unsupported", "the answer went on after its finish reason"),
     Repair.FINISH_SYNONYM: ("unsupported", "the finish reason is not one of the protocol's"),
-    Repair.MISSING_DONE: ("truncated_stream", "the stream ended without [DONE]"),
+    Repair.MISSING_DONE: ("truncated_stream", "the stream ended without its last event"),
     Repair.MISSING_FINISH: ("truncated_stream", "the stream ended without a finish reason"),
     Repair.CALL_INDEX: ("protocol", "a call's index is missing or out of sequence"),
     Repair.CALL_ID: ("protocol", "a call's id is missing, changes or is not unique"),
@@ -74,5 +78,5 @@ STRICT_ERRORS = {
     Repair.MISSING_TYPE: ("protocol", "an event's data has no type"),
     Repair.MISSING_OPENING: ("protocol", "an answer or a block has no opening event"),
     Repair.OVERLAPPING_BLOCKS: ("protocol", "content blocks overlap"),
-    Repair.BLOCK_INDEX: ("protocol", "a block's index is missing or shared"),
+    Repair.BLOCK_INDEX: ("protocol", "a block's index is missing, shared or out of place"),
 }

@@ -10,6 +10,7 @@ from .._values.jsontext import (
     Object,
     field,
     other_fields,
+    parse,
     parse_at,
     safe_copy,
     serialise,
@@ -22,6 +23,7 @@ class Block(ABC):
 
     def __init__(self, start: Object, answer: AnswerBuilder) -> None:
         self.is_open = True
+        self.is_incomplete = False  # as the server marked it
         self._answer = answer
         self._start(start)
 
@@ -36,8 +38,14 @@ class Block(ABC):
         """Read `content_block_stop`. Some servers send none, and some send deltas after it."""
         self.is_open = False
 
-    def end(self) -> bool:
-        """Finish the block's part at the end of the answer, and say whether it is whole."""
+    def give_way(self) -> None:  # noqa: B027
+        """The next block begins. If this one is incomplete, the answer goes on without it."""
+
+    def end(self, is_cut: bool) -> bool:
+        """Finish the block's part at the end of the answer, and say whether it is whole.
+
+        `is_cut` says that the answer was cut, and that this is its last block.
+        """
         self.stop()
         return True
 
@@ -51,6 +59,7 @@ class OpaqueBlock(Block):
         self._data: Object = {**safe_copy(start)}
         self._part = self._answer.begin_opaque(self._data)
         self._input: list[str] = []
+        self._input_read = 0  # how many of its pieces `_data` has
         self._content: list[str] = []
 
     def read(self, kind: str, delta: Object) -> Repeat | None:
@@ -62,13 +71,26 @@ class OpaqueBlock(Block):
             return Repeat("partial_json", self._input.append)
         return None
 
-    def end(self) -> bool:
+    def stop(self) -> None:
+        super().stop()
         if self._content:
             self._data["content"] = well_formed("".join(self._content)) or None
-        if self._input:
+        if self.is_incomplete:
+            self._part.opaque = None  # like half a call, it cannot go back
+        elif self._input:
+            if not isinstance(input := parse("".join(self._input)), dict):
+                return  # `end` looks into it
+            self._data["input"] = safe_copy(input)
+        self._input_read = len(self._input)
+        self._answer.close(self._part)
+
+    def end(self, is_cut: bool) -> bool:
+        if self._content:
+            self._data["content"] = well_formed("".join(self._content)) or None
+        if len(self._input) > self._input_read:
             text = whole_arguments(self._input, self._answer)
             if text is None:
-                self._part.opaque = None  # like half a call, it cannot go back
+                self._part.opaque = None
                 return False
             if not (parsed := parse_at(text.strip(), 0)):
                 raise Error("protocol", "the input of a server-side tool is not JSON")
@@ -97,6 +119,10 @@ class TextBlock(Block):
             return Repeat("text", self._answer.text_appender(self._part))
         return None
 
+    def stop(self) -> None:
+        super().stop()
+        self._answer.close(self._part)
+
 
 class ThinkingBlock(Block):
     deltas = ("thinking_delta", "signature_delta")
@@ -118,10 +144,27 @@ class ThinkingBlock(Block):
             return Repeat("thinking", self._answer.reasoning_appender(self._part, "thinking"))
         return None
 
-    def end(self) -> bool:
+    def stop(self) -> None:
+        super().stop()
+        if self.is_incomplete:
+            self._data["incomplete"] = True  # which keeps it from going back
+        if self._is_sealed():
+            self._answer.close(self._part)
+
+    def give_way(self) -> None:
+        if not self.is_open:
+            self._answer.close(self._part)
+
+    def end(self, is_cut: bool) -> bool:
+        if not self._is_sealed() and is_cut:
+            self._data["incomplete"] = True
+        return True
+
+    def _is_sealed(self) -> bool:
+        """Only a signature shows that thinking is whole, before the answer has gone on."""
         if self._signature:
             self._data["signature"] = well_formed("".join(self._signature))
-        return True
+        return bool(self._data.get("signature") or self._data.get("data"))
 
 
 class ToolUseBlock(Block):
@@ -146,6 +189,9 @@ class ToolUseBlock(Block):
         super().stop()
         if not self._call.pieces:
             self._answer.add_to_call(self._call, self._whole_input)
+
+    def give_way(self) -> None:
+        self._call.is_abandoned = self.is_incomplete
 
 
 BLOCKS: dict[str | None, type[Block]] = {

@@ -1,14 +1,16 @@
 """Reading a stream of Messages events."""
 
+from typing import Any
+
 from .._decoding.builder import AnswerBuilder
+from .._decoding.counts import find_cached, is_senseless, make_usage
 from .._decoding.decoder import BaseDecoder
 from .._decoding.finish import Ending, FinishTracker, is_graver
-from .._decoding.reader import Reader, Repeat
+from .._decoding.reader import Reader, Repeat, no_answer
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, count, field, objects, other_fields, safe_copy
+from .._values.jsontext import Object, count, field, objects, other_fields, well_formed
 from .._values.repairs import Repair
-from .._values.usage import Usage
 from ._blocks import BLOCKS, Block, OpaqueBlock
 
 FINISHES = {
@@ -19,6 +21,7 @@ FINISHES = {
     "model_context_window_exceeded": FinishReason.LENGTH,
     "refusal": FinishReason.REFUSAL,
     "pause_turn": FinishReason.PAUSED,
+    "compaction": FinishReason.PAUSED,
 }
 _MESSAGE_KEYS = frozenset(
     {"id", "type", "role", "model", "content", "delta", "stop_reason", "usage"}
@@ -37,7 +40,9 @@ class MessagesReader(Reader):
         self._latest: dict[tuple[int | None, str | None], Block] = {}
         self._usage: Object = {}
         self._finish = FinishTracker(answer, FINISHES)
-        self._has_opened = self._usage_is_last = False
+        self._has_opened = False
+        # Whether each came after the last piece of the answer.
+        self._finish_is_last = self._usage_is_last = False
 
     def read(self, event: Object, name: str) -> Repeat | Ending | None:
         kind = self._type_of(event, name)
@@ -47,12 +52,29 @@ class MessagesReader(Reader):
             return self._block_event(kind, event)
         elif kind == "message_delta":
             self._require_opening()
+            delta = field(event, "delta", dict) or {}
             self._read_state(event)
-            self._read_state(field(event, "delta", dict) or {})
+            self._read_state(delta)
+            self._finish_is_last |= bool(delta.get("stop_reason") or event.get("stop_reason"))
             self._usage_is_last = count(event, "usage", "output_tokens") is not None
         elif kind == "message_stop":
             return self._message_stop()
         return None
+
+    def read_whole(self, body: Any) -> Ending:
+        if not isinstance(body, dict) or not isinstance(body.get("content"), list):
+            raise no_answer()
+        self._message_start(body)
+        self._usage_is_last = count(body, "usage", "output_tokens") is not None
+        return self._message_stop()
+
+    def read_end_of_input(self) -> Ending | None:
+        if not self._finish_is_last:
+            return None
+        self._answer.repair(Repair.MISSING_DONE)
+        return self._message_stop()
+
+    read_done_marker = read_end_of_input
 
     def _require_opening(self) -> None:
         if not self._has_opened:
@@ -62,21 +84,45 @@ class MessagesReader(Reader):
         if self._has_opened and self._blocks:
             raise Error("protocol", "a second answer began inside the first")
         self._has_opened = True
-        self._answer.id = self._answer.model = (
-            None  # an opening that comes again replaces the first
-        )
+        # An opening that comes again replaces the first.
+        self._answer.id = self._answer.model = None
         self._answer.identify(message)
         self._read_state(message)
         for start in objects(message, "content"):
             self._begin(len(self._blocks), start).stop()
+        self._finish_is_last = bool(self._blocks and self._finish.reason)
 
     def _read_state(self, state: Object) -> None:
         """Values that come later replace those before; absent or null ones do not."""
-        usage = field(state, "usage", dict) or {}
-        self._usage |= {key: value for key, value in safe_copy(usage).items() if value is not None}
-        self._answer.extra |= other_fields(state, _MESSAGE_KEYS)
+        if usage := field(state, "usage", dict):
+            self._read_usage(usage)
+        if others := other_fields(state, _MESSAGE_KEYS):
+            self._answer.extra |= others
+            self._finish.read_second_account(others, "stop_reason")
         if raw := field(state, "stop_reason", str):
             self._finish.record(self._finish.read(raw), raw)
+
+    def _read_usage(self, new: Object) -> None:
+        answer, raw = self._answer, self._usage
+        for key, value in new.items():
+            if value is not None and (count(raw, key) is None or not is_senseless(new, key)):
+                raw[key] = value
+        fresh, output = count(raw, "input_tokens"), count(raw, "output_tokens")
+        answer.output_tokens = output
+        if not answer.strict and (fresh is None) != (output is None):
+            if not is_senseless(raw, "input_tokens" if fresh is None else "output_tokens"):
+                return
+            answer.repair(Repair.SENSELESS_COUNT)
+        elif fresh is None or output is None:
+            return
+        read, written = (
+            count(raw, "cache_read_input_tokens"),
+            count(raw, "cache_creation_input_tokens"),
+        )
+        input = (fresh or 0) + (read or 0) + (written or 0)
+        cached = find_cached(raw, "prompt_tokens_details") if read is None else read
+        reasoning = count(raw, "output_tokens_details", "thinking_tokens")
+        answer.usage = make_usage(input, output or 0, None, reasoning, cached, written, raw)
 
     def _block_event(self, kind: str, event: Object) -> Repeat | None:
         self._require_opening()
@@ -85,9 +131,10 @@ class MessagesReader(Reader):
             self._answer.repair(Repair.BLOCK_INDEX)
         if kind == "content_block_stop":
             if block := self._latest.get((index, None)):
+                block.is_incomplete |= event.get("incomplete") is True
                 block.stop()
             return None
-        self._usage_is_last = False
+        self._finish_is_last = self._usage_is_last = False
         if kind == "content_block_start":
             self._begin(index, field(event, "content_block", dict) or {})
             return None
@@ -97,10 +144,16 @@ class MessagesReader(Reader):
         kind = field(start, "type", str)
         if kind is None:
             raise Error("protocol", "a content block has no type")
-        if (index, None) in self._latest:
+        # A block that follows an incomplete one takes its index.
+        same = self._latest.get((index, None))
+        if (same and not same.is_incomplete) or (index and not self._blocks):
             self._answer.repair(Repair.BLOCK_INDEX)
-        if self._blocks and self._blocks[-1].is_open:
-            self._answer.repair(Repair.OVERLAPPING_BLOCKS)
+        if self._blocks:
+            if self._blocks[-1].is_open:
+                self._answer.repair(Repair.OVERLAPPING_BLOCKS)
+            self._blocks[-1].give_way()
+        if kind == "fallback" and (model := field(field(start, "to", dict) or {}, "model", str)):
+            self._answer.model = well_formed(model)
         self._blocks.append(block := BLOCKS.get(kind, OpaqueBlock)(start, self._answer))
         for takes in (None, *block.deltas):
             self._latest[index, takes] = self._latest[None, takes] = block
@@ -127,34 +180,20 @@ class MessagesReader(Reader):
         self._require_opening()
         if not self._finish.reason:
             if not self._usage_is_last:
-                raise Error("truncated_stream", "message_stop came, but no stop reason")
+                raise Error("truncated_stream", "the answer ended, but has no stop reason")
             answer.repair(Repair.MISSING_FINISH)
         ending = self._finish.ending()
-        are_whole = [block.end() for block in self._blocks]
+        is_cut = ending.finish in (FinishReason.LENGTH, FinishReason.REFUSAL)
+        are_whole = [block.end(is_cut and block is self._blocks[-1]) for block in self._blocks]
+        are_whole += [not block.is_incomplete for block in self._blocks[-1:]]
         if not all(are_whole) and is_graver(FinishReason.LENGTH, ending.finish):
             answer.repair(Repair.CUT_ARGUMENTS)
             ending.finish = FinishReason.LENGTH
         container = answer.extra.get("container")
         if isinstance(container, dict) and container.get("id"):
             answer.begin_opaque({"container": container["id"]})
-        answer.usage = _read_usage(self._usage)
-        answer.output_tokens = count(self._usage, "output_tokens")
         return ending
 
 
 class Decoder(BaseDecoder, reader=MessagesReader):
     """Reads one Messages response."""
-
-
-def _read_usage(raw: Object) -> Usage | None:
-    fresh, output = count(raw, "input_tokens"), count(raw, "output_tokens")
-    if fresh is None or output is None:
-        return None
-    cached = count(raw, "cache_read_input_tokens")
-    return Usage(
-        fresh + (cached or 0) + (count(raw, "cache_creation_input_tokens") or 0),
-        output,
-        reasoning=count(raw, "output_tokens_details", "thinking_tokens"),
-        cached=cached,
-        raw=raw,
-    )

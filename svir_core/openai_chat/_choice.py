@@ -1,6 +1,8 @@
 """The choices of a chunk. One is checked whole before any of it is delivered."""
 
+from base64 import b64decode
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from .._decoding.builder import AnswerBuilder
@@ -8,15 +10,18 @@ from .._decoding.calls import read_arguments
 from .._decoding.counts import read_logprobs
 from .._values.answer import TokenLogprob
 from .._values.errors import Error
-from .._values.jsontext import Object, field, objects, other_fields, safe_copy
+from .._values.jsontext import Object, field, objects, other_fields, safe_copy, well_formed
+from .._values.parts import Image, split_data_url
 from .._values.repairs import Repair
 from ._calls import Piece
 
 _CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
+_TEXTS = ("text", "summary")  # the keys under which an entry of `reasoning_details` has words
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 _DELTA_KEYS = frozenset(
     {"role", "content", "refusal", "tool_calls", "reasoning_details", "extra_content"}
 ).union(_REASONING_KEYS)
+_KNOWN_KEYS = _DELTA_KEYS | {"images"}  # which are read, and kept in `extra` too
 
 _Prose = list[tuple[str | None, str]]  # pieces in order, each with its source, or None for text
 
@@ -28,6 +33,8 @@ class Choice:
         field(delta, "role", str)
         details = objects(delta, "reasoning_details")
         self.prose = _reasoning(delta, details)
+        self.is_summary = bool(details) and not any(entry.get("text") for entry in details)
+        self.images = _images(delta)
         if isinstance(delta.get("content"), list):
             self.prose += _content_parts(delta, answer)
         elif text := field(delta, "content", str):
@@ -112,7 +119,7 @@ def is_filtered(annotation: Object) -> bool:
 
 
 def _has_unknown_key(delta: Object) -> bool:
-    return any(value not in (None, "") for key, value in delta.items() if key not in _DELTA_KEYS)
+    return any(value not in (None, "") for key, value in delta.items() if key not in _KNOWN_KEYS)
 
 
 def _reasoning(delta: Object, details: list[Object]) -> _Prose:
@@ -122,8 +129,10 @@ def _reasoning(delta: Object, details: list[Object]) -> _Prose:
         if key in delta and (text := field(delta, key, str)):
             sources.setdefault(text, key)
     if details:
-        texts = (field(entry, key, str) for entry in details for key in ("text", "summary"))
-        if text := "".join(filter(None, texts)):
+        text, summary = ("".join(field(e, key, str) or "" for e in details) for key in _TEXTS)
+        if text != summary:
+            text = "".join(field(entry, key, str) or "" for entry in details for key in _TEXTS)
+        if text:
             sources.setdefault(text, "reasoning_details")
     return [(source, text) for text, source in sources.items()] if sources else []
 
@@ -144,10 +153,27 @@ def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
     return [(source, text) for source, text in prose if text]
 
 
+def _images(delta: Object) -> list[Image]:
+    """Images come in a list of their own, or among the parts of the content."""
+    lists = [parts for key in ("content", "images") if type(parts := delta.get(key)) is list]
+    places = [part.get("image_url") for parts in lists for part in parts if type(part) is dict]
+    urls = [place.get("url") if isinstance(place, dict) else place for place in places]
+    return [image for url in urls if isinstance(url, str) and (image := _image(well_formed(url)))]
+
+
+def _image(url: str) -> Image | None:
+    with suppress(ValueError):
+        if inline := split_data_url(url):
+            return Image.from_bytes(b64decode(inline[1], validate=True), media_type=inline[0])
+    with suppress(ValueError):
+        return Image.from_url(url)
+    return None
+
+
 def _detail(entry: Object) -> Object:
     field(entry, "index", int)
     # Its texts are left as they are until they are joined: they may end in half a character.
-    texts = {key: entry[key] for key in ("text", "summary") if entry.get(key)}
+    texts = {key: entry[key] for key in _TEXTS if entry.get(key)}
     return {**safe_copy(entry), **texts}
 
 

@@ -10,6 +10,8 @@ _WHOLE = ("type", "data", "signature")  # a second, different one of these begin
 def merge(into: Object, new: Object) -> None:
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(into.get(key), dict):
+            if type(into[key]) is not dict:
+                into[key] = dict(into[key])  # a copy that can be changed
             merge(into[key], value)
         elif key not in into or not is_blank(value):
             into[key] = value

@@ -1,10 +1,14 @@
 """Reading a stream of Chat Completions chunks."""
 
+from typing import Any
+
 from .._decoding.builder import AnswerBuilder
 from .._decoding.counts import read_usage
 from .._decoding.decoder import BaseDecoder
 from .._decoding.finish import Ending, FinishTracker
-from .._decoding.reader import Reader, Repeat
+from .._decoding.reader import Reader, Repeat, no_answer
+from .._decoding.think import SaidTwice
+from .._http.error_body import is_filled
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
@@ -30,6 +34,7 @@ class ChatReader(Reader):
         self._calls = StrictCalls(answer) if answer.strict else LenientCalls(answer)
         self._echo = Echo(answer)
         self._finish = FinishTracker(answer, FINISHES)
+        self._said_twice = SaidTwice()
         self._delta_extra: Object = {}
         self._ignored: tuple[str, ...] = _PADDING  # keys that change from chunk to chunk
         self._has_begun = self._has_content = self._has_refusal = self._is_filtered = False
@@ -54,20 +59,40 @@ class ChatReader(Reader):
             repeat = self._read_choice(choice)
         return repeat if len(choices) == 1 and not has_usage else None
 
+    def read_whole(self, body: Any) -> Ending:
+        if not isinstance(body, dict) or not (choices := objects(body, "choices")):
+            raise no_answer()
+        self.read({**body, "choices": [_as_delta(choice) for choice in choices]}, "")
+        self._usage_is_last = True
+        return self.read_done_marker()
+
+    def salvage(self, event: Object) -> None:
+        self._release_reasoning()
+        self._read_usage(event, [])
+
     def read_done_marker(self) -> Ending:
         if not self._finish.reason:
             # Relays add [DONE] to a stream that crashed, but no usage.
             usage = self._answer.usage
             if not (usage and self._usage_is_last and (self._has_begun or usage.output)):
-                raise Error("truncated_stream", "[DONE] came, but no finish reason")
+                self._refuse_audio()
+                raise Error("truncated_stream", "the answer ended, but has no finish reason")
             self._answer.repair(Repair.MISSING_FINISH)
         return self._end()
 
     def read_end_of_input(self) -> Ending | None:
         if not self._finish_is_last:
+            self._refuse_audio()
             return None
         self._answer.repair(Repair.MISSING_DONE)
         return self._end()
+
+    def _refuse_audio(self) -> None:
+        """An answer in audio has no finish reason, so to ask again would not help."""
+        if "audio" in self._delta_extra and not self._finish.reason:
+            raise Error(
+                "unsupported", "the answer is audio, which svir does not read; ask for text"
+            )
 
     def _read_usage(self, chunk: Object, choices: list[Object]) -> bool:
         answer = self._answer
@@ -99,14 +124,14 @@ class ChatReader(Reader):
             self._ignored += ("created",)
 
     def _read_choice(self, raw: Object) -> Repeat | None:
-        if raw.get("error"):
+        if is_filled(raw.get("error")):
             raise error_in_stream({"error": raw["error"]})
         delta = self._picker.delta_of(raw, self._has_begun, self._has_content)
         choice = Choice(raw, delta, self._answer)
         if not delta and raw.get("content_filter_offsets") is not None:
             finish = self._read_annotation(raw, choice)
         else:
-            finish = self._read_finish(choice)
+            finish = self._read_finish(raw, choice)
         repeat = self._deliver(choice)
         if finish:
             self._finish.record(finish, choice.finish)
@@ -120,11 +145,15 @@ class ChatReader(Reader):
         self._is_filtered |= is_filtered(raw)
         return FinishReason.CONTENT_FILTER if choice.finish else None
 
-    def _read_finish(self, choice: Choice) -> FinishReason | None:
+    def _read_finish(self, raw: Object, choice: Choice) -> FinishReason | None:
         try:
+            if choice.extra:
+                self._finish.read_second_account(raw, "finish_reason")
+            if choice.finish == "function_call" and choice.pieces:
+                return self._finish.read("tool_call")
             return self._finish.read(choice.finish) if choice.finish else None
         except Error as error:
-            if error.kind == "server":  # the chunk is valid, so what it brings is not lost
+            if error.kind != "unsupported":  # the chunk is valid, so what it brings is not lost
                 self._deliver(choice)
             raise
 
@@ -133,10 +162,14 @@ class ChatReader(Reader):
         if pieces := choice.pieces:
             self._calls.check(pieces)
             pieces = [piece for piece in pieces if not piece.is_blank]
-        if choice.prose or choice.refusal or choice.details or pieces:
+        if choice.prose or choice.refusal or choice.details or pieces or choice.images:
             self._note_content(choice, pieces)
 
-        repeats = [self._add_prose(source, text) for source, text in choice.prose]
+        repeats = [self._add_prose(source, text, choice) for source, text in choice.prose]
+        if choice.refusal or pieces or choice.images:
+            self._release_reasoning()
+        for image in choice.images:
+            answer.add_image(image)
         if choice.refusal:
             answer.add_refusal(None, choice.refusal)
         call_repeats = [self._add_piece(piece) for piece in pieces]
@@ -155,13 +188,21 @@ class ChatReader(Reader):
         self._has_begun = True
         self._finish_is_last = self._usage_is_last = False
 
-    def _add_prose(self, source: str | None, text: str) -> Repeat:
+    def _add_prose(self, source: str | None, text: str, choice: Choice) -> Repeat | None:
         answer = self._answer
-        if source:
-            answer.add_reasoning(None, source, text)
-            return Repeat(source, answer.reasoning_appender(None, source), self._ignored)
-        answer.add_text(None, text)
-        return Repeat("content", answer.text_appender(None), self._ignored)
+        if not source:
+            self._release_reasoning()
+            answer.add_text(None, text)
+            return Repeat("content", answer.text_appender(None), self._ignored)
+        if self._said_twice.holds(source, text, choice.is_summary):
+            return None
+        answer.add_reasoning(None, source, text)
+        return Repeat(source, answer.reasoning_appender(None, source), self._ignored)
+
+    def _release_reasoning(self) -> None:
+        if self._said_twice.is_holding:
+            for source, text in self._said_twice.release(self._answer.last_reasoning()):
+                self._answer.add_reasoning(None, source, text)
 
     def _add_piece(self, piece: Piece) -> Repeat | None:
         call = self._calls.add(piece)
@@ -191,6 +232,7 @@ class ChatReader(Reader):
 
     def _end(self) -> Ending:
         self._calls.end()
+        self._release_reasoning()
         self._answer.release()
         self._echo.end()
         self._answer.extra |= self._delta_extra
@@ -209,3 +251,11 @@ class Decoder(BaseDecoder, reader=ChatReader):
 def _is_prompt_report(chunk: Object) -> bool:
     """Azure's filter reports on the prompt in a chunk without choices."""
     return "prompt_filter_results" in chunk or "prompt_annotations" in chunk
+
+
+def _as_delta(choice: Object) -> Object:
+    """Turn a choice of a whole answer into one of a chunk."""
+    if not (message := field(choice, "message", dict)):
+        return choice
+    calls = [{**call, "index": n} for n, call in enumerate(objects(message, "tool_calls"))]
+    return {**choice, "delta": {**message, "tool_calls": calls}}

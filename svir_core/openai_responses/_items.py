@@ -2,9 +2,11 @@
 
 from functools import partial
 
-from .._decoding.builder import AnswerBuilder, Append, PendingCall, PendingPart, PendingText
+from .._decoding.builder import AnswerBuilder, Append
 from .._decoding.calls import canonical, read_arguments
 from .._decoding.counts import read_logprobs
+from .._decoding.pending import PendingCall, PendingPart, PendingText
+from .._decoding.think import SaidTwice
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed
 
@@ -42,6 +44,8 @@ class Item:
         self.streamed: dict[str, list[str]] = {}  # by channel, as it came
         self._opening: dict[str, str] = {}
         self._restated: set[str] = set()
+        self._said_twice = SaidTwice()
+        self._ciphertext: object = None  # of the item as it was added, which may not be whole
         self.part: PendingPart
         if kind == "function_call":
             self.part = answer.begin_call()
@@ -50,7 +54,8 @@ class Item:
         else:
             self.part = answer.begin_opaque({})
 
-    def add(self, channel: str, text: str) -> None:
+    def add(self, channel: str, text: str) -> bool:
+        """Add a delta. Say whether it went to the builder, and was not held back."""
         self.streamed.setdefault(channel, []).append(text)
         part = self.part
         if isinstance(part, PendingCall):
@@ -61,8 +66,18 @@ class Item:
             self.has_refusal = True
             self._answer.add_refusal(part, text)
         elif isinstance(part, PendingText):
-            part.source = part.source if part.pieces else _SOURCES[channel]
-            self._answer.add_reasoning(part, _SOURCES[channel], text)
+            source = _SOURCES[channel]
+            if self._said_twice.holds(source, text, is_summary=source == "summary"):
+                return False
+            part.source = part.source if part.pieces else source
+            self._answer.add_reasoning(part, source, text)
+        return True
+
+    def release(self) -> None:
+        """Deliver the reasoning that is held back, unless it only repeats the rest."""
+        if self._said_twice.is_holding and isinstance(part := self.part, PendingText):
+            for source, text in self._said_twice.release("".join(part.pieces)):
+                self._answer.add_reasoning(part, source, text)
 
     def appender(self, channel: str) -> Append:
         """Return a quicker `add` for the channel that was just added to."""
@@ -84,6 +99,7 @@ class Item:
         """Read the item as it is added."""
         self._name(item)
         self._opening = self._texts(item)
+        self._ciphertext = item.get("encrypted_content")
 
     def read_restatement(self, channel: str, text: str) -> None:
         """Read the event that repeats the text of one of the item's parts.
@@ -96,9 +112,8 @@ class Item:
 
     def finish(self, item: Object) -> None:
         """Read the finished item. It is what goes back, and has what came in no delta."""
-        kept = safe_copy(item)
+        kept = dict(safe_copy(item))
         self.is_done = True
-        self.is_cut = item.get("status") == "incomplete" and self.kind in CHANNELS.values()
         self._name(item)
         if self.kind == "message" and not self.has_logprobs:
             for content in objects(item, "content"):
@@ -108,16 +123,33 @@ class Item:
                 self._reconcile(text)
         if isinstance(self.part, PendingCall):
             kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
-        elif self.kind == "reasoning" and self._is_stored and not kept.get("encrypted_content"):
-            kept["stored"] = True  # tells the encoder that the id alone may go back
+        elif self.kind == "reasoning" and not kept.get("encrypted_content"):
+            if self._ciphertext:
+                kept["encrypted_content"] = safe_copy(self._ciphertext)
+            elif self._is_stored:
+                kept["stored"] = True  # tells the encoder that the id alone may go back
         self.part.opaque = kept
+        self._read_status(item)
         self.end()
+
+    def review(self, item: Object) -> None:
+        """Read the finished item once more, as the last event has it."""
+        self._read_status(item)
+        kept, ciphertext = self.part.opaque or {}, item.get("encrypted_content")
+        if ciphertext and kept.get("encrypted_content") in (None, "", self._ciphertext):
+            kept["encrypted_content"] = safe_copy(ciphertext)
+            kept.pop("stored", None)
+
+    def _read_status(self, item: Object) -> None:
+        is_cut = item.get("status") in ("incomplete", "failed", "cancelled")
+        self.is_cut |= is_cut and self.kind in CHANNELS.values()
 
     def end(self) -> None:
         """What the item had when it was added counts if nothing else came."""
         if not self.streamed:
             for channel, text in self._opening.items():
                 self._catch_up(channel, text)
+        self.release()
 
     def _name(self, item: Object) -> None:
         if isinstance(call := self.part, PendingCall):
@@ -158,6 +190,8 @@ class Item:
         """
         if isinstance(call := self.part, PendingCall):
             streamed, finished = "".join(call.pieces), well_formed(finished)
+            if canonical(finished) == "{}":
+                return  # an empty restatement says nothing
             if parse(streamed) and canonical(streamed) != canonical(finished):
                 raise Error("protocol", "the deltas and the finished call have other arguments")
             call.pieces, call.half = [finished], ""

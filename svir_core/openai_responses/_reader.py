@@ -2,13 +2,16 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from .._decoding.builder import AnswerBuilder
 from .._decoding.calls import read_arguments
 from .._decoding.counts import read_logprobs, read_usage
 from .._decoding.decoder import BaseDecoder
 from .._decoding.finish import Ending, FinishTracker, is_graver
-from .._decoding.reader import Reader, Repeat
+from .._decoding.reader import Reader, Repeat, no_answer
+from .._http.error_body import is_filled
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
@@ -18,6 +21,7 @@ from ._items import CHANNELS, Item, ids_of
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+_FINAL_STATUSES = tuple(kind.removeprefix("response.") for kind in _ENDINGS)
 _DELTAS = {f"response.{channel}.delta": channel for channel in CHANNELS}
 _RESTATEMENTS = {  # the events that repeat a channel's text, and the key that has it
     "response.output_text.done": ("output_text", "text"),
@@ -27,6 +31,9 @@ _RESTATEMENTS = {  # the events that repeat a channel's text, and the key that h
 _STATUSES = {"completed": FinishReason.STOP}
 INCOMPLETE_REASONS = {
     "max_output_tokens": FinishReason.LENGTH,
+    "max_messages": FinishReason.LENGTH,
+    "reasoning_deadline_exceeded": FinishReason.LENGTH,
+    "steered": FinishReason.LENGTH,
     "content_filter": FinishReason.CONTENT_FILTER,
 }
 _IGNORED = ("sequence_number", "obfuscation")
@@ -62,7 +69,26 @@ class ResponsesReader(Reader):
             self._is_stored = response.get("store") is True
         elif kind in _ENDINGS:
             return self._end(kind.removeprefix("response."), field(event, "response", dict) or {})
+        elif not self._answer.strict and _has_final_status(event.get("response")):
+            self._answer.repair(Repair.MISSING_DONE)  # the last event goes by another name
+            return self._end(event["response"]["status"], event["response"])
         return None
+
+    def read_whole(self, body: Any) -> Ending | None:
+        is_answer = isinstance(body, dict) and isinstance(body.get("output"), list)
+        if not is_answer:
+            raise no_answer()
+        self._has_opened, self._is_stored = True, body.get("store") is True
+        if _has_final_status(body):
+            return self._end(body["status"], body)
+        if body.get("status") or not body.get("usage"):
+            return None
+        self._answer.repair(Repair.MISSING_FINISH)
+        return self._end("completed", body)
+
+    def salvage(self, event: Object) -> None:
+        for item in self._items:
+            item.release()
 
     def _index(self, event: Object) -> int | None:
         if not self._has_opened:
@@ -89,6 +115,8 @@ class ResponsesReader(Reader):
         if index in self._indices:
             self._answer.repair(Repair.BLOCK_INDEX)
         self._indices.add(index)
+        if self._items:
+            self._items[-1].release()
         self._items.append(item := Item(kind, self._answer, self._is_stored))
         item.index, item.ids = index, set(ids)
         for id in (None, *ids):
@@ -110,6 +138,7 @@ class ResponsesReader(Reader):
             item.open(raw)
         elif not item.is_done:
             item.finish(raw)
+            self._answer.close(item.part)
 
     def _delta(self, channel: str, event: Object) -> Repeat | None:
         text, logprobs = field(event, "delta", str), read_logprobs(event, "logprobs")
@@ -120,12 +149,11 @@ class ResponsesReader(Reader):
             item = self._begin(CHANNELS[channel], self._index(event), [id] if id else [])
         if text and item.is_done:
             raise Error("protocol", "a delta came for an item that was finished")
-        if text:
-            item.add(channel, text)
+        is_delivered = bool(text) and item.add(channel, text or "")
         if logprobs:
             item.has_logprobs = True
             self._answer.logprobs += logprobs
-        if logprobs or not text:
+        if logprobs or not is_delivered:
             return None
         # Copilot changes the id in every event. Where every item has an index of its own, the id
         # decides nothing.
@@ -138,7 +166,10 @@ class ResponsesReader(Reader):
         answer = self._answer
         if status == "completed":
             status = field(response, "status", str) or status
-        if status == "failed" or response.get("error"):
+        usage = field(response, "usage", dict)
+        if status == "failed" or is_filled(response.get("error")):
+            with suppress(Error):  # the failure is the fault to report
+                answer.usage = read_usage(usage, "input_tokens", "output_tokens", answer)
             raise error_in_stream({"error": response.get("error")})
         if not self._has_opened:
             answer.repair(Repair.MISSING_OPENING)
@@ -147,7 +178,6 @@ class ResponsesReader(Reader):
         self._read_output(objects(response, "output"))
         for item in self._items:
             item.end()
-        usage = field(response, "usage", dict)
         answer.usage = read_usage(usage, "input_tokens", "output_tokens", answer)
         if tier := response.get("service_tier"):
             answer.extra["service_tier"] = safe_copy(tier)
@@ -167,6 +197,7 @@ class ResponsesReader(Reader):
             raw, known = field(details, "reason", str) or status, INCOMPLETE_REASONS
         finish = FinishTracker(self._answer, known)
         finish.record(finish.read(raw), raw)
+        finish.read_second_account(response, "")
         if status == "incomplete" and is_graver(FinishReason.LENGTH, finish.reason):
             raise Error("protocol", "the answer is incomplete, for a reason that says it is whole")
         return finish
@@ -193,12 +224,18 @@ class ResponsesReader(Reader):
                 self._items.append(found := Item(kind, self._answer, self._is_stored))
                 found.part.position = position[0], position[1] + 1
             position = found.part.position
-            if not found.is_done:
+            if found.is_done:
+                found.review(raw)
+            else:
                 found.finish(raw)
 
 
 class Decoder(BaseDecoder, reader=ResponsesReader):
     """Reads one Responses response."""
+
+
+def _has_final_status(response: object) -> bool:
+    return isinstance(response, dict) and response.get("status") in _FINAL_STATUSES
 
 
 def _kind_of(item: Object) -> str:

@@ -19,7 +19,7 @@ CUTS = {
 @pytest.mark.parametrize("cut", CUTS)
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_case(case, cut):
-    if case.is_stream:
+    if case.is_for_a_decoder:
         outcome = drive(PROTOCOLS[case.protocol].Decoder(), CUTS[cut](case.body))
     else:
         outcome = Outcome([], None, error_for(case.status, case.headers, case.body))
@@ -46,6 +46,7 @@ def test_case(case, cut):
             "text": answer.text,
             "reasoning": answer.reasoning,
             "calls": calls,
+            "images": len(answer.images),
             "usage": answer.usage and {"input": answer.usage.input, "output": answer.usage.output},
         }
     assert {key: got.get(key) for key in expect} == expect

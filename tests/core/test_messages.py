@@ -27,6 +27,7 @@ def arguments(text):
 
 
 A = block(0, TEXT, words("a"))
+STOP = sse({"type": "message_stop"})
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -76,14 +77,13 @@ def test_every_kind_of_block(mode):
         (messages(A, stop="model_context_window_exceeded"), "length"),
         (messages(A, stop="pause_turn"), "paused"),
         (messages(A, stop="refusal"), "refusal"),
-        (messages(A, stop="server_timeout"), "server"),
-        (messages(A, stop="schema_enforcement_failed"), "server"),
-        (messages(A, stop="compaction"), "unsupported"),
+        (messages(A, stop="server_timeout"), "timeout"),
+        (messages(A, stop="schema_enforcement_failed"), "invalid_output"),
+        (messages(A, stop="compaction"), "paused"),
         (messages(A, stop="tool_use"), "protocol"),
         (messages(A, {"type": "error", "error": {"type": "overloaded_error"}}), "unavailable"),
         (messages(A, DONE), "truncated_stream"),
         (messages(A, {"type": "message_stop"}), "truncated_stream"),
-        (messages(A).removesuffix(sse({"type": "message_stop"})), "truncated_stream"),
         (messages(A, {"type": "message_start"}), "protocol"),
         (messages(A, block(1, {})), "protocol"),
         (messages(A, block_delta(0)), "protocol"),
@@ -111,6 +111,10 @@ def test_endings(body, result, mode):
         (messages(block(0, THINKING), A), "protocol", "block_index"),
         (messages(A, b"event: ping\ndata: {}\n\n"), "protocol", "missing_type"),
         (messages(A, stop="stop"), "unsupported", "finish_synonym"),
+        (messages(A).removesuffix(STOP), "truncated_stream", "missing_done"),
+        (messages(A).replace(STOP, DONE), "truncated_stream", "missing_done"),
+        (messages(A).replace(b"message_stop", b"message_end"), "truncated_stream", "missing_done"),
+        (messages(block(1, TEXT, words("a"))), "protocol", "block_index"),
         (messages(A, stop=None), "truncated_stream", "missing_finish"),
     ],
 )

@@ -1,0 +1,111 @@
+"""The parts of an answer while they arrive, and the announcement of those that have ended."""
+
+from heapq import heappop, heappush
+from typing import TypeAlias
+
+from .._values.answer import PartCompleted
+from .._values.errors import CutCall
+from .._values.jsontext import Object
+from .._values.parts import Image, Opaque, Reasoning, Text
+
+# Parts are sorted by this. The first number counts them as they begin. The second is 0, but for a
+# part that is later put before (-1) or after (1, 2, ...) another.
+Position: TypeAlias = tuple[int, int]
+
+Finished: TypeAlias = Text | Reasoning | Image | Opaque
+
+
+class PendingPart:
+    """A part that is still arriving. One of this plain kind becomes an `Opaque` part."""
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
+        self.opaque: Object | None = None  # what its protocol wants back with it
+        self.is_closed = False
+
+    def opaque_for(self, protocol: str) -> Opaque | None:
+        return Opaque(protocol, self.opaque) if self.opaque else None
+
+    def to_part(self, protocol: str) -> Finished | None:
+        """Return the finished part, or None if it has nothing."""
+        return self.opaque_for(protocol)
+
+
+class PendingText(PendingPart):
+    """Text, or reasoning if it has a `source`."""
+
+    def __init__(self, position: Position, source: str | None) -> None:
+        super().__init__(position)
+        self.source = source
+        self.pieces: list[str] = []
+
+    def to_part(self, protocol: str, start: int = 0) -> Finished | None:
+        text, opaque = "".join(self.pieces[start:]), self.opaque_for(protocol)
+        if not text and not opaque:
+            return None
+        if self.source:
+            return Reasoning(text, self.source, opaque=opaque)
+        return Text(text, opaque=opaque)
+
+
+class PendingImage(PendingPart):
+    """An image, which comes whole."""
+
+    def __init__(self, position: Position, image: Image) -> None:
+        super().__init__(position)
+        self.image = image
+
+    def to_part(self, protocol: str) -> Finished | None:
+        return self.image
+
+
+class PendingCall(PendingPart):
+    """A tool call. Whether it is whole is known only at the end of the answer."""
+
+    def __init__(self, position: Position, index: int) -> None:
+        super().__init__(position)
+        self.index = index
+        self.id: str | None = None
+        self.names: list[str] = []  # a name can come in pieces too
+        self.pieces: list[str] = []
+        self.half = ""  # of a surrogate pair, held until the other comes
+        self.is_abandoned = False  # the server gave it up, and went on with the answer
+
+    def as_cut(self) -> CutCall:
+        return CutCall(self.id, "".join(self.names) or None, "".join(self.pieces))
+
+
+class Announcer:
+    """Makes a `PartCompleted` for each part but the calls, in the order of the answer."""
+
+    def __init__(self, protocol: str) -> None:
+        self._protocol = protocol
+        self._waiting: list[tuple[Position, int, PendingPart]] = []  # a heap
+        self._announced: dict[PendingText, int] = {}  # with the number of pieces that it had
+
+    def watch(self, part: PendingPart, number: int) -> None:
+        if not isinstance(part, PendingCall):
+            heappush(self._waiting, (part.position, number, part))
+
+    def take_closed(self, unfinished: PendingPart | None) -> list[PartCompleted]:
+        """Announce the closed parts that no open one comes before. `unfinished` counts as open."""
+        closed = []
+        while self._waiting and (part := self._waiting[0][2]).is_closed and part is not unfinished:
+            closed.append(heappop(self._waiting)[2])
+            if isinstance(part, PendingText):
+                self._announced[part] = len(part.pieces)
+        return _events([part.to_part(self._protocol) for part in closed])
+
+    def take_all(self) -> list[PartCompleted]:
+        # Text that a server sent after its part's end is announced as a part of its own.
+        late = [
+            part.to_part(self._protocol, start)
+            for part, start in self._announced.items()
+            if len(part.pieces) > start
+        ]
+        rest = sorted((entry[2] for entry in self._waiting), key=lambda part: part.position)
+        return _events([*late, *(part.to_part(self._protocol) for part in rest)])
+
+
+def _events(parts: list[Finished | None]) -> list[PartCompleted]:
+    return [PartCompleted(part) for part in parts if part]
