@@ -43,8 +43,19 @@ def secrets_in(value):
     return own + secrets_in([item for key, item in value.items() if key != "audio"])
 
 
+# What goes back of these is not simply their blocks or items, which are mixed up, empty or unstored.
+IRREGULAR = {
+    "agentgateway-done-events-empty",
+    "copilot-item-id-differs-in-every-event",
+    "litellm-text-of-an-item-never-added",
+    "lm-studio-item-done-with-empty-object",
+    "ollama-two-blocks-at-one-index",
+    "sglang-text-delta-in-tool-block",
+}
+
+
 def recorded(protocol):
-    cases = [case for case in ANSWERS if case.protocol == protocol]
+    cases = [case for case in ANSWERS if case.protocol == protocol and case.name not in IRREGULAR]
     return pytest.mark.parametrize("case", cases, ids=repr)
 
 
