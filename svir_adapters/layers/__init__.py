@@ -12,8 +12,10 @@ from .._extras import STACKS, needs
 
 with needs(*STACKS, "otel"):
     from ._base import Call, CallNext, Layer
+    from ._cache import Cache
     from ._concurrency import Concurrency
     from ._fallback import Fallback
+    from ._rate_limit import RateLimit
     from ._retry import Retry
     from ._timeout import Timeout
     from ._trace import Trace
@@ -23,11 +25,13 @@ if TYPE_CHECKING:
 
 # OpenTelemetry is not here, so that `import *` works without its extra.
 __all__ = [
+    "Cache",
     "Call",
     "CallNext",
     "Concurrency",
     "Fallback",
     "Layer",
+    "RateLimit",
     "Retry",
     "Timeout",
     "Trace",

@@ -1,0 +1,139 @@
+"""The key of a call: a hash of all that bears on its answer.
+
+Users' caches outlive a release, so nothing here may change the key of a call that has one. What
+svir learns later may join the hash only where it is not at its default. `to_dict()` does so too.
+"""
+
+import dataclasses
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import anyio.from_thread
+import anyio.to_thread
+
+from svir_core import Document, Endpoint, Error, Image, Message, Part, Request, TextFile, ToolResult
+
+Attachment: TypeAlias = Image | Document | TextFile
+Stamps: TypeAlias = dict[str, tuple[int, ...]]  # by path: what differs once a file is written to
+
+_OPTIONS = "headers", "mode", "think", "include_usage", "lean", "adapt"
+# Whole names, since to leave out a parameter that chooses the model would give wrong answers.
+_SECRET_PARAMETERS = {
+    *("key", "apikey", "xapikey", "xgoogapikey", "subscriptionkey"),
+    *("token", "accesstoken", "apitoken", "authtoken"),
+    *("auth", "authorization", "password", "secret"),
+}
+_BLOCK = 1 << 20
+
+
+class Key(NamedTuple):
+    name: str
+    files: Stamps
+
+    async def is_current(self) -> bool:
+        """Say whether the files are as they were hashed, so that the server got that content."""
+        return not self.files or await anyio.to_thread.run_sync(
+            _are_unchanged, self.files, abandon_on_cancel=True
+        )
+
+
+async def key_of(request: Request, endpoint: Endpoint, options: Mapping[str, Any]) -> Key:
+    files: Stamps = {}
+    if any(_has_attachment(part) for message in request.messages for part in message.parts):
+        request = await anyio.to_thread.run_sync(
+            _with_digests, request, files, abandon_on_cancel=True
+        )
+    call = {
+        "url": _without_secrets(endpoint.url_for(request)),
+        "protocol": endpoint.protocol.name,
+        "request": request.to_dict(),
+        "headers": request.headers,
+        "options": {name: options[name] for name in _OPTIONS},
+        "scope": _scope_of(request),
+    }
+    text = json.dumps(_canonical(call), separators=(",", ":"))
+    return Key(f"svir:{hashlib.sha256(text.encode()).hexdigest()}", files)
+
+
+def _canonical(value: Any, keep_order: bool = False) -> Any:
+    """Write equal values alike. But a model follows the order of a schema's `properties`."""
+    if isinstance(value, dict):
+        names = value if keep_order else sorted(value)
+        return {name: _canonical(value[name], name == "properties") for name in names}
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _scope_of(request: Request) -> object:
+    try:
+        return json.loads(json.dumps(request.context.get("cache_scope")))
+    except (TypeError, ValueError, RecursionError):
+        detail = "cache_scope must be JSON, such as a string or a number; convert it with str()"
+        raise Error("config", detail, unsent=True) from None
+
+
+def _without_secrets(url: str) -> str:
+    address, _, query = url.partition("?")
+    kept = "&".join(parameter for parameter in query.split("&") if not _is_secret(parameter))
+    return f"{address}?{kept}" if kept else address
+
+
+def _is_secret(parameter: str) -> bool:
+    name = parameter.partition("=")[0]
+    return name.lower().replace("-", "").replace("_", "") in _SECRET_PARAMETERS
+
+
+def _has_attachment(part: Part) -> bool:
+    return bool(part.attachments) if isinstance(part, ToolResult) else isinstance(part, Attachment)
+
+
+def _with_digests(request: Request, files: Stamps) -> Request:
+    """Put a digest in place of each attachment's content, and note the files that were read."""
+
+    def digested(part: Any) -> Any:
+        if isinstance(part, ToolResult):
+            return dataclasses.replace(part, attachments=[*map(digested, part.attachments)])
+        if isinstance(part, TextFile):
+            part = dataclasses.replace(part, escaped_len=None)
+        if isinstance(part, Attachment) and part.path is not None:
+            return dataclasses.replace(part, path=None, data=_hash_file(part.path, files).encode())
+        if isinstance(part, Attachment) and part.data is not None:
+            return dataclasses.replace(part, data=hashlib.sha256(part.data).hexdigest().encode())
+        return part
+
+    messages = [Message(message.role, map(digested, message.parts)) for message in request.messages]
+    return request.replace(messages=messages)
+
+
+def _hash_file(path: str, files: Stamps) -> str:
+    try:
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):  # to read a pipe or a device might never end
+            files.setdefault(path, _stamp(status))
+            digest = hashlib.sha256()
+            with open(path, "rb") as file:
+                while block := file.read(_BLOCK):
+                    anyio.from_thread.check_cancelled()
+                    digest.update(block)
+            return digest.hexdigest()
+        reason = "it is no regular file"
+    except (OSError, ValueError) as failure:
+        reason = getattr(failure, "strerror", None) or "no valid path"
+    detail = f"the file {path!r} cannot be read ({reason}); check the path"
+    raise Error("attachment", detail, unsent=True)
+
+
+def _are_unchanged(files: Stamps) -> bool:
+    try:
+        return all(_stamp(os.stat(path)) == stamp for path, stamp in files.items())
+    except OSError:
+        return False
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

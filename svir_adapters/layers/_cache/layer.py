@@ -1,0 +1,56 @@
+"""The layer: a hit is answered from the store, and a miss is stored as it completes."""
+
+import os
+from collections.abc import AsyncIterator
+from functools import partial
+
+from svir_adapters import EventStream
+from svir_core import Completed, Error, Event, Request
+
+from .._base import BaseLayer, Call, CallNext
+from .key import Key, key_of
+from .store import KeyValueStore, Store
+
+
+class Cache(BaseLayer):
+    """Answers a request that it has seen, with no call. A hit has the header `x-svir-cache: hit`.
+
+    store: the path of an SQLite file, which processes may share, or anything with `.get(key)` and
+        `store[key] = text`: a dict, a `diskcache.Cache`, a `redis.Redis`. One that fails or hangs
+        costs a warning on the `svir` logger, and never the answer.
+    offline: makes a miss the error `config`, so that no call is ever made.
+
+    The key is a hash of the URL, the protocol, the request with its headers and the content of its
+    files, the client's headers and options (not its API key), and `request.context["cache_scope"]`,
+    which keeps tenants or samples apart. It knows nothing of inner layers, so `Fallback` and
+    rewrites belong outside. An answer that fails or is left before its end is not stored.
+    """
+
+    def __init__(
+        self, store: str | os.PathLike[str] | KeyValueStore, *, offline: bool = False
+    ) -> None:
+        if not isinstance(offline, bool):
+            raise ValueError("offline must be True or False")
+        self._store = Store(store, is_only_source=offline)
+        self._offline = offline
+
+    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+        call = Call.of(call_next)
+        if call.endpoint is None:
+            detail = "Cache must know where a call goes; pass it the call_next of a client"
+            raise Error("config", detail, unsent=True)
+        key = await key_of(request, call.endpoint, call.options)
+        if completion := await self._store.read(key.name):
+            return EventStream.of(completion, headers={"x-svir-cache": "hit"})
+        if self._offline:
+            detail = "the cache is offline and has no answer to this request; record one first"
+            raise Error("config", detail, unsent=True)
+        stream = await call_next(request)
+        return stream.transform(partial(self._storing, key))
+
+    async def _storing(self, key: Key, events: EventStream) -> AsyncIterator[Event]:
+        """Store before `Completed` goes out: whoever has the answer can count on a hit."""
+        async for event in events:
+            if isinstance(event, Completed) and await key.is_current():
+                await self._store.write(key.name, event.completion)
+            yield event
