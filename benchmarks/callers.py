@@ -32,6 +32,15 @@ async def svir(transport, layers, url):
         yield call
 
 
+@asynccontextmanager
+async def svir_complete(transport, url):
+    async def call():
+        return (await client.complete(REQUEST)).text
+
+    async with Client.openai(url, transport=transport()) as client:
+        yield call
+
+
 @contextmanager
 def svir_blocking(layers, url):
     def call():

@@ -64,6 +64,22 @@ def contenders(streams, calls):
     return found
 
 
+def short_calls(url, calls, rounds):
+    """One call after another, on a connection that is kept."""
+    table = Table("Client: a short call", ["stack", "svir, µs a call", "times bare"])
+    for setup in SETUPS:
+        if setup.name in ("aiohttp", "httpx2-asyncio"):
+            ways = {
+                "svir": partial(callers.svir_complete, setup.transport),
+                "bare": BARE[setup.name],
+            }
+            runs = {name: partial(run_async, setup.backend, ways[name], 1, calls) for name in ways}
+            times = take_turns(runs, rounds, partial(url, 0, 0))
+            each = times.median("svir") / calls * 1e6
+            table.rows.append([setup.name, each, times.ratio("svir", "bare")])
+    return table
+
+
 def run(tiny):
     loads = {  # events, the pause between them, streams, calls of each, rounds
         "burst": (20, 0, 1, 1, 1) if tiny else (len(server.EVENTS), 0, 1, 10, 15),
@@ -80,4 +96,5 @@ def run(tiny):
                 pairs = (own, bare), (own, sdk), ((name, "layers"), own)
                 each = times.median(own) / (events * streams * calls) * 1e6
                 table.rows.append([name, each, *(times.ratio(*pair) for pair in pairs)])
+        tables.append(short_calls(url, 2, 1) if tiny else short_calls(url, 200, 15))
     return tables

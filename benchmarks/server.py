@@ -1,6 +1,7 @@
 """The server of the benchmarks, in a process of its own. One event is one HTTP chunk.
 
 A path starts with /EVENTS/PAUSE/: so many events of a recording, with so many seconds between.
+With 0 events it is a short recording, whole.
 """
 
 import asyncio
@@ -11,7 +12,10 @@ from contextlib import contextmanager, suppress
 
 from tests.recordings import BY_NAME
 
-EVENTS = [e for e in re.split(rb"(?<=\n\n)", BY_NAME["llama-chat-long"].body) if e]
+EVENTS, SHORT = (
+    [event for event in re.split(rb"(?<=\n\n)", BY_NAME[name].body) if event]
+    for name in ("llama-chat-long", "llama-chat-text")
+)
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 
@@ -23,7 +27,8 @@ async def serve(reader, writer):
             while left:
                 left -= len(await reader.readexactly(min(left, 1 << 16)))
             count, pause = head.split(b"/")[1:3]
-            chunks = [b"%x\r\n%s\r\n" % (len(e), e) for e in EVENTS[: int(count) - 3] + EVENTS[-3:]]
+            events = EVENTS[: int(count) - 3] + EVENTS[-3:] if int(count) else SHORT
+            chunks = [b"%x\r\n%s\r\n" % (len(event), event) for event in events]
             chunks[-1] += b"0\r\n\r\n"
             writer.write(HEAD)
             for data in chunks if float(pause) else [b"".join(chunks)]:
