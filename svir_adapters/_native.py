@@ -1,4 +1,7 @@
-"""What anyio has no word for: starting a task from outside any task group, or another thread."""
+"""asyncio and trio themselves, where anyio has no way or is too slow.
+
+It cannot start a task outside a task group, and it looks up the running library at each call.
+"""
 
 import asyncio
 import sys
@@ -11,6 +14,7 @@ from typing import Any
 import anyio.lowlevel
 
 Work = Callable[[], Awaitable[None]]
+Timekeeping = tuple[Callable[[], float], type[anyio.CancelScope]]
 
 _tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds a task only weakly
 
@@ -18,6 +22,13 @@ _tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds a task only weak
 def current_loop() -> object:
     """Return asyncio's running loop, or trio's token."""
     return anyio.lowlevel.current_token().native_token
+
+
+def timekeeping() -> Timekeeping:
+    """Return the running loop's `current_time` and `CancelScope`."""
+    if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
+        return loop.time, anyio.CancelScope
+    return sys.modules["trio"].current_time, sys.modules["trio"].CancelScope
 
 
 def call_soon(loop: Any, fn: Callable[[], object]) -> None:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeAlias, TypeVar
 
-import anyio
-
 from svir_core import Error
 
+from .._native import timekeeping
 from .._transport.progress import Progress
 
 T = TypeVar("T")
@@ -23,8 +22,9 @@ class Deadline:
     def __init__(self, kind: DeadlineKind, seconds: float) -> None:
         self._kind = kind
         self._seconds = seconds
-        self.due = math.inf if kind == "stall" else anyio.current_time() + seconds
-        self._scope = anyio.CancelScope(deadline=self.due)
+        self._now, make_scope = timekeeping()
+        self.due = math.inf if kind == "stall" else self._now() + seconds
+        self._scope = make_scope(deadline=self.due)
         self._is_waiting = True
         self._has_token = False
         self._has_sent = False  # in a try that is over
@@ -50,14 +50,14 @@ class Deadline:
 
     def bytes_moved(self) -> None:
         if self._kind == "idle":
-            self._move_to(anyio.current_time() + self._seconds)
+            self._move_to(self._now() + self._seconds)
 
     def token_came(self) -> None:
         self._has_token = True
         if self._kind == "first_token":
             self._move_to(math.inf)
         elif self._kind == "stall":
-            self._move_to(anyio.current_time() + self._seconds)
+            self._move_to(self._now() + self._seconds)
 
     def answer_ended(self) -> None:
         if self._kind == "stall":  # another try may follow, whose answer has not begun

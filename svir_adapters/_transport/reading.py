@@ -8,6 +8,8 @@ import anyio
 
 from svir_core import Error
 
+from .._native import Timekeeping, timekeeping
+
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
@@ -33,14 +35,16 @@ class ScopedReader(Generic[T]):
     ) -> None:
         self._read = read
         self._close = close
+        self._timekeeping: Timekeeping | None = None  # a reader may be made outside any loop
         self._deadline = self._idle = math.inf
         self._scope: anyio.CancelScope | None = None
         self._read_ended: anyio.Event | None = None
         self._is_closed = False
 
     async def read(self, deadline: float, idle: float) -> T | None:
+        now, make_scope = self._timekeeping = self._timekeeping or timekeeping()
         self._deadline, self._idle = deadline, idle
-        self._scope = scope = anyio.CancelScope(deadline=min(deadline, anyio.current_time() + idle))
+        self._scope = scope = make_scope(deadline=min(deadline, now() + idle))
         try:
             with scope:
                 return await self._read()
