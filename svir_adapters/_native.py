@@ -11,7 +11,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-import anyio.lowlevel
+import anyio
 
 Work = Callable[[], Awaitable[None]]
 Timekeeping = tuple[Callable[[], float], type[anyio.CancelScope]]
@@ -21,7 +21,9 @@ _tasks: set[asyncio.Task[None]] = set()  # asyncio itself holds a task only weak
 
 def current_loop() -> object:
     """Return asyncio's running loop, or trio's token."""
-    return anyio.lowlevel.current_token().native_token
+    if (trio := sys.modules.get("trio")) and trio.lowlevel.in_trio_task():
+        return trio.lowlevel.current_trio_token()
+    return asyncio.get_running_loop()
 
 
 def timekeeping() -> Timekeeping:

@@ -43,8 +43,9 @@ from .._streams import ByteStream, EventStream, Opening, Stream
 from .._streams.source import ResponseSource
 from .._transport import Transport
 from .._transport.base import check_duration
+from .first_bytes import Started
 from .layering import Destination, Layer, Open, Terms, wrap
-from .server import Server, Started
+from .server import Server
 
 S = TypeVar("S", bound=Stream[Any])
 
@@ -111,6 +112,9 @@ class Client(Constructors):
         self._make_decoder()  # so that wrong options fail here
         self._limits = limits
         self._count_tokens = count_tokens
+        self._most_unlabelled = (
+            0 if mode == "strict" else min(limits.event_bytes, limits.wire_bytes)
+        )
         self._idle = math.inf if idle_timeout is None else idle_timeout
         check_duration("idle_timeout", self._idle)
         check("adapt", adapt, bool)
@@ -238,10 +242,16 @@ class Client(Constructors):
     async def _open_events(self, request: Request, terms: Terms) -> EventStream:
         if self._is_closed:  # a layer has kept its `call_next`
             raise closed_error()
-        started = await self._server.post(request, terms.deadlines)
-        decoder = self._make_decoder(max_tokens=request.max_tokens)
+        started = await self._server.post(request, terms.deadlines, self._most_unlabelled)
+        decoder = self._make_decoder(max_tokens=request.max_tokens, parts=terms.with_parts)
         source = ResponseSource(started.reader, started.headers, decoder, started.first_bytes)
         stream = EventStream(source, started.status, started.headers, self._idle)
+        if started.kind == "json":  # JSON that is no answer fails here, like any other response
+            try:
+                await stream.prefetch("end")
+            except Error as error:
+                error.status = started.status
+                raise
         return self._keep(stream, started)
 
     async def _open_bytes(self, start: Callable[[], Awaitable[Started]]) -> ByteStream:

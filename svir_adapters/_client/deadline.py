@@ -49,7 +49,7 @@ class Deadline:
             self._has_sent |= not progress.is_unsent
 
     def bytes_moved(self) -> None:
-        if self._kind == "idle":
+        if self._kind == "idle" and self._is_waiting:
             self._move_to(self._now() + self._seconds)
 
     def token_came(self) -> None:

@@ -7,34 +7,25 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 import anyio
 
 from svir_core import Body, Endpoint, Error, Request, error_for, is_event_stream
-from svir_core._internal import MAX_BODY, Adjuster, Layout, check, make_body
+from svir_core._internal import MAX_BODY, Adjuster, check, make_body
 
+from .._streams.source import as_cut, label
 from .._transport import Transport
 from .._transport.base import reader_of
 from .._transport.progress import Progress, TrackedRequest
-from .._transport.reading import Reader
 from .deadline import Deadline
 from .default import default_transport
 from .files import measure, payload
+from .first_bytes import Started, look_into, may_be_an_answer
 
 _ERROR_BODY_SECONDS = 2.0
 # Stacks differ in what they add and in how they fail on compressed bodies, so neither is left to
 # them.
 _HEADERS = {"accept-encoding": "identity", "user-agent": "svir"}
-
-
-class Started(NamedTuple):
-    """A response that is no failure, so far."""
-
-    status: int
-    headers: Sequence[tuple[str, str]]
-    reader: Reader[bytes]
-    first_bytes: bytes = b""
 
 
 class Server:
@@ -52,14 +43,26 @@ class Server:
         self._get_key = get_key
         self._idle = idle
 
-    async def post(self, request: Request, deadlines: Sequence[Deadline] = ()) -> Started:
-        """Send a request, and again with an adjustment if the server rejects it for want of one."""
+    async def post(
+        self, request: Request, deadlines: Sequence[Deadline] = (), most_unlabelled: int = 0
+    ) -> Started:
+        """Send a request, and again with an adjustment if the server rejects it for want of one.
+
+        Up to `most_unlabelled` bytes are read to see what a response is that is no stream by its
+        label. With 0, it is an error.
+        """
         tries = self._adjuster.tries(request)
-        failure = None
+        url, failure = self._endpoint.url_for(request), None
         try:
             while not failure:
                 try:
-                    started = await self._post(request, tries.lay_out(), deadlines)
+                    body = make_body(
+                        self._adjuster.encoder, request, await measure(tries.lay_out())
+                    )
+                    headers = self._endpoint.headers(
+                        body, request.headers, api_key=await self._key()
+                    )
+                    started = await self._try(url, headers, body, deadlines, most_unlabelled)
                 except Error as error:
                     failure = tries.rejected(error)
                 else:
@@ -71,13 +74,6 @@ class Server:
 
     async def get(self, url: str) -> Started:
         return await self._try(url, self._endpoint.headers(None, api_key=await self._key()))
-
-    async def _post(
-        self, request: Request, layout: Layout, deadlines: Sequence[Deadline]
-    ) -> Started:
-        body = make_body(self._adjuster.encoder, request, await measure(layout))
-        headers = self._endpoint.headers(body, request.headers, api_key=await self._key())
-        return await self._try(self._endpoint.url_for(request), headers, body, deadlines)
 
     async def _key(self) -> str | None:
         if self._get_key is None:
@@ -93,6 +89,7 @@ class Server:
         headers: dict[str, str],
         body: Body | None = None,
         deadlines: Sequence[Deadline] = (),
+        most_unlabelled: int = 0,
     ) -> Started:
         if self.transport is None:
             on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
@@ -113,11 +110,24 @@ class Server:
                 return started
             if is_event_stream(started.status, started.headers):
                 return started
+            if most_unlabelled and may_be_an_answer(started):
+                started = await self._look_into(started, progress, most_unlabelled)
+                if started.kind != "other":
+                    return started
             raise await self._error_of(started, progress)
+
+    async def _look_into(self, started: Started, progress: Progress, most_bytes: int) -> Started:
+        try:
+            return await look_into(started, progress, self._idle, most_bytes)
+        except BaseException as failure:
+            await started.reader.aclose()
+            if isinstance(failure, Error):
+                raise label(as_cut(failure), started.headers) from None
+            raise
 
     async def _error_of(self, started: Started, progress: Progress) -> Error:
         """The status is known, so nothing that happens to the body may hide it or hold it up."""
-        status, headers, reader, first_bytes = started
+        status, headers, reader, first_bytes, _ = started
         body = bytearray(first_bytes)
 
         def make_error() -> Error:

@@ -76,7 +76,7 @@ class ResponseSource(Source):
 
     async def aclose(self) -> None:
         try:
-            if self._may_drain:
+            if self._may_drain and not self._reader.is_at_end:
                 self._may_drain = False
                 await self._drain()
         finally:

@@ -65,7 +65,6 @@ class Attempt:
         return self
 
     async def __anext__(self) -> bytes:
-        self.begin()
         body = self.request.body
         if isinstance(body, bytes):
             if not (block := body[self.sent : self.sent + BLOCK]):
@@ -81,6 +80,7 @@ class Attempt:
             except Exception as error:
                 self.body_error = error  # kept, because a stack may wrap or swallow it
                 raise
+        self.begin()
         self.sent += len(block)
         return block
 

@@ -15,6 +15,11 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Reader(Protocol[T_co]):
+    @property
+    def is_at_end(self) -> bool:
+        """Whether it is known, without another read, that nothing more will come."""
+        ...
+
     async def read(self, deadline: float, idle: float) -> T_co | None:
         """Return what comes next, or None at `deadline` or when another task closes the reader.
 
@@ -29,6 +34,8 @@ class Reader(Protocol[T_co]):
 
 class ScopedReader(Generic[T]):
     """A `Reader` of anything, with a cancel scope around each read."""
+
+    is_at_end = False
 
     def __init__(
         self, read: Callable[[], Awaitable[T]], close: Callable[[], Awaitable[object]]

@@ -243,6 +243,10 @@ class _TimerReader:
             self._due = math.inf
         raise silence(idle) if self._is_late else Error("transport", problem)
 
+    @property
+    def is_at_end(self) -> bool:
+        return self._content.at_eof()
+
     async def aclose(self) -> None:
         if not self._is_closed:
             self._is_closed = True

@@ -71,6 +71,7 @@ async def test_partial_text_and_completion():
         assert stream.partial == Partial()
         assert await anext(stream.text()) == "One"
         assert stream.partial == Partial(text="One", reasoning="Hm.")
+        assert stream.partial.usage.input == 9
         assert [text async for text in stream.text()] == [" two", " three"]
         assert (await stream.completion()).calls == (CALL,)
         assert stream.partial.cut_calls == (CutCall("c1", "f", '{"x": 1}'),)
@@ -270,7 +271,7 @@ LAYERS = [Trace(), Retry.transient(1, until="end"), transforming, storing, dropp
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=repr)
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("parts", [False])
+@pytest.mark.parametrize("parts", [False, True])
 async def test_parts_reach_only_those_who_ask(protocol, layer, parts):
     reply = Reply("One two", reasoning="Hm.", calls=[CALL])
     async with (

@@ -115,7 +115,7 @@ async def test_an_errors_partial_has_only_what_came_out():
     async with scripted(reply, layers=layers, protocol=anthropic_messages.PROTOCOL) as client:
         error = await failure(client.complete(REQUEST))
     assert (error.kind, error.partial.text) == ("truncated_stream", "a ***")
-    assert error.headers["x-a"] == "1"
+    assert (error.partial.usage.input, error.headers["x-a"]) == (9, "1")
 
 
 @pytest.mark.parametrize("goes_on", [False, True])
