@@ -1,5 +1,8 @@
 """All that svir_adapters takes from the core beyond its public names. None of it is promised."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._decoding.decoder import DEFAULT_LIMITS, BaseDecoder, Mode
 from ._decoding.think import Think
 from ._encoding.adjustments import Adjuster
@@ -30,6 +33,24 @@ from ._values.jsontext import Object, parse
 from ._values.parts import IMAGE_TYPES, Attachment
 from ._values.request import map_attachments
 
+if TYPE_CHECKING:
+    from ._serving import (
+        Failure,
+        Route,
+        ServerRole,
+        Translation,
+        all_roles,
+        failure_of,
+        find_route,
+        refuse_stored,
+        role_named,
+        to_json,
+        translate,
+        write_failure,
+        write_models,
+        write_scripted,
+    )
+
 __all__ = [
     "DEFAULT_LIMITS",
     "IMAGE_TYPES",
@@ -39,12 +60,17 @@ __all__ = [
     "Attachment",
     "BaseDecoder",
     "BaseEncoder",
+    "Failure",
     "FileSpan",
     "Headers",
     "Layout",
     "Mode",
     "Object",
+    "Route",
+    "ServerRole",
     "Think",
+    "Translation",
+    "all_roles",
     "api_of",
     "assign",
     "check",
@@ -52,7 +78,9 @@ __all__ = [
     "check_name",
     "check_number",
     "each",
+    "failure_of",
     "final_text",
+    "find_route",
     "first_bytes_say",
     "freeze",
     "frozen_headers",
@@ -66,7 +94,22 @@ __all__ = [
     "parse",
     "protocol_named",
     "publish",
+    "refuse_stored",
     "replace_unchecked",
     "request_id_of",
+    "role_named",
     "segments_of",
+    "to_json",
+    "translate",
+    "write_failure",
+    "write_models",
+    "write_scripted",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """The names of the server's role, which a client should not pay to import."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("svir_core._serving"), name)

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+from urllib.parse import unquote
 
-from svir_core._internal import PROTOCOL_NAMES, api_of, each, protocol_named
+from svir_core._internal import each, find_route, role_named
 
+from ._answers import answer_body, error_body, models_body
 from ._reply import Received, Reply
-from ._writers import write_answer, write_error, write_models
 
 Step: TypeAlias = Reply | Callable[[Received], Reply]
 
@@ -35,35 +36,29 @@ class Script:
 
     def play(self, request: Received) -> Play:
         path = request.path.partition("?")[0]
-        protocol = _protocol_at(path)
+        route = find_route(unquote(path))
+        route = None if route and route.action == "count" else route
         with self._lock:
             self.requests.append(request)
             step = self._steps[min(self._played, len(self._steps) - 1)]
-            self._played += protocol is not None
-        if protocol:
+            self._played += route is not None
+        if route:
             reply = step if isinstance(step, Reply) else step(request)
         elif path.endswith("/models"):
             headers = {"content-type": "application/json"}
-            reply = Reply(body=write_models(self._models), headers=headers)
+            reply = Reply(body=models_body([*self._models]), headers=headers)
         else:
             reply = Reply("no such path", status=404)
 
         if reply.body is not None:
-            events = [event for event in re.split(rb"(?<=\n\n)|(?<=\n\r\n)", reply.body) if event]
-        elif protocol and reply.status < 300:
-            events = write_answer(protocol, reply, request.body)
+            body = reply.body
+        elif route and reply.status < 300:
+            body = answer_body(route.role, route.model, reply, request.body)
         else:
-            events = [write_error(reply.text)]
+            body = error_body(route.role if route else role_named("chat"), reply)
+        events = [event for event in re.split(rb"(?<=\n\n)|(?<=\n\r\n)", body) if event]
         media_type = "text/event-stream" if reply.status < 300 else "application/json"
         last = reply.stall_after if reply.cut_after is None else reply.cut_after
         return Play(
             reply, list({"content-type": media_type, **reply.headers}.items()), events[:last]
         )
-
-
-def _protocol_at(path: str) -> str | None:
-    """Return the name of the protocol whose requests go to this path."""
-    for name in PROTOCOL_NAMES:
-        if path.endswith(api_of(protocol_named(name)).path):
-            return name
-    return None

@@ -114,9 +114,17 @@ class EncodingContext:
                     needs_list |= bool(fields)
             elif not isinstance(part, Opaque):
                 blocks.append(self.join(attachment(part), self.own(_opaque_of(part))))
-            elif data := self.own(part):
+            elif "type" in (data := self.own(part)):
                 blocks.append(data)
         return blocks if needs_list or len(blocks) > sum(map(bool, texts)) else "\n\n".join(texts)
+
+    def message(self, role: str, content: object, parts: Sequence[Part]) -> Object:
+        """An `Opaque` part without a type is no content, but has fields of its message."""
+        written = {"role": role, "content": content}
+        for part in parts:
+            if isinstance(part, Opaque) and "type" not in part.data:
+                written |= self.own(part)
+        return written
 
     def text_file(self, file: TextFile) -> str:
         text = self._gap_for(file) if file.data is None else file.data.decode()

@@ -253,10 +253,13 @@ class Request:
 
     @classmethod
     def from_openai(cls, body: Mapping[str, Any]) -> "Request":
-        """Read a Chat Completions request. Raises `ValueError` for what it cannot keep."""
-        from ..openai_chat._from_openai import read_request
+        """Read the arguments of the `openai` package's `chat.completions.create`.
 
-        return read_request(body)
+        Raises `ValueError` for what it cannot keep.
+        """
+        from ..openai_chat._from_openai import read_arguments
+
+        return read_arguments(body)
 
 
 def map_attachments(message: Message, change: Callable[[Any], Any]) -> Message:

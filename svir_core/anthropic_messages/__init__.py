@@ -1,12 +1,17 @@
 """Anthropic's Messages."""
 
+from typing import TYPE_CHECKING
+
 from .._exports import publish
 from .._http.api import HttpApi
 from .._protocol import WireProtocol
 from ._encoder import Encoder
 from ._reader import Decoder
 
-__all__ = ["PROTOCOL", "Decoder", "Encoder"]
+if TYPE_CHECKING:
+    from ._server import Writer, read_request
+
+__all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
 
 _API = HttpApi(
     path="/messages",
@@ -19,4 +24,4 @@ _API = HttpApi(
 
 PROTOCOL = WireProtocol("messages", Encoder, Decoder, _API)
 
-publish(globals())
+publish(globals(), lazy={"Writer": "._server", "read_request": "._server"})

@@ -33,6 +33,7 @@ from .._values.parts import (
 )
 from .._values.request import Message, Request, Schema, Tool
 
+LACKED_EFFORTS = ("none", "minimal")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _EMPTY_THINKING = {"type": "thinking", "thinking": "", "signature": ""}
@@ -98,7 +99,7 @@ def _takes(keyword: str, value: Any) -> bool:
 def _output_config(request: Request, context: EncodingContext) -> Object:
     if request.response_format == "json":
         raise context.cannot_carry("a response_format that is no Schema")
-    if (effort := context.effort(request)) in ("none", "minimal"):
+    if (effort := context.effort(request)) in LACKED_EFFORTS:
         raise context.cannot_carry(f"the reasoning_effort {effort!r}")
     config = present({"effort": effort})
     if isinstance(format := request.response_format, Schema):
@@ -140,7 +141,7 @@ def _messages(messages: Sequence[Message], context: EncodingContext) -> list[Obj
         if (text := only_text(message)) and not text.isspace() and not needs_thinking:
             written.append({"role": role, "content": text})
         elif role in ("user", "system"):
-            written.append({"role": role, "content": _content(message.parts, context)})
+            written.append(context.message(role, _content(message.parts, context), message.parts))
         elif not (blocks := _blocks(message, context)):
             continue  # servers reject a message without content
         elif role == previous == "tool":  # the results of one turn share one message

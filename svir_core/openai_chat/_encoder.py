@@ -75,7 +75,8 @@ def _tool(tool: Tool, context: EncodingContext) -> Object:
         "parameters": fit(tool, openai_takes),
         "strict": tool.strict or None,
     }
-    return context.join(_function(fields), context.own(tool.opaque))
+    own = dict(context.own(tool.opaque))
+    return context.join(_function(context.join(present(fields), own.pop("function", {}))), own)
 
 
 def _format(format: str | Schema | None) -> Object | None:
@@ -113,7 +114,8 @@ def _messages(request: Request, context: EncodingContext) -> list[Mapping[str, A
 
 
 def _said(role: str, parts: Sequence[Part], context: EncodingContext) -> Object:
-    return {"role": role, "content": context.content(parts, "text", partial(_attachment, context))}
+    content = context.content(parts, "text", partial(_attachment, context))
+    return context.message(role, content, parts)
 
 
 def _attachment(context: EncodingContext, part: Image | Document) -> Object:

@@ -21,7 +21,9 @@ from .._encoding.schemas import fit, openai_takes
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Request, Schema, Tool
+from ._tools import call_item, choice_of, is_declaration, join_declarations
 
+LOGPROBS, ENCRYPTED_REASONING = "message.output_text.logprobs", "reasoning.encrypted_content"
 _LONGEST_ID = 64  # of a call, at OpenAI
 _ONLY_FOR_OUTPUT = ("created_by", "parsed", "parsed_arguments")
 _EMPTY_REASONING = {
@@ -47,15 +49,13 @@ _RULES = (
 def _write(request: Request, context: EncodingContext) -> Object:
     context.refuse_options(request, "stop", "seed")
     context.defaults["store"] = False
-    choice, effort = request.tool_choice, context.effort(request)
+    effort = context.effort(request)
     return {
         "model": request.model,
         "instructions": request.system,
         "input": _input(request, context),
-        "tools": [_tool(tool, context) for tool in request.tools] or None,
-        "tool_choice": (
-            {"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice
-        ),
+        "tools": write_tools(request, context) or None,
+        "tool_choice": write_tool_choice(request, context),
         "parallel_tool_calls": request.parallel_tool_calls,
         "text": _text(request.response_format),
         "max_output_tokens": request.max_tokens,
@@ -87,16 +87,28 @@ def _is_stateless(context: EncodingContext) -> bool:
 
 
 def _include(request: Request, context: EncodingContext) -> list[str]:
-    wanted = [] if request.logprobs is None else ["message.output_text.logprobs"]
+    wanted = [] if request.logprobs is None else [LOGPROBS]
     own = context.extra.get("include", [])
     if not isinstance(own, list):
         return wanted
     if _is_stateless(context) and "encrypted_reasoning" not in context.adjustments:
-        wanted.append("reasoning.encrypted_content")
+        wanted.append(ENCRYPTED_REASONING)
     return [name for name in wanted if name not in own]
 
 
-def _tool(tool: Tool, context: EncodingContext) -> Object:
+def write_tools(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
+    return join_declarations([_tool(tool, context) for tool in request.tools])
+
+
+def write_tool_choice(request: Request, context: EncodingContext) -> Object | str | None:
+    if not isinstance(choice := request.tool_choice, Tool):
+        return choice
+    return choice_of(choice.name, context.own(choice.opaque))
+
+
+def _tool(tool: Tool, context: EncodingContext) -> Mapping[str, Any]:
+    if is_declaration(own := context.own(tool.opaque)):
+        return own
     fields = {
         "type": "function",
         "name": tool.name,
@@ -104,7 +116,7 @@ def _tool(tool: Tool, context: EncodingContext) -> Object:
         "parameters": fit(tool, openai_takes),
         "strict": tool.strict,  # always: here a tool is strict unless it says otherwise
     }
-    return context.join(present(fields), context.own(tool.opaque))
+    return context.join(present(fields), own)
 
 
 def _text(format: str | Schema | None) -> Object | None:
@@ -127,7 +139,7 @@ def _input(request: Request, context: EncodingContext) -> list[Mapping[str, Any]
         role = message.role
         if role in ("user", "system"):
             content = only_text(message) or _content(message.parts, context)
-            items.append({"role": role, "content": content})
+            items.append(context.message(role, content, message.parts))
             continue
         turn = [_said(text)] if (text := only_text(message)) else _turn(message.parts, context)
         if needs_reasoning and role == "assistant" and turn and not any(map(_is_reasoning, turn)):
@@ -212,24 +224,21 @@ def _reasoning(item: Object, context: EncodingContext) -> Object | None:
 
 def _call(call: ToolCall, context: EncodingContext) -> Object:
     is_accepted = len(call.id) <= _LONGEST_ID or bool(context.own(call.opaque))
-    item = {
-        "type": "function_call",
-        "call_id": context.call_ids.for_call(call, is_accepted),
-        "name": call.name,
-        "arguments": arguments_text(call),
-    }
-    return context.join(item, _echo(call.opaque, context))
+    call_id, own = context.call_ids.for_call(call, is_accepted), _echo(call.opaque, context)
+    return context.join(call_item(call, call_id, arguments_text(call), own), own)
 
 
 def _output(result: ToolResult, context: EncodingContext) -> Object:
     text = result_text(result)
     parts = [Text(text), *result.attachments] if text else result.attachments
+    own = context.own(result.opaque)
+    is_freeform = own.get("type") == "custom_tool_call_output"
     item = {
-        "type": "function_call_output",
+        "type": own["type"] if is_freeform else "function_call_output",
         "call_id": context.call_ids.for_result(result),
         "output": _content(parts, context) if result.attachments else text,
     }
-    return context.join(item, context.own(result.opaque))
+    return context.join(item, own)
 
 
 def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:

@@ -1,0 +1,30 @@
+"""What the server's role shares between protocols.
+
+Each protocol's folder has a `_server`, whose `ROLE` is its `ServerRole` (`role`). A request is
+read with `fields`, which notes all that only its own protocol can carry; `translation` goes by
+those notes when the back end speaks another. An answer is written by a subclass of `writer`, and a
+failure is worded by `failures`. Signatures for which the caller's protocol has no place go out, and
+come back, in a `carrier`.
+"""
+
+from .failures import Failure, failure_of
+from .role import Route, ServerRole, all_roles, find_route, role_named, write_models
+from .translation import Translation, refuse_stored, translate
+from .writer import to_json, write_failure, write_scripted
+
+__all__ = [
+    "Failure",
+    "Route",
+    "ServerRole",
+    "Translation",
+    "all_roles",
+    "failure_of",
+    "find_route",
+    "refuse_stored",
+    "role_named",
+    "to_json",
+    "translate",
+    "write_failure",
+    "write_models",
+    "write_scripted",
+]

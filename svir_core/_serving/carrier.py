@@ -1,0 +1,175 @@
+"""Carrying signed reasoning through a client of another protocol.
+
+Clients drop the fields that they do not know, so what a back end wants back is packed into one that
+they keep: a signature, or a call's id. Such a *carrier* is an outline of the answer's parts since
+the carrier before it, and then of the calls that follow it. On the next turn `restore` rebuilds
+those parts. No server keeps anything meanwhile.
+
+A carrier comes back from the caller, who can write anything into it. So it gives back only the
+strings that its protocol's `carried` lists, and one that is damaged gives back nothing.
+"""
+
+import json
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .._protocol_table import PROTOCOL_NAMES
+from .._values.jsontext import Object, parse
+from .._values.parts import AnswerPart, Opaque, Part, Reasoning, Text, ToolCall
+from .role import role_named
+
+# Clients store conversations, so later versions must go on reading this form. With the mark, a
+# carrier is valid base64, which some clients demand of a signature.
+_MARK = "svir0001"
+_KINDS = {"text": Text, "reasoning": Reasoning, "call": ToolCall, "opaque": Opaque}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+class Carrier(NamedTuple):
+    """A carrier that came back, among the parts of an assistant's message."""
+
+    sealed: str
+    shown: str = ""  # the reasoning of the block whose signature it is
+
+
+def keep(shape: Any, value: Any) -> Any:
+    """Return as much of `value` as fits `shape`, or None.
+
+    A shape is `str`, a tuple of the words that are allowed, a list of one shape, or a dict of
+    shapes. An object that lacks one of its words is left out whole.
+    """
+    if shape is str:
+        return value if isinstance(value, str) else None
+    if isinstance(shape, tuple):
+        return value if value in shape else None
+    if isinstance(shape, list):
+        items = value if isinstance(value, list) else []
+        return [kept for item in items if (kept := keep(shape[0], item))] or None
+    if not isinstance(value, dict):
+        return None
+    fields = {key: keep(inner, value.get(key)) for key, inner in shape.items()}
+    if any(isinstance(shape[key], tuple) and kept is None for key, kept in fields.items()):
+        return None
+    return {key: kept for key, kept in fields.items() if kept is not None} or None
+
+
+def _carried(kind: type, protocol: object, data: object) -> Object | None:
+    if protocol not in PROTOCOL_NAMES:
+        return None
+    kept: Object | None = keep(role_named(protocol).carried.get(kind, {}), data)
+    return kept
+
+
+# Going out.
+
+
+def opaque_of(part: AnswerPart) -> Opaque | None:
+    return part if isinstance(part, Opaque) else part.opaque
+
+
+def outline(part: AnswerPart, *, with_opaque: bool = True, is_shown: bool = False) -> Object:
+    """Describe a part. Reasoning that `is_shown` comes back beside the carrier, not in it."""
+    entry: Object = {"kind": _NAMES[type(part)]}
+    if isinstance(part, Text):
+        entry["length"] = len(part.text)
+    elif isinstance(part, Reasoning):
+        entry["source"] = part.source
+        if not is_shown:
+            entry["text"] = part.text
+    opaque = opaque_of(part) if with_opaque else None
+    if opaque and (data := _carried(type(part), opaque.protocol, opaque.data)):
+        entry |= {"protocol": opaque.protocol, "data": data}
+    return entry
+
+
+def seal(entries: Sequence[Object]) -> str | None:
+    """Return the carrier, or None if it would bring nothing back."""
+    if not any("data" in entry or "source" in entry for entry in entries):
+        return None
+    data = json.dumps(entries, separators=(",", ":"), ensure_ascii=False)
+    packed = data.encode(errors="backslashreplace")
+    return _MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()  # so, no "="
+
+
+def id_with(call_id: str, carrier: str | None) -> str:
+    return f"{call_id}_{carrier}" if carrier else call_id
+
+
+# Coming back.
+
+
+def is_carrier(signature: object) -> bool:
+    return isinstance(signature, str) and signature.startswith(_MARK)
+
+
+def split_id(call_id: str) -> tuple[str, Carrier | None]:
+    own, found, rest = call_id.partition(f"_{_MARK}")
+    return (own, Carrier(_MARK + rest)) if own and found else (call_id, None)
+
+
+def restore(items: Iterable[Part | Carrier]) -> list[Part]:
+    """Return the parts of an assistant's message, with what its carriers bring back."""
+    parts: list[Part] = []
+    start = 0  # of the parts since the last carrier
+    calls: deque[Opaque | None] = deque()  # for the calls that follow
+    for item in items:
+        if isinstance(item, Carrier):
+            entries = _unseal(item.sealed)
+            calls = deque(_opaque(ToolCall, e) for e in entries if e.get("kind") == "call")
+            parts[start:] = _rebuild(entries, parts[start:], item.shown)
+            start = len(parts)
+        elif isinstance(item, ToolCall) and calls and (opaque := calls.popleft()):
+            parts.append(replace(item, opaque=opaque))
+        else:
+            parts.append(item)
+    return parts
+
+
+def _unseal(sealed: str) -> list[Object]:
+    try:
+        entries = parse(urlsafe_b64decode(sealed.removeprefix(_MARK)).decode())
+    except ValueError:
+        return []
+    return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+
+
+def _opaque(kind: type, entry: Object) -> Opaque | None:
+    data = _carried(kind, entry.get("protocol"), entry.get("data"))
+    return Opaque(entry["protocol"], data) if data else None
+
+
+def _rebuild(entries: list[Object], seen: list[Part], shown: str) -> list[Part]:
+    """Lay an outline over the parts that the caller sent before its carrier."""
+    # The parts up to an earlier answer's last call are not in the outline.
+    first = max((n + 1 for n, part in enumerate(seen) if isinstance(part, ToolCall)), default=0)
+    earlier, seen = seen[:first], seen[first:]
+    text = "".join(part.text for part in seen if isinstance(part, Text))
+    lengths = [entry.get("length") for entry in entries if entry.get("kind") == "text"]
+    counted = [length for length in lengths if type(length) is int and length >= 0]
+    is_same_text = counted == lengths and sum(counted) == len(text)
+
+    rebuilt: list[Part] = []
+    position = 0
+    for entry in entries:
+        kind, source = entry.get("kind"), entry.get("source")
+        if kind == "text" and is_same_text:
+            start, position = position, position + int(entry["length"])
+            rebuilt.append(Text(text[start:position], opaque=_opaque(Text, entry)))
+        elif kind == "reasoning" and isinstance(source, str) and source:
+            words = entry["text"] if isinstance(entry.get("text"), str) else shown
+            rebuilt.append(Reasoning(words, source, opaque=_opaque(Reasoning, entry)))
+            shown = ""  # once only, or a small body could make a huge request
+        elif kind == "opaque" and (opaque := _opaque(Opaque, entry)):
+            rebuilt.append(opaque)
+
+    has_reasoning = any(isinstance(part, Reasoning) for part in rebuilt)
+    others = [
+        part
+        for part in seen
+        if not (isinstance(part, Text) and is_same_text)
+        and not (isinstance(part, Reasoning) and has_reasoning and not part.opaque)
+    ]
+    return [*earlier, *others, *rebuilt] if is_same_text else [*earlier, *rebuilt, *others]

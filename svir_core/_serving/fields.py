@@ -1,0 +1,227 @@
+"""Reading a stranger's JSON, so that a fault names its field and nothing is lost unnoticed."""
+
+import math
+from base64 import b64decode
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from .._values.checks import freeze
+from .._values.errors import Error
+from .._values.jsontext import Object, is_blank
+from .._values.parts import Opaque, Part
+from .._values.request import Request
+
+T = TypeVar("T")
+
+_TYPE_NAMES: Mapping[type, str] = {
+    str: "a string",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+}
+_STORED = ("file_id", "file_ids", "vector_store_ids", "container", "container_id")
+
+
+class OwnContent(NamedTuple):
+    """An `Opaque` part that the model must see."""
+
+    part: Opaque
+    path: str
+    stand_in: Sequence[Part] | None  # what says the same on other protocols, if anything does
+
+
+@dataclass
+class Notes:
+    """What a request holds that only its own protocol can carry."""
+
+    protocol: str
+    keeps_roles: bool = True  # whether to remember that a system message was a `developer`'s
+    hints: list[str] = field(default_factory=list)  # names of what an answer can do without
+    content: dict[int, OwnContent] = field(default_factory=dict)  # by the `id()` of the part
+    stored: list[str] = field(default_factory=list)  # paths that refer to what a server stores
+    unread: list[str] = field(default_factory=list)  # paths of the fields that were kept as hints
+    last_read: "Fields | None" = None
+
+
+class Fields:
+    """An object of a request. Each field is taken once, and a null one is absent."""
+
+    __slots__ = ("_left", "_parent", "_step", "notes", "raw")
+
+    def __init__(
+        self, value: object, notes: Notes, parent: "Fields | None" = None, step: str = ""
+    ) -> None:
+        self.notes, self._parent, self._step = notes, parent, step
+        if not isinstance(value, dict):
+            raise self.fault("", "must be an object")
+        self.raw: Object = value
+        self._left = dict(value)
+
+    def path(self, key: str = "") -> str:
+        steps = self._parent.path(self._step) if self._parent else "", key
+        return ".".join(filter(None, steps))
+
+    def fault(self, key: str, problem: str) -> Error:
+        path = self.path(key)
+        subject = f"`{path}`" if path else "the body"
+        return Error("invalid_request", f"{subject} {problem}", param=path or None, unsent=True)
+
+    # Taking a field.
+
+    def take(self, key: str) -> Any:
+        """Take a field of any type."""
+        self.notes.last_read = self
+        return self._left.pop(key, None)
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        value = self.take(key)
+        if value is None or isinstance(value, kind):
+            return value
+        raise self.fault(key, f"must be {_TYPE_NAMES[kind]}")
+
+    def need(self, key: str, kind: type[T]) -> T:
+        if (value := self.get(key, kind)) is None:
+            raise self.fault(key, "is missing")
+        return value
+
+    def name(self, key: str) -> str:
+        """Take a string that is needed, and not empty."""
+        if not (value := self.need(key, str)):
+            raise self.fault(key, "must not be empty")
+        return value
+
+    def choice(self, key: str, words: Iterable[str], default: str | None = None) -> Any:
+        value = self.need(key, str) if default is None else self.get(key, str) or default
+        if value not in words:
+            raise self.fault(key, f"must be one of {', '.join(words)}")
+        return value
+
+    def if_among(self, key: str, words: Sequence[str]) -> Any:
+        """Take a word that svir knows. Any other is left, for the `rest`."""
+        return self.take(key) if self.raw.get(key) in words else None
+
+    def integer(self, key: str, least: float = 0) -> int | None:
+        value = self.take(key)
+        if value is None or (type(value) is int and value >= least):
+            return value
+        bound = "" if least == -math.inf else f", {least} or more"
+        raise self.fault(key, f"must be a whole number{bound}")
+
+    def number(self, key: str, most: float = 1e9) -> float | None:
+        value: float | None = self.take(key)
+        if value is None or (type(value) in (int, float) and 0 <= value <= most):
+            return value
+        raise self.fault(key, f"must be a number from 0 to {most:g}")
+
+    def strings(self, key: str) -> list[str]:
+        values = self.get(key, list) or []
+        if not all(isinstance(value, str) for value in values):
+            raise self.fault(key, "must be a list of strings")
+        return values
+
+    def base64(self, key: str, text: str | None = None) -> bytes:
+        """Take a field in base64, or decode the `text` that was found in it."""
+        try:
+            return b64decode(self.need(key, str) if text is None else text, validate=True)
+        except ValueError:
+            raise self.fault(key, "must be in base64") from None
+
+    def build(self, key: str, make: Callable[..., T], *args: Any, **options: Any) -> T:
+        """Make one of svir's values. If it refuses, the field `key` is at fault."""
+        try:
+            return make(*args, **options)
+        except (TypeError, ValueError, Error) as refusal:
+            reason = refusal.detail if isinstance(refusal, Error) else refusal
+            raise self.fault(key, f"is not valid: {reason}") from None
+
+    def object(self, key: str) -> "Fields":
+        """Take an object. One that is absent is empty."""
+        value = self.take(key)
+        return Fields({} if value is None else value, self.notes, self, key)
+
+    def objects(self, key: str, *, needed: bool = False) -> list["Fields"]:
+        values = self.need(key, list) if needed else self.get(key, list) or []
+        return [Fields(value, self.notes, self, f"{key}[{n}]") for n, value in enumerate(values)]
+
+    def skip(self, *keys: str) -> None:
+        """Take fields that say nothing to a server."""
+        for key in keys:
+            self._left.pop(key, None)
+
+    # Keeping what svir has no field for.
+
+    def rest(self, prefix: str = "") -> Object:
+        """Take the fields that are left, and note them as hints, each with this `prefix`."""
+        if not self._left:
+            return {}
+        rest = {key: value for key, value in self._left.items() if value is not None}
+        self._left = {}
+        for key, value in rest.items():
+            self.notes.hints.append(f"{prefix}{key}")
+            if not is_blank(value):
+                self.notes.unread.append(self.path(key))
+            if isinstance(value, dict | list | float):  # a key may be a caller's text, too
+                self._check_json(key, value)
+        return rest
+
+    def opaque(self, **more: Any) -> Opaque | None:
+        """Return the `rest` as a part's opaque data."""
+        data = self.rest()
+        if data or more:
+            data = {key: value for key, value in data.items() if not is_blank(value)} | more
+        return Opaque(self.notes.protocol, data) if data else None
+
+    def whole(self) -> Opaque:
+        """Return the whole object as opaque data."""
+        return self.build("", Opaque, self.notes.protocol, self.raw)
+
+    def as_hint(self, name: str) -> Opaque:
+        """Keep the whole object, which other protocols can do without, such as a hosted tool."""
+        self.notes.hints.append(name)
+        return self.whole()
+
+    def as_content(self, stand_in: Sequence[Part] | None = None) -> Opaque:
+        """Keep the whole object, which other protocols must refuse unless it has a `stand_in`."""
+        part = self.whole()
+        self.notes.content[id(part)] = OwnContent(part, self.path(), stand_in)
+        self.find_stored()
+        return part
+
+    def note_stored(self, *keys: str) -> None:
+        """Note these fields, where they are set, as references to what a server stores."""
+        self.notes.stored += [self.path(key) for key in keys if self.raw.get(key)]
+
+    def find_stored(self) -> None:
+        """Note the ids of files and containers at any depth of an object that was kept whole."""
+        if key := _stored_key(self.raw):
+            self.notes.stored.append(self.path(key))
+
+    def _check_json(self, key: str, value: Any) -> None:
+        try:
+            freeze("it", {"": value})
+        except (TypeError, ValueError):
+            error = self.fault("", "has a field that nests too deeply, or is no JSON")
+            error.param = self.path(key)
+            raise error from None
+
+
+def _stored_key(value: object) -> str | None:
+    """Return the path to the first reference. In a schema, such a name has an object instead."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key in _STORED and item and isinstance(item, str | list):
+                return str(key)
+            if inner := _stored_key(item):
+                return f"{key}.{inner}" if str(key).isidentifier() else inner
+    return next(filter(None, map(_stored_key, value)), None) if isinstance(value, list) else None
+
+
+def read_body(read: Callable[[Fields], Request], body: object, notes: Notes) -> Request:
+    top = Fields(body, notes)
+    try:
+        return read(top)
+    except (TypeError, ValueError) as refusal:  # from one of svir's values
+        raise (notes.last_read or top).fault("", f"is not valid: {refusal}") from None
+    finally:
+        notes.last_read = None  # it would keep the whole body in memory

@@ -1,0 +1,123 @@
+"""The pieces of a request that several protocols spell alike."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from .._values.jsontext import Object, serialise
+from .._values.parts import (
+    PDF,
+    Detail,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Text,
+    TextFile,
+    ToolResult,
+    split_data_url,
+)
+from .._values.request import Effort, Message, Schema, Tool, ToolMode
+from .fields import Fields
+
+EFFORTS: Sequence[str] = get_args(Effort)
+TOOL_MODES: Sequence[str] = get_args(ToolMode)
+NO_PARAMETERS = {"type": "object", "properties": {}}
+UNNAMED_PDF = "document.pdf"
+UNKNOWN_CONTENT = "is no kind of content that svir knows"
+
+
+def read_function(fields: Fields, schema_key: str) -> Tool:
+    name, description = fields.name("name"), fields.get("description", str) or ""
+    schema, strict = fields.get(schema_key, dict), fields.get("strict", bool) or False
+    schema = NO_PARAMETERS if schema is None else schema
+    opaque = fields.opaque()
+    return fields.build(schema_key, Tool, name, description, schema, strict=strict, opaque=opaque)
+
+
+def check_names(body: Fields, tools: Sequence[Tool]) -> None:
+    if len({tool.name for tool in tools}) < len(tools):
+        raise body.fault("tools", "has two tools of the same name")
+
+
+def tool_named(name: object, tools: Sequence[Tool]) -> Tool | None:
+    return next((tool for tool in tools if tool.name == name), None)
+
+
+def read_schema(fields: Fields) -> Schema:
+    return fields.build(
+        "schema",
+        Schema,
+        fields.name("name"),
+        fields.need("schema", dict),
+        strict=fields.get("strict", bool) or False,
+        description=fields.get("description", str),
+    )
+
+
+def read_arguments(fields: Fields, key: str) -> str:
+    """Take a call's arguments that come as an object."""
+    return fields.build(key, serialise, fields.get(key, dict) or {})
+
+
+def read_image_url(fields: Fields, key: str, holder: Fields) -> Image:
+    """`holder` is the part, which has the other fields."""
+    url = fields.need(key, str)
+    detail = fields.choice("detail", get_args(Detail)) if fields.raw.get("detail") else None
+    return fields.build(key, Image.from_url, url, detail=detail, opaque=holder.opaque())
+
+
+def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
+    """Read OpenAI's `file_data` and `filename`. Only a PDF is at home on other protocols."""
+    if (url := fields.get("file_data", str)) is None:
+        return holder.as_content()
+    if not (inline := split_data_url(url)):
+        raise fields.fault("file_data", "must be a data URL in base64")
+    if inline[0] != PDF:
+        return holder.as_content()
+    data, name = fields.base64("file_data", inline[1]), fields.get("filename", str)
+    return Document.from_bytes(data, name=name or UNNAMED_PDF, opaque=holder.opaque())
+
+
+def make_result(
+    fields: Fields, call_id: str, parts: Sequence[Part], joint: str, **options: Any
+) -> ToolResult | Opaque:
+    """Make a result of the parts of its content. A mark for the cache moves up to the result."""
+    texts = [part for part in parts if isinstance(part, Text)]
+    attachments: list[Image | Document | TextFile] = []
+    for part in parts:
+        if isinstance(part, Image | Document):
+            attachments.append(part)
+        elif isinstance(part, Opaque):
+            stand_in = fields.notes.content.pop(id(part)).stand_in
+            if stand_in is None:
+                return fields.as_content()
+            attachments += [file for file in stand_in if isinstance(file, TextFile)]
+    own: Object = options.pop("own", {})
+    for text in texts:
+        if text.opaque and "cache_control" in text.opaque.data:
+            own["cache_control"] = text.opaque.data["cache_control"]
+    content = joint.join(text.text for text in texts)
+    opaque = fields.opaque(**own)
+    result = ToolResult(call_id, content, attachments=attachments, opaque=opaque, **options)
+    is_all_read = not any(isinstance(part, Opaque) for part in parts)
+    return result if is_all_read else fields.as_content([result])
+
+
+def make_message(role: str, parts: Sequence[Part], fields: Fields) -> Message:
+    """Make a user's or a system's message. Opaque data without a type holds its other fields."""
+    own = {"role": role} if role == "developer" and fields.notes.keeps_roles else {}
+    others = [opaque] if (opaque := fields.opaque(**own)) else []
+    return Message("user" if role == "user" else "system", [*(parts or [Text("")]), *others])
+
+
+def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:
+    """Return the text of a plain system message that opens the history, and the others."""
+    match messages:
+        case [Message("system", (Text(text, opaque=None),)), *others]:
+            return text, others
+    return None, messages
+
+
+def refuse_several_answers(body: Fields, key: str = "n") -> None:
+    if body.integer(key, least=1) not in (None, 1):
+        raise body.fault(key, "must be 1: svir gives one answer")

@@ -1,0 +1,123 @@
+"""All that a protocol supplies in the server's role, in one record."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+from .._protocol_table import PACKAGES
+from .._values.answer import Model
+from .._values.checks import replace_unchecked
+from .._values.jsontext import Object
+from .._values.parts import Reasoning
+from .._values.request import Request
+from .fields import Fields, Notes, read_body
+
+if TYPE_CHECKING:
+    from .writer import BaseWriter
+
+Action: TypeAlias = Literal["answer", "stream", "count"]
+
+
+class Route(NamedTuple):
+    """What the path of a POST asks for."""
+
+    role: "ServerRole"
+    action: Action
+    model: str | None  # where the path names it
+    prefix: str  # what the path has before the route, such as `/v1`
+
+
+class ServerRole(ABC):
+    """Each protocol's `_server` package has a subclass, and its one instance as `ROLE`."""
+
+    name: ClassVar[str]
+    Writer: ClassVar[type["BaseWriter"]]
+    # Patterns for the end of a path, which is unescaped. One may have a group named `model`.
+    routes: ClassVar[Mapping[str, Action]]
+    # The opaque data that a carrier takes, by the type of its part. See `carrier.keep`.
+    carried: ClassVar[Mapping[type, Mapping[str, Any]]]
+    lacks: ClassVar[Sequence[str]] = ()  # the options of a `Request` that have no counterpart here
+    passed_headers: ClassVar[Sequence[str]] = ()  # a caller's, to a back end of this protocol
+    key_parameter: ClassVar[str | None] = None  # where a query may hold the key
+
+    @abstractmethod
+    def read_fields(self, body: Fields, model: str | None) -> Request:
+        """Read a body. `model` is that of the route."""
+
+    def read(self, body: object, model: str | None = None) -> tuple[Request, Notes]:
+        """Read parsed JSON, or raise `invalid_request`."""
+        notes = Notes(self.name)
+        return read_body(partial(self.read_fields, model=model), body, notes), notes
+
+    def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
+        return route.action == "stream" or body.get("stream") is True
+
+    def wants_usage(self, body: Mapping[str, Any]) -> bool:
+        """Say whether the stream for this body, which need not be valid, has the usage."""
+        return True
+
+    def send_off(self, request: Request, dropped: list[str]) -> Request:
+        """Take out of a caller's request what would harm a back end of another protocol."""
+        return request
+
+    def take_in(self, request: Request, dropped: list[str]) -> Request:
+        """Take out of another protocol's request the hints that this one's encoder refuses."""
+        lacking = [name for name in self.lacks if getattr(request, name) not in (None, ())]
+        dropped += lacking
+        return replace_unchecked(request, **{name: getattr(_BARE, name) for name in lacking})
+
+    @abstractmethod
+    def signed_reasoning(self, text: str, signature: str) -> Reasoning:
+        """Return reasoning as a server of this protocol gives it."""
+
+    @abstractmethod
+    def write_models(self, models: Sequence[Model]) -> Object:
+        """Write the list of models. All protocols share its path, so their fields are merged."""
+
+    def write_count(self, tokens: int) -> Object:
+        """Write the answer of a route that counts a request's tokens."""
+        return {"input_tokens": tokens}
+
+
+_BARE = Request("-")
+
+
+@cache
+def role_named(name: str) -> ServerRole:
+    """Return the role of a protocol of the table, which is imported only now."""
+    role: ServerRole = import_module(f"svir_core.{PACKAGES[name]}._server").ROLE
+    return role
+
+
+def all_roles() -> Iterable[ServerRole]:
+    return map(role_named, PACKAGES)
+
+
+def find_route(path: str) -> Route | None:
+    for role, pattern, action in _routes():
+        if found := pattern.search(path):
+            return Route(role, action, found.groupdict().get("model"), path[: found.start()])
+    return None
+
+
+@cache
+def _routes() -> list[tuple[ServerRole, re.Pattern[str], Action]]:
+    return [
+        (role, re.compile(rf"{pattern}\Z"), action)
+        for role in all_roles()
+        for pattern, action in role.routes.items()
+    ]
+
+
+def write_models(models: Sequence[Model]) -> Object:
+    """Write one list of models that the clients of every protocol read."""
+    merged: Object = {}
+    for role in all_roles():
+        for key, value in role.write_models(models).items():
+            if isinstance(value, list) and key in merged:
+                value = [ours | theirs for ours, theirs in zip(merged[key], value, strict=True)]
+            merged[key] = value
+    return merged

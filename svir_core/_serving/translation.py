@@ -1,0 +1,138 @@
+"""Fitting a caller's request to a back end of another protocol."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from .._values.answer import Completion
+from .._values.checks import replace_unchecked
+from .._values.errors import Error
+from .._values.parts import Opaque, Part, Text, ToolCall, make_call_id
+from .._values.request import Message, Request, Tool
+from .fields import Notes
+from .role import role_named
+
+P = TypeVar("P", bound=Part)
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # of a tool, as every vendor takes it
+
+
+class Translation(NamedTuple):
+    request: Request
+    dropped: Sequence[str]  # the names of hints, which are the caller's own text
+    names: Mapping[str, str]  # the caller's, by those that the back end gets instead
+
+    def answer(self, completion: Completion) -> Completion:
+        """Return the answer with the caller's names for its tools."""
+        if not self.names:
+            return completion
+        return replace(completion, parts=[_renamed(part, self.names) for part in completion.parts])
+
+
+def refuse_stored(notes: Notes) -> None:
+    """What a back end stores is under the operator's key, and so may be another caller's."""
+    for path in notes.stored:
+        problem = "refers to what a server stores, and this one keeps nothing; send it in full"
+        raise Error("invalid_request", f"`{path}` {problem}", param=path, unsent=True)
+
+
+def translate(request: Request, notes: Notes, protocol: str) -> Translation:
+    """Return the request for a back end of `protocol`, or raise `invalid_request`."""
+    if protocol == notes.protocol:
+        return Translation(request, (), {})
+    dropped = list(notes.hints)
+    request = role_named(notes.protocol).send_off(request, dropped)
+    messages = _with_stand_ins(request.messages, notes) if notes.content else request.messages
+    system, messages = _with_one_system(request.system, messages)
+    request = replace_unchecked(request, system=system, messages=tuple(_in_turns(messages)))
+    if request.tool_choice == "required" and not request.tools:  # they were all hosted
+        dropped.append("tool_choice")
+        request = replace_unchecked(request, tool_choice=None)
+    request, names = _with_short_names(request)
+    return Translation(role_named(protocol).take_in(request, dropped), dropped, names)
+
+
+def _with_stand_ins(messages: Sequence[Message], notes: Notes) -> list[Message]:
+    def portable(part: Part) -> Sequence[Part]:
+        if not (own := notes.content.get(id(part))):
+            return [part]
+        if own.stand_in is None:
+            detail = f"`{own.path}` is content that the back end's protocol cannot carry"
+            raise Error("invalid_request", detail, param=own.path, unsent=True)
+        return own.stand_in
+
+    kept = [(m.role, [new for part in m.parts for new in portable(part)]) for m in messages]
+    return [Message(role, parts) for role, parts in kept if parts]
+
+
+def _with_one_system(
+    system: str | None, messages: Sequence[Message]
+) -> tuple[str | None, list[Message]]:
+    """Many chat templates take one system message, at the start.
+
+    A later one becomes a user's, in its place: to move it up would spoil the prompt's cache.
+    """
+    texts = [system]
+    others: list[Message] = []
+    for message in messages:
+        if message.role != "system":
+            others.append(message)
+        elif not others:
+            texts += [part.text for part in message.parts if isinstance(part, Text)]
+        elif parts := [part for part in message.parts if not isinstance(part, Opaque)]:
+            others.append(Message("user", parts))
+    return "\n\n".join(filter(None, texts)) or None, others
+
+
+def _in_turns(messages: Iterable[Message]) -> Iterator[Message]:
+    """Join an answer that came as several messages, and let its results follow it at once."""
+    answer: list[Message] = []
+    after: list[Message] = []
+    for message in messages:
+        if message.role != "assistant":
+            after.append(message)
+            continue
+        if after:
+            yield from _turn(answer, after)
+            answer, after = [], []
+        answer.append(message)
+    yield from _turn(answer, after)
+
+
+def _turn(answer: list[Message], after: list[Message]) -> list[Message]:
+    if len(answer) > 1:
+        answer = [Message("assistant", [part for piece in answer for part in piece.parts])]
+    return answer + sorted(after, key=lambda message: message.role != "tool")
+
+
+def _with_short_names(request: Request) -> tuple[Request, dict[str, str]]:
+    """A new name depends on the old one alone, so it is the same on every turn."""
+    used = {tool.name for tool in request.tools}
+    used.update(c.name for m in request.messages if m.role == "assistant" for c in m.calls)
+    short = {name: _shorten(name) for name in used if not _NAME.fullmatch(name)}
+    if not short:
+        return request, {}
+
+    def renamed(tool: Tool) -> Tool:
+        return replace_unchecked(tool, name=short.get(tool.name, tool.name))
+
+    choice = request.tool_choice
+    request = request.replace(
+        tools=[*map(renamed, request.tools)],
+        tool_choice=renamed(choice) if isinstance(choice, Tool) else choice,
+        messages=[Message(m.role, [_renamed(p, short) for p in m.parts]) for m in request.messages],
+    )
+    return request, {new: old for old, new in short.items()}
+
+
+def _shorten(name: str) -> str:
+    """The end of a long name says most, after the prefix that a server's tools share."""
+    end = re.sub(r"[^A-Za-z0-9_-]", "_", name[-53:])
+    return f"t{make_call_id(name)}_{end}"
+
+
+def _renamed(part: P, names: Mapping[str, str]) -> P:
+    if isinstance(part, ToolCall) and part.name in names:
+        return replace_unchecked(part, name=names[part.name])
+    return part

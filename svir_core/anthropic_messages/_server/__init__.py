@@ -1,0 +1,100 @@
+"""Messages in the server's role: `request` reads, and `writer` answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ..._serving.fields import Fields
+from ..._serving.role import Action, ServerRole
+from ..._values.answer import Model
+from ..._values.checks import replace_unchecked
+from ..._values.jsontext import Object
+from ..._values.parts import Attachment, Image, Opaque, Reasoning, Text
+from ..._values.request import Message, Request, map_attachments
+from .._encoder import LACKED_EFFORTS
+from .request import read_fields
+from .writer import Writer
+
+__all__ = ["ROLE", "Writer", "read_request"]
+
+# Claude Code's first system block. It has changed with each request, which defeats prefix caches.
+_BILLING = "x-anthropic-billing-header"
+
+
+class _Role(ServerRole):
+    name = "messages"
+    Writer = Writer
+    routes: ClassVar[Mapping[str, Action]] = {
+        "/messages": "answer",
+        "/messages/count_tokens": "count",
+    }
+    carried: ClassVar = {
+        Reasoning: {"type": ("thinking", "redacted_thinking"), "signature": str, "data": str}
+    }
+    lacks = ("seed", "logprobs")
+    passed_headers = ("anthropic-beta",)
+
+    def read_fields(self, body: Fields, model: str | None) -> Request:
+        return read_fields(body, model)
+
+    def send_off(self, request: Request, dropped: list[str]) -> Request:
+        if (request.system or "").startswith(_BILLING):
+            dropped.append(_BILLING)
+            return replace_unchecked(request, system=(request.system or "").partition("\n")[2])
+        match request.messages:
+            case [Message("system", (Text(text), *parts)), *others] if text.startswith(_BILLING):
+                dropped.append(_BILLING)
+                system = Message("system", [text.partition("\n")[2], *parts])
+                return replace_unchecked(request, messages=(system, *others))
+        return request
+
+    def take_in(self, request: Request, dropped: list[str]) -> Request:
+        def without_detail(attachment: Attachment) -> Attachment:
+            if not isinstance(attachment, Image) or attachment.detail in (None, "auto"):
+                return attachment
+            dropped.append("detail")
+            return replace(attachment, detail=None)
+
+        changes: Object = {}
+        if request.reasoning_effort in LACKED_EFFORTS:
+            changes["reasoning_effort"] = None
+        if request.response_format == "json":
+            changes["response_format"] = None
+        dropped += changes
+        messages = tuple(map_attachments(message, without_detail) for message in request.messages)
+        return super().take_in(replace_unchecked(request, messages=messages, **changes), dropped)
+
+    def signed_reasoning(self, text: str, signature: str) -> Reasoning:
+        opaque = Opaque(self.name, {"type": "thinking", "signature": signature})
+        return Reasoning(text, "thinking", opaque=opaque)
+
+    def write_models(self, models: Sequence[Model]) -> Object:
+        first, last = (models[0].id, models[-1].id) if models else (None, None)
+        return {
+            "data": [*map(_model, models)],
+            "has_more": False,
+            "first_id": first,
+            "last_id": last,
+        }
+
+
+def _model(model: Model) -> Object:
+    return {
+        "type": "model",
+        "id": model.id,
+        "display_name": model.name or "",
+        "created_at": "1970-01-01T00:00:00Z",
+        "max_input_tokens": model.context_tokens,
+    }
+
+
+ROLE = _Role()
+
+
+def read_request(body: Mapping[str, Any]) -> Request:
+    """Read the parsed JSON of a Messages request, as a server does.
+
+    What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A bad
+    body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
+    """
+    return ROLE.read(body)[0]

@@ -1,0 +1,179 @@
+"""Reading a Chat Completions request."""
+
+import math
+from typing import Any
+
+from ..._serving.carrier import Carrier, restore, split_id
+from ..._serving.fields import Fields
+from ..._serving.pieces import (
+    EFFORTS,
+    TOOL_MODES,
+    UNKNOWN_CONTENT,
+    check_names,
+    make_message,
+    make_result,
+    read_file,
+    read_function,
+    read_image_url,
+    read_schema,
+    refuse_several_answers,
+    split_system,
+    tool_named,
+)
+from ..._values.checks import replace_unchecked
+from ..._values.jsontext import Object
+from ..._values.parts import Part, Reasoning, Text, ToolCall
+from ..._values.request import Message, Request, Tool
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_KEPT_CONTENT = ("input_audio", "audio_url", "input_video", "video_url")
+REASONING_KEYS = ("reasoning_content", "reasoning")
+
+
+def read_fields(body: Fields) -> Request:
+    body.get("stream", bool)
+    refuse_several_answers(body)
+    model = body.name("model")
+    system, messages = split_system([*map(_message, body.objects("messages", needed=True))])
+    extra: Object = {}
+    tools = _tools(body, extra)
+    stop = [body.take("stop")] if isinstance(body.raw.get("stop"), str) else body.strings("stop")
+    options = body.object("stream_options")
+    include_usage = options.get("include_usage", bool)
+    if others := options.rest("stream_options."):
+        extra["stream_options"] = others
+    return Request(
+        model,
+        messages,
+        system=system,
+        tools=tools,
+        tool_choice=_tool_choice(body, tools),
+        parallel_tool_calls=body.get("parallel_tool_calls", bool),
+        response_format=_format(body),
+        max_tokens=_max_tokens(body),
+        temperature=body.number("temperature"),
+        top_p=body.number("top_p", most=1),
+        stop=stop,
+        seed=body.integer("seed", least=-math.inf),
+        reasoning_effort=body.if_among("reasoning_effort", EFFORTS),
+        logprobs=(body.integer("top_logprobs") or 0) if body.get("logprobs", bool) else None,
+        include_usage=include_usage,
+        extra_for={"chat": extra} if (extra := extra | body.rest()) else {},
+    )
+
+
+def _max_tokens(body: Fields) -> int | None:
+    older, newer = body.integer("max_tokens", 1), body.integer("max_completion_tokens", 1)
+    if older and newer and older != newer:
+        raise body.fault("max_tokens", "and `max_completion_tokens` differ; keep one")
+    return older or newer
+
+
+def _tools(body: Fields, extra: Object) -> list[Tool]:
+    tools = []
+    for entry in body.objects("tools"):
+        if (kind := entry.get("type", str) or "function") == "function":
+            tool = read_function(entry.object("function"), "parameters")
+            inner = {"function": tool.opaque.data} if tool.opaque else {}
+            tools.append(replace_unchecked(tool, opaque=entry.opaque(**inner)))
+        else:
+            extra.setdefault("tools", []).append(entry.as_hint(kind).data)
+    check_names(body, tools)
+    return tools
+
+
+def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
+    choice = body.raw.get("tool_choice")
+    if not isinstance(choice, dict):
+        return None if choice is None else body.choice("tool_choice", TOOL_MODES)
+    if choice.get("type", "function") != "function":
+        return None  # it stays among the rest
+    name = body.object("tool_choice").object("function").name("name")
+    if not (tool := tool_named(name, tools)):
+        raise body.fault("tool_choice", "names a function that is not among the tools")
+    return tool
+
+
+def _format(body: Fields) -> Any:
+    if body.raw.get("response_format") is None:
+        return None
+    format = body.object("response_format")
+    kind = format.choice("type", ("text", "json_object", "json_schema"))
+    if kind != "json_schema":
+        if format.rest():  # llama.cpp takes a schema here, which must not be lost
+            raise format.fault("", "has fields that belong to the type json_schema")
+        return "json" if kind == "json_object" else None
+    fields = format.object("json_schema")
+    schema = read_schema(fields)
+    fields.rest("json_schema.")
+    return schema
+
+
+def _message(message: Fields) -> Message:
+    role = message.choice("role", _ROLES)
+    if role == "assistant":
+        return Message(role, restore(_assistant(message)))
+    if role != "tool":
+        return make_message(role, _content(message), message)
+    call_id, _ = split_id(message.name("tool_call_id"))
+    message.skip("name")  # it only repeats the name in the call
+    return Message(role, [make_result(message, call_id, _content(message), "")])
+
+
+def _assistant(message: Fields) -> list[Part | Carrier]:
+    message.skip("parsed", "annotations")  # which the SDK's messages have, and no server takes
+    message.note_stored("audio")
+    items: list[Part | Carrier] = []
+    for key in REASONING_KEYS:
+        if (text := message.get(key, str)) is not None:
+            items.append(Reasoning(text, key))
+    if message.raw.get("content") != "":
+        items += _content(message, is_answer=True)
+    message.skip("content")
+    if refusal := message.get("refusal", str):
+        items.append(Text(refusal))
+    items += [_part(image, is_answer=True) for image in message.objects("images")]
+    for call in message.objects("tool_calls"):
+        items += _call(call)
+    if message.raw.get("function_call"):
+        raise message.fault("function_call", "is a form that svir does not read; use tool_calls")
+    return [*items, opaque] if (opaque := message.opaque()) else items
+
+
+def _call(call: Fields) -> list[Part | Carrier]:
+    call.choice("type", ["function"], "function")
+    call.skip("index")
+    id, carrier = split_id(call.name("id"))
+    function = call.object("function")
+    name, arguments = function.name("name"), function.need("arguments", str)
+    function.skip("parsed_arguments")
+    function.rest("function.")
+    part = ToolCall(id, name, arguments, opaque=call.opaque())
+    return [carrier, part] if carrier else [part]
+
+
+def _content(message: Fields, *, is_answer: bool = False) -> list[Part]:
+    if isinstance(message.raw.get("content"), str):
+        return [Text(message.take("content"))]
+    needed = message.raw["role"] not in ("assistant", "tool")
+    return [_part(part, is_answer) for part in message.objects("content", needed=needed)]
+
+
+def _part(part: Fields, is_answer: bool) -> Part:
+    kind = part.need("type", str)
+    if kind in ("text", "refusal"):
+        return Text(part.need(kind, str), opaque=part.opaque())
+    if kind == "image_url":
+        if isinstance(part.raw.get(kind), str):
+            return read_image_url(part, kind, part)
+        image = read_image_url(fields := part.object(kind), "url", part)
+        fields.rest("image_url.")
+        return image
+    if kind == "thinking" and is_answer:
+        texts = [piece.need("text", str) for piece in part.objects(kind)]
+        return Reasoning("".join(texts), kind)
+    if kind == "file" and not is_answer:
+        return read_file(part.object(kind), part)
+    if kind in _KEPT_CONTENT and not is_answer:
+        return part.as_content()
+    raise part.fault("type", UNKNOWN_CONTENT)

@@ -1,0 +1,56 @@
+"""Responses in the server's role: `request` reads, and `writer` answers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from ..._serving.fields import Fields
+from ..._serving.role import Action, ServerRole
+from ..._values.answer import Model
+from ..._values.jsontext import Object
+from ..._values.parts import Opaque, Reasoning
+from ..._values.request import Request
+from .request import read_fields
+from .writer import Writer
+
+__all__ = ["ROLE", "Writer", "read_request"]
+
+
+class _Role(ServerRole):
+    name = "responses"
+    Writer = Writer
+    routes: ClassVar[Mapping[str, Action]] = {"/responses": "answer"}
+    carried: ClassVar = {
+        Reasoning: {
+            "type": ("reasoning",),
+            "id": str,
+            "encrypted_content": str,
+            "summary": [{"type": ("summary_text",), "text": str}],
+            "content": [{"type": ("reasoning_text",), "text": str}],
+        }
+    }
+    lacks = ("stop", "seed")
+
+    def read_fields(self, body: Fields, model: str | None) -> Request:
+        return read_fields(body)
+
+    def signed_reasoning(self, text: str, signature: str) -> Reasoning:
+        summary = [{"type": "summary_text", "text": text}]
+        item = {"type": "reasoning", "summary": summary, "encrypted_content": signature}
+        return Reasoning(text, "summary", opaque=Opaque(self.name, item))
+
+    def write_models(self, models: Sequence[Model]) -> Object:
+        return {}  # the list is that of Chat Completions
+
+
+ROLE = _Role()
+
+
+def read_request(body: Mapping[str, Any]) -> Request:
+    """Read the parsed JSON of a Responses request, as a server does.
+
+    What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A
+    freeform tool is read as a function of one string, and a tool in a namespace under the name
+    `namespace__tool`; this protocol's `Encoder` and `Writer` undo both. A bad body is
+    `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
+    """
+    return ROLE.read(body)[0]

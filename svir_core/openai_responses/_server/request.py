@@ -1,0 +1,291 @@
+"""Reading a Responses request."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from ..._serving.carrier import Carrier, is_carrier, restore
+from ..._serving.fields import Fields
+from ..._serving.pieces import (
+    EFFORTS,
+    NO_PARAMETERS,
+    TOOL_MODES,
+    UNKNOWN_CONTENT,
+    check_names,
+    make_message,
+    make_result,
+    read_file,
+    read_image_url,
+    read_schema,
+    refuse_several_answers,
+    tool_named,
+)
+from ..._values.checks import replace_unchecked
+from ..._values.jsontext import Object, serialise
+from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall
+from ..._values.request import Message, Request, Tool
+from .._encoder import ENCRYPTED_REASONING, LOGPROBS
+from .._tools import FREEFORM_PARAMETERS, IN_THE_INPUT, NAMESPACE, flat_name
+from .writer import MADE_UP
+
+_STORED = ("previous_response_id", "conversation", "prompt", "background")
+_KEPT_CONTENT = ("input_audio", "input_video")
+# What a hosted tool leaves in a history. The model's own words follow, so others can do without.
+_TRACES = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_call", "mcp_list_tools", "configuration_update", "reasoning_deadline"),
+    "current_time_reminder",
+)
+_KEPT_ANSWERS = ("_call", "_request", "compaction", "program")
+_KEPT_RESULTS = ("_output", "_response", "compaction_trigger")
+
+_Read = tuple[str, Message | Part | Carrier]  # with the role of the message that it is, or is in
+
+
+def read_fields(body: Fields) -> Request:
+    body.get("stream", bool)
+    refuse_several_answers(body)
+    body.note_stored(*_STORED)
+    model = body.name("model")
+    extra: Object = {}
+    tools = [tool for entry in body.objects("tools") for tool in _tools(entry, extra)]
+    check_names(body, tools)
+    added: list[Tool] = []
+    messages = _input(body, added)
+    tools = [*({tool.name: tool for tool in added} | {tool.name: tool for tool in tools}).values()]
+    text, reasoning = body.object("text"), body.object("reasoning")
+    format, effort = _format(text), reasoning.if_among("effort", EFFORTS)
+    for key, fields in ("text", text), ("reasoning", reasoning):
+        if others := fields.rest(f"{key}."):
+            extra[key] = others
+    has_logprobs = _read_include(body, extra)
+    return Request(
+        model,
+        messages,
+        system=body.get("instructions", str),
+        tools=tools,
+        tool_choice=_tool_choice(body, tools),
+        parallel_tool_calls=body.get("parallel_tool_calls", bool),
+        response_format=format,
+        max_tokens=body.integer("max_output_tokens", least=1),
+        temperature=body.number("temperature"),
+        top_p=body.number("top_p", most=1),
+        reasoning_effort=effort,
+        logprobs=(body.integer("top_logprobs") or 0) if has_logprobs else None,
+        extra_for={"responses": extra} if (extra := extra | body.rest()) else {},
+    )
+
+
+def _read_include(body: Fields, extra: Object) -> bool:
+    """Leave out what the encoder asks for by itself. Say whether logprobs are wanted."""
+    include, is_stored = body.strings("include"), body.get("store", bool)
+    implied = [LOGPROBS] if is_stored else [LOGPROBS, ENCRYPTED_REASONING]
+    if others := [name for name in include if name not in implied]:
+        extra["include"] = others
+    if is_stored:
+        extra["store"] = True
+    body.notes.hints += ["store"] * (is_stored is not None)
+    body.notes.hints += ["include"] * any(name != LOGPROBS for name in include)
+    return LOGPROBS in include
+
+
+def _format(text: Fields) -> Any:
+    if text.raw.get("format") is None:
+        return None
+    format = text.object("format")
+    kind = format.choice("type", ("text", "json_object", "json_schema"))
+    return read_schema(format) if kind == "json_schema" else {"json_object": "json"}.get(kind)
+
+
+def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
+    raw = body.raw.get("tool_choice")
+    if not isinstance(raw, dict):
+        return None if raw is None else body.choice("tool_choice", TOOL_MODES)
+    if raw.get("type") not in ("function", "custom"):
+        return None  # it stays among the rest
+    choice = body.object("tool_choice")
+    name = flat_name(choice.get("namespace", str), choice.name("name"))
+    if not (tool := tool_named(name, tools)):
+        raise body.fault("tool_choice", "names a tool that is not among the tools")
+    return tool
+
+
+# Tools.
+
+
+def _tools(entry: Fields, extra: Object) -> list[Tool]:
+    """Read an entry as plain tools. A hosted one goes to `extra`."""
+    kind = entry.need("type", str)
+    if kind == "function":
+        return [_function(entry)]
+    if kind == "custom":
+        return [_freeform(entry)]
+    if kind == NAMESPACE:
+        name = entry.name("name")
+        return [
+            _declared(tool, entry, member, flat_name(name, tool.name))
+            for member in entry.objects("tools")
+            for tool in [_member(member)]
+        ]
+    extra.setdefault("tools", []).append(entry.as_hint(kind).data)
+    entry.find_stored()
+    return []
+
+
+def _member(entry: Fields) -> Tool:
+    kind = entry.choice("type", ("function", "custom"))
+    return _function(entry) if kind == "function" else _freeform(entry)
+
+
+def _function(entry: Fields) -> Tool:
+    name, description = entry.name("name"), entry.get("description", str) or ""
+    schema, strict = entry.get("parameters", dict), entry.get("strict", bool)
+    opaque = entry.opaque()
+    if strict is None:  # the server is then strict where it can be, which no flag says
+        opaque = entry.whole()
+    schema = NO_PARAMETERS if schema is None else schema
+    strict = strict is not False
+    return entry.build("parameters", Tool, name, description, schema, strict=strict, opaque=opaque)
+
+
+def _freeform(entry: Fields) -> Tool:
+    name, words = entry.name("name"), [entry.get("description", str)]
+    words.append("Here, pass the tool's raw text as the string `input`.")
+    format = entry.object("format")
+    if definition := format.get("definition", str):
+        syntax = format.get("syntax", str) or "formal"
+        words.append(f"That text must follow this {syntax} grammar:\n{definition}")
+    description = "\n\n".join(filter(None, words))
+    return Tool(name, description, FREEFORM_PARAMETERS, opaque=entry.whole())
+
+
+def _declared(tool: Tool, namespace: Fields, member: Fields, name: str) -> Tool:
+    """Return a tool whose declaration is its namespace, with no other member."""
+    declaration = namespace.build("", Opaque, "responses", {**namespace.raw, "tools": [member.raw]})
+    return replace_unchecked(tool, name=name, opaque=declaration)
+
+
+def _added_tools(item: Fields) -> Iterator[Tool]:
+    for entry in item.objects("tools"):
+        for tool in _tools(entry, {}):
+            inner = tool.opaque.data if tool.opaque else {}
+            declaration = Opaque("responses", {"type": IN_THE_INPUT, "tools": [inner]})
+            yield replace_unchecked(tool, opaque=declaration)
+
+
+# The input.
+
+
+def _input(body: Fields, added: list[Tool]) -> list[Message]:
+    """Adjacent items of an answer are one message, and so are its results."""
+    if isinstance(body.raw.get("input"), str):
+        return [Message("user", [body.need("input", str)])]
+    items = body.objects("input", needed=not body.notes.stored)
+    messages: list[Message] = []
+    for role, run in groupby((_item(item, added) for item in items), key=lambda read: read[0]):
+        values: list[Any] = [value for _, value in run]
+        if role == "assistant":
+            messages.append(Message("assistant", restore(values)))
+        else:
+            messages += [Message("tool", values)] if role == "tool" else values
+    return messages
+
+
+def _item(item: Fields, added: list[Tool]) -> _Read:
+    kind = item.get("type", str) or ("item_reference" if [*item.raw] == ["id"] else "message")
+    if kind == "message":
+        return _message(item)
+    if kind == "reasoning":
+        return "assistant", _reasoning(item)
+    if kind in ("function_call", "custom_tool_call"):
+        return "assistant", _call(item, kind)
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        own = _identity(item) | ({"type": kind} if kind.startswith("custom") else {})
+        call_id, parts = item.name("call_id"), _content(item, "output")
+        return "tool", make_result(item, call_id, parts, "\n", own=own)
+    if kind == IN_THE_INPUT:
+        added += _added_tools(item)
+        return "tool", item.as_content(stand_in=[])
+    if kind == "item_reference":
+        item.notes.stored.append(item.path())
+        return "assistant", item.as_content()
+    if kind in _TRACES:
+        item.note_stored("container_id")
+        return "assistant", item.as_hint(kind)
+    if kind.endswith(_KEPT_ANSWERS + _KEPT_RESULTS):
+        return "assistant" if kind.endswith(_KEPT_ANSWERS) else "tool", item.as_content()
+    raise item.fault("type", UNKNOWN_CONTENT)
+
+
+def _identity(item: Fields) -> Object:
+    """Take the fields that say which item this was, but no id that a `Writer` made up."""
+    fields = {key: value for key in ("id", "status") if (value := item.get(key, str))}
+    return {} if MADE_UP in fields.get("id", "") else fields
+
+
+def _message(item: Fields) -> _Read:
+    role = item.choice("role", ("user", "assistant", "system", "developer"))
+    identity = _identity(item)
+    if role != "assistant":
+        return role, make_message(role, _content(item, "content"), item)
+    if isinstance(item.raw.get("content"), str):
+        text, is_plain = item.need("content", str), True
+    else:
+        parts = item.objects("content", needed=True)
+        text = "".join(map(_answer_text, parts))
+        is_plain = not any(part.raw.get("annotations") or part.raw.get("refusal") for part in parts)
+    if not (item.rest() or identity) and is_plain:
+        return role, Text(text)
+    own = {k: v for k, v in item.raw.items() if v is not None and (k != "id" or identity)}
+    return role, Text(text, opaque=item.build("", Opaque, "responses", {**own, "type": "message"}))
+
+
+def _answer_text(part: Fields) -> str:
+    kind = part.choice("type", ("output_text", "refusal", "input_text"))
+    return part.need("refusal" if kind == "refusal" else "text", str)
+
+
+def _reasoning(item: Fields) -> Reasoning | Carrier:
+    texts = {
+        source: "".join(part.get("text", str) or "" for part in item.objects(key))
+        for source, key in (("summary", "summary"), ("reasoning_text", "content"))
+    }
+    source = "reasoning_text" if texts["reasoning_text"] else "summary"
+    if is_carrier(sealed := item.get("encrypted_content", str) or ""):
+        return Carrier(sealed, texts[source])
+    identity = _identity(item)
+    own = {k: v for k, v in item.raw.items() if v is not None and (k != "id" or identity)}
+    own.pop("stored", None)  # svir's own mark, with which the server would look the id up
+    return Reasoning(texts[source], source, opaque=item.build("", Opaque, "responses", own))
+
+
+def _call(item: Fields, kind: str) -> ToolCall:
+    own: Object = _identity(item)
+    if namespace := item.get("namespace", str):
+        own["namespace"] = namespace
+    id, name = item.name("call_id"), flat_name(namespace, item.name("name"))
+    if kind == "function_call":
+        arguments = item.need("arguments", str)
+        item.skip("parsed_arguments")
+    else:
+        arguments, own["type"] = serialise({"input": item.need("input", str)}), kind
+    return ToolCall(id, name, arguments, opaque=item.opaque(**own))
+
+
+def _content(item: Fields, key: str) -> list[Part]:
+    if isinstance(item.raw.get(key), str):
+        return [Text(item.take(key))]
+    return [_part(part) for part in item.objects(key, needed=True)]
+
+
+def _part(part: Fields) -> Part:
+    kind = part.need("type", str)
+    if kind in ("input_text", "output_text"):
+        return Text(part.need("text", str), opaque=part.opaque())
+    if kind == "input_image" and not part.raw.get("file_id"):
+        return read_image_url(part, "image_url", part)
+    if kind == "input_file" and not part.raw.get("file_id"):
+        return read_file(part, part)
+    if kind in ("input_image", "input_file", *_KEPT_CONTENT):
+        return part.as_content()
+    raise part.fault("type", UNKNOWN_CONTENT)
