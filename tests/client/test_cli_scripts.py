@@ -233,6 +233,20 @@ def test_decode_names_the_protocol_to_try(svir, tmp_path, given, actual, share):
     assert ("truncated_stream" in err) == (given == actual and share < 1)
 
 
+def test_decode_reads_a_whole_answer(svir, tmp_path):
+    answer = {
+        "type": "message",
+        "content": [{"type": "text", "text": "Hé"}],
+        "stop_reason": "end_turn",
+    }
+    path = tmp_path / "answer.json"
+    path.write_text(json.dumps(answer, indent=2), encoding="utf-8-sig", newline="\r\n")
+    status, out, _ = svir("decode", path, "--protocol", "messages")
+    assert status == 0 and out.startswith("Hé\n[finish: stop") and "whole_answer" in out
+    assert "try --protocol messages" in svir("decode", path)[2]
+    assert svir("decode", path, "--protocol", "messages", "--strict")[0] == 1
+
+
 def test_attaching_standard_input(svir, mock, stdin):
     server = mock()
     stdin("\ufeff+ é".encode())

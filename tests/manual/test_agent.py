@@ -79,6 +79,24 @@ def test_it_falls_back_to_a_chat_server_in_mid_conversation(agent):
     assert PICTURE in request.body and b"cache_control" not in request.body
 
 
+def test_cut_answers_are_counted_and_the_session_goes_on(agent):
+    with MockServer(
+        Reply(calls=[call("view_image", "shot.png")], usage=Usage(100, 10)),
+        Reply("It shows a", cut_after=4, usage=Usage(200, 3)),
+        Reply("It shows a cat and", finish="length", usage=Usage(200, 5)),
+        Reply("A dog.", usage=Usage(300, 2)),
+    ) as server:
+        failure, _, err = agent(server, "What is this?")
+        assert "truncated_stream" in failure and "300 tokens in" in err
+        Path("shot.png").unlink()
+        failure, _, err = agent(server)
+        assert "length" in failure and "500 tokens in" in err
+        assert server.requests[2].body == server.requests[1].body
+        failure, _, err = agent(server, "And what?")
+        assert failure is None and "800 tokens in (0 cached), 17 out" in err
+        assert "give a prompt" in agent(server)[0]
+
+
 @pytest.mark.parametrize("prompt", [[], ["Be brief."]])
 def test_it_resumes_between_a_call_and_its_result(agent, tmp_path, prompt):
     calling = Completion("tool_calls", [call("read_file", "main.py")])
