@@ -84,6 +84,52 @@ def responses(*events, end="completed", **response):
     )
 
 
+# One answer as each protocol's JSON: reasoning "Hm.", the text "Hi.", and a call f({"x": 1}).
+_FUNCTION = {"name": "f", "arguments": '{"x":1}'}
+WHOLE_ANSWERS = {
+    "chat": {
+        "id": "a1",
+        "object": "chat.completion",
+        "choices": [
+            {
+                "index": 0,
+                "message": {
+                    "role": "assistant",
+                    "reasoning_content": "Hm.",
+                    "content": "Hi.",
+                    "tool_calls": [{"id": "c1", "type": "function", "function": _FUNCTION}],
+                },
+                "finish_reason": "tool_calls",
+            }
+        ],
+        "usage": USAGE,
+    },
+    "messages": {
+        "id": "a1",
+        "type": "message",
+        "content": [
+            {"type": "thinking", "thinking": "Hm.", "signature": "s"},
+            {"type": "text", "text": "Hi."},
+            {"type": "tool_use", "id": "c1", "name": "f", "input": {"x": 1}},
+        ],
+        "stop_reason": "tool_use",
+        "usage": {"input_tokens": 9, "output_tokens": 4},
+    },
+    "responses": {
+        "id": "a1",
+        "object": "response",
+        "status": "completed",
+        "error": None,
+        "output": [
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+            {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]},
+            {"type": "function_call", "call_id": "c1", **_FUNCTION},
+        ],
+        "usage": {"input_tokens": 9, "output_tokens": 4},
+    },
+}
+
+
 @dataclass
 class Outcome:
     deltas: list
@@ -105,7 +151,8 @@ class Outcome:
         return self.error.kind if self.error else self.completion.finish
 
     def comparable(self):
-        error = self.error and (self.error.args, vars(self.error))
+        usage = self.error and self.error.partial and self.error.partial.usage  # `==` skips it
+        error = self.error and (self.error.args, vars(self.error), usage)
         return self.deltas, self.completion, error
 
 

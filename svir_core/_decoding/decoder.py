@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Literal, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Literal, NoReturn, Self, TypeAlias
 
 from .._http.error_body import is_failure, parse_body
 from .._http.status import error_in_stream
@@ -48,12 +48,10 @@ DEFAULT_LIMITS = Limits()
 
 
 class BaseDecoder:
-    """Reads one response. A protocol makes its own with `class Decoder(BaseDecoder, reader=)`."""
+    """Reads one response. Each protocol's package has its own `Decoder`."""
 
-    def __init_subclass__(cls, reader: type[Reader] | None = None) -> None:
-        """Give the decoders of a protocol their reader."""
-        if reader:
-            cls._reader_class = reader  # type: ignore[attr-defined]
+    if TYPE_CHECKING:  # which keeps it out of help()
+        _reader_class: ClassVar[type[Reader]]  # all that a protocol's subclass sets
 
     def __init__(
         self,
@@ -79,7 +77,7 @@ class BaseDecoder:
         check("limits", limits, Limits)
         check_number("max_tokens", max_tokens, int | None, least=1)
         check("parts", parts, bool)
-        reader: type[Reader] = self._reader_class  # type: ignore[attr-defined]
+        reader = self._reader_class
         self._framer = Framer(limits.event_bytes)
         self._answer = answer = AnswerBuilder(
             reader.protocol, mode == "strict", think, limits.tool_calls, parts

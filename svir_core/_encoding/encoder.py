@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._values.checks import check, check_number, replace_unchecked
 from .._values.errors import Error
@@ -30,12 +30,10 @@ class RequestFormat:
 
 
 class BaseEncoder:
-    """Turns requests into bodies. A protocol's is a `class Encoder(BaseEncoder, format=)`."""
+    """Turns requests into bodies. Each protocol's package has its own `Encoder`."""
 
-    def __init_subclass__(cls, format: RequestFormat | None = None) -> None:
-        """Give the encoders of a protocol their format."""
-        if format:
-            cls._format = format  # type: ignore[attr-defined]
+    if TYPE_CHECKING:  # which keeps it out of help()
+        _format: ClassVar[RequestFormat]  # all that a protocol's subclass sets
 
     def __init__(
         self,
@@ -75,8 +73,7 @@ class BaseEncoder:
 
 
 def format_of(encoder: BaseEncoder) -> RequestFormat:
-    format: RequestFormat = encoder._format  # type: ignore[attr-defined]
-    return format
+    return encoder._format
 
 
 def lay_out(

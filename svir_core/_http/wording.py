@@ -128,7 +128,9 @@ def without_quotations(message: str) -> str:
 
 def first_clause(message: str) -> str:
     """Return the words before anything that may bring in a quotation."""
-    clause = re.match(r"(\w{1,40}: ){0,3}([^:\"`{\[\n.]|\.(?! )){0,200}", message)
+    clause = re.match(
+        r"(?i)([\w.]{0,40}(error|exception): ){0,3}([^:\"`{\[\n.]|\.(?! )){0,200}", message
+    )
     return without_quotations(clause[0]) if clause else ""
 
 

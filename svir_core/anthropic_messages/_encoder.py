@@ -86,8 +86,10 @@ FORMAT = RequestFormat(
 )
 
 
-class Encoder(BaseEncoder, format=FORMAT):
+class Encoder(BaseEncoder):
     """Turns requests into Messages bodies."""
+
+    _format = FORMAT
 
 
 def _takes(keyword: str, value: Any) -> bool:

@@ -195,5 +195,7 @@ class MessagesReader(Reader):
         return ending
 
 
-class Decoder(BaseDecoder, reader=MessagesReader):
+class Decoder(BaseDecoder):
     """Reads one Messages response."""
+
+    _reader_class = MessagesReader

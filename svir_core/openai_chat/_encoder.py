@@ -60,8 +60,10 @@ _FORMAT = RequestFormat(
 )
 
 
-class Encoder(BaseEncoder, format=_FORMAT):
+class Encoder(BaseEncoder):
     """Turns requests into Chat Completions bodies."""
+
+    _format = _FORMAT
 
 
 def _function(fields: Object) -> Object:

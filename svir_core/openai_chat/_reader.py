@@ -244,8 +244,10 @@ class ChatReader(Reader):
         return ending
 
 
-class Decoder(BaseDecoder, reader=ChatReader):
+class Decoder(BaseDecoder):
     """Reads one Chat Completions response."""
+
+    _reader_class = ChatReader
 
 
 def _is_prompt_report(chunk: Object) -> bool:

@@ -78,8 +78,10 @@ _FORMAT = RequestFormat(
 )
 
 
-class Encoder(BaseEncoder, format=_FORMAT):
+class Encoder(BaseEncoder):
     """Turns requests into Responses bodies."""
+
+    _format = _FORMAT
 
 
 def _is_stateless(context: EncodingContext) -> bool:

@@ -230,8 +230,10 @@ class ResponsesReader(Reader):
                 found.finish(raw)
 
 
-class Decoder(BaseDecoder, reader=ResponsesReader):
+class Decoder(BaseDecoder):
     """Reads one Responses response."""
+
+    _reader_class = ResponsesReader
 
 
 def _has_final_status(response: object) -> bool:

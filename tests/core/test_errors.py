@@ -8,7 +8,7 @@ import pytest
 
 from svir_core import Error, ErrorKind, Partial, error_for, is_event_stream
 
-from ..wire import read, sse, text
+from ..wire import chat, read, sse, text
 
 JSON = {"content-type": "application/json"}
 
@@ -229,3 +229,126 @@ def test_an_error_pickles():
 )
 def test_an_error_at_the_end_of_the_input(ending, kind):
     assert read(sse(text("a"), ending)).result == kind
+
+
+WORDINGS = {
+    "quota_exceeded": [
+        "Insufficient Balance",
+        "You have run out of credits. Add more to go on.",
+        "Your team does not have any credits yet.",
+        "This request requires more credits, or fewer max_tokens.",
+        "Your account balance is not sufficient for this call",
+        "Account suspended, please recharge your account",
+        "Billing hard limit has been reached",
+        "Your prepaid funds are depleted",
+        "账户余额不足",
+        'Provider returned error: {"error":{"message":"Your credit balance is too low to go on"}}',
+    ],
+    "content_filter": [
+        "Output blocked by content filtering policy",
+        "The response was filtered due to the prompt triggering our content management policy.",
+        "Invalid prompt: your prompt was flagged as potentially violating our usage policy.",
+        "Your request was rejected as a result of our safety system.",
+        "The system detected potentially unsafe or sensitive content in the input.",
+        "This model requires moderation. Your input was flagged for violence",
+        "Content violates usage guidelines.",
+        "Content Exists Risk",
+    ],
+    "context_overflow": [
+        "There is no room left in the context window for an answer.",
+        "The model ran out of room in its context. Start a new thread.",
+        "Not enough space in the context to generate tokens",
+        "The prompt leaves no room for output",
+        "The context is full",
+        "Context window exhausted",
+        "The input fills the whole context",
+        "max_tokens must be at least 1, got -120.",
+    ],
+    "invalid_request": [
+        "Invalid value for 'messages[0]': 'my credit balance is too low, what now?'",
+        'Cannot parse the message "this was blocked by the content filter yesterday"',
+        "Invalid message: 'there is no room left in the context of this debate'",
+        'Bad role in {"role": "x", "content": "The prompt is too long for me"}',
+        "Unknown role. Input: I have insufficient funds",
+        "No space left on device",
+        "The load balancer has no credit card on file",
+        "Request blocked by your organization's network policy",
+        "safety_identifier is not a string",
+        "max_tokens must be at least 1, got 0",
+    ],
+}
+
+
+@pytest.mark.parametrize(("kind", "message"), [(k, m) for k in WORDINGS for m in WORDINGS[k]])
+def test_wordings(kind, message):
+    assert error(400, coded(None, message)).kind == kind
+
+
+@pytest.mark.parametrize("status", [200, 401, 403, 429, 500])
+def test_an_empty_balance_is_that_under_any_status(status):
+    body = {"error": {"type": "rate_limit_error", "message": "Insufficient credits."}}
+    assert error(status, body).kind == "quota_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (429, coded("insufficient_quota", "Allocated quota exceeded: 1000 tokens per minute")),
+        (429, coded(None, "Not enough credits for more than 20 RPM")),
+        (403, coded("quota_exceeded", "The limit is 5 requests/min")),
+        (402, coded(None, "Free accounts get 3 calls each minute")),
+    ],
+)
+def test_a_limit_for_each_minute_is_a_rate_limit_by_any_name(status, body):
+    assert (error(status, body).kind, error(status, body).retryable) == ("rate_limited", True)
+
+
+@pytest.mark.parametrize(
+    ("report", "is_passing"),
+    [
+        ({"type": "api_error"}, True),
+        ({"type": "timeout_error"}, True),
+        ({"code": "internal_server_error"}, True),
+        ({"code": 500}, True),
+        ({"code": "503"}, True),
+        ({"status": "UNAVAILABLE"}, True),
+        ({"message": "Upstream connection was reset"}, True),
+        ({"code": 400, "message": "Try again with another image"}, False),
+        ({"type": "invalid_request_error"}, False),
+        ({"message": "Cannot parse 'please try again later' as a tool call"}, False),
+    ],
+)
+def test_a_passing_fault_inside_a_stream_is_retryable(report, is_passing):
+    found = read(sse(text("a"), {"error": report})).error
+    assert (found.kind, found.retryable) == ("server", is_passing)
+
+
+def test_the_server_may_say_whether_to_retry():
+    assert not error(503, x_should_retry="false").retryable
+    assert error(400, x_should_retry="true").retryable
+    assert error(409).retryable
+    assert not error(409, coded("insufficient_quota")).retryable
+
+
+@pytest.mark.parametrize("filler", ["word ", "é\\", '"'])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_long_body_keeps_its_codes_and_is_not_judged_by_its_quotation(filler, shift):
+    prompt = "x" * shift + " Is this message too long? I have no credits. " + filler * 70_000
+    quoted = {"messages": [{"content": prompt}]}
+    for status, body, kind in [
+        (429, {"error": {"code": "insufficient_quota"}, "request": quoted}, "quota_exceeded"),
+        (503, {"request": quoted, "error": "later"}, "unavailable"),
+        (422, {"detail": [{"msg": "Field required", "input": quoted}]}, "invalid_request"),
+        (400, coded("content_filter", f"Refused: {prompt}"), "content_filter"),
+        (400, coded(None, f"Cannot read the text: {prompt}"), "invalid_request"),
+        (400, coded(None, f"The prompt is too long: {prompt}"), "context_overflow"),
+        (500, f"Failed on this input: {prompt}".encode(), "unavailable"),
+    ]:
+        assert error(status, body).kind == kind
+
+
+@pytest.mark.parametrize("empty", [{}, [], {"code": 0, "message": ""}])
+def test_an_empty_error_beside_content_is_none(empty):
+    fine = {"error": empty, "base_resp": {"status_code": 0, "status_msg": "success"}}
+    assert read(chat(text("a") | fine), "strict").text == "a"
+    assert read(chat(text("a"), {"type": "error", "error": empty})).result == "server"

@@ -1,6 +1,7 @@
 """Server-sent events, limits, and the push interface."""
 
 import json
+import re
 
 import pytest
 
@@ -175,3 +176,23 @@ def test_the_callers_mistakes(call):
 def test_a_last_event_after_a_bom_and_a_comment_is_read():
     only = sse(chunk("stop", content="a")).strip()
     assert read(b"\xef\xbb\xbf: hello\n" + only).completion.text == "a"
+
+
+def test_one_event_cannot_hold_the_decoder_for_long():
+    """Both would take seconds to read, in which no deadline could fire."""
+    in_a_row = b"data: " + b"{}" * 3_000_000 + b"\n\n"
+    nested = b'data: {"a": [' + b"[]," * 3_000_000 + b"0]}\n\n"
+    for event in in_a_row, nested:
+        assert read(chat(text("a"), event)).result == "response_limit"
+    assert read(chat(text("[]," * 3_000_000))).result == "stop"
+
+
+def test_the_fast_path_compiles_a_bounded_number_of_expressions(monkeypatch):
+    compiled = set()
+    monkeypatch.setattr(
+        "svir_core._decoding.fast_path._compile",
+        lambda expression: compiled.add(expression) or re.compile(expression),
+    )
+    pairs = [text("a") | {"z": "y" * (n // 2)} for n in range(2000)]
+    assert drive(Decoder(), [chat(*pairs)]).text == "a" * 2000
+    assert 1 < len(compiled) <= 16

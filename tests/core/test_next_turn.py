@@ -43,7 +43,7 @@ def secrets_in(value):
     return own + secrets_in([item for key, item in value.items() if key != "audio"])
 
 
-# What goes back of these is not simply their blocks or items, which are mixed up, empty or unstored.
+# What goes back of these is not simply their blocks or items, which are mixed up or empty.
 IRREGULAR = {
     "agentgateway-done-events-empty",
     "copilot-item-id-differs-in-every-event",

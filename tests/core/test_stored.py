@@ -1,15 +1,22 @@
 """`to_dict`, `from_dict` and `from_openai`."""
 
+import dataclasses
+import io
 import json
+import subprocess
+import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 
+from svir_adapters import embed_files
 from svir_core import (
     Completion,
     CutCall,
     Document,
     Encoder,
+    Error,
     Image,
     Message,
     Opaque,
@@ -80,6 +87,35 @@ REQUEST = Request(
     extra={"top_k": 3},
 ).tool_results([ToolResult("c1", "no", is_error=True)])
 
+CACHED = Opaque("messages", {"cache_control": {"type": "ephemeral"}})
+SHOT = Image.from_bytes(b"\x89PNG", media_type="image/png")
+PAPER = Document.from_bytes(b"%PDF", name="a.pdf", opaque=CACHED)
+# Each of these uses one thing that version 1 has not.
+NEWER = [
+    Request("m", extra_for={"messages": {"top_k": 3}}),
+    Request("m", tools=[dataclasses.replace(TOOL, opaque=CACHED)]),
+    Request("m", response_format=Schema("s", {}, description="")),
+    Message("user", [dataclasses.replace(SHOT, opaque=CACHED)]),
+    Message("user", [PAPER]),
+    Message("tool", [ToolResult("c1", "", attachments=[SHOT])]),
+    Message("tool", [ToolResult("c1", "", opaque=CACHED)]),
+    Message("assistant", [SHOT]),
+    Completion("stop", [SHOT]),
+    Completion("stop", [], usage=Usage(1, 1, cache_write=0)),
+    Completion("stop", [], repairs=["whole_answer"]),
+]
+NEW_REQUEST = REQUEST.replace(
+    tools=[dataclasses.replace(TOOL, opaque=CACHED)],
+    response_format=Schema("s", {"type": "object"}, description="A city."),
+    extra_for={"messages": {"top_k": 3}},
+).tool_results([ToolResult("c2", "See.", attachments=[SHOT, PAPER], opaque=CACHED)])
+NEW_ANSWER = dataclasses.replace(
+    ANSWER,
+    parts=[*ANSWER.parts, SHOT],
+    usage=Usage(9, 4, cached=2, cache_write=3),
+    repairs=["whole_answer"],
+)
+
 
 @pytest.mark.parametrize(
     ("name", "value"), [("request", REQUEST), ("message", FILES), ("completion", ANSWER)]
@@ -88,7 +124,99 @@ def test_version_1_opens(name, value):
     """These files are what users have stored. They are never written again."""
     stored = json.loads((SAMPLES / f"v1-{name}.json").read_bytes())
     assert type(value).from_dict(stored, allow_paths=True) == value
-    assert type(value).from_dict(value.to_dict(), allow_paths=True) == value
+    assert value.to_dict() == stored
+
+
+@pytest.mark.parametrize(("name", "value"), [("request", NEW_REQUEST), ("completion", NEW_ANSWER)])
+def test_version_2_opens(name, value):
+    stored = json.loads((SAMPLES / f"v2-{name}.json").read_bytes())
+    assert type(value).from_dict(stored) == value
+    assert value.to_dict() == stored
+
+
+@pytest.mark.parametrize("value", NEWER)
+def test_anything_new_makes_version_2(value):
+    assert value.to_dict()["version"] == 2
+    assert type(value).from_dict(value.to_dict()) == value
+
+
+@pytest.mark.parametrize("value", [NEW_REQUEST, NEW_ANSWER])
+def test_every_field_is_stored(value):
+    fields = {field.name for field in dataclasses.fields(value)} - {"headers", "context"}
+    assert value.to_dict().keys() == fields | {"version", "type"}
+
+
+FIRST_RELEASE = "bd48690"
+OPEN_EACH = """
+import json, sys
+import svir_core
+for stored in json.load(sys.stdin):
+    try:
+        cls = getattr(svir_core, stored["type"].title())
+        print(cls.from_dict(stored, allow_paths=True).to_dict() == stored)
+    except ValueError as error:
+        print(str(error).rpartition("; ")[2])
+"""
+
+
+def test_the_first_release_opens_what_uses_nothing_new(tmp_path):
+    command = ["git", "archive", FIRST_RELEASE, "svir_core"]
+    archive = subprocess.run(command, cwd=SAMPLES.parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this is no checkout with the first release in its history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path, filter="data")
+    stored = json.dumps([value.to_dict() for value in (REQUEST, FILES, ANSWER, *NEWER)])
+    command = [sys.executable, "-ES", "-c", OPEN_EACH]
+    said = subprocess.check_output(command, cwd=tmp_path, input=stored, text=True)
+    assert said.splitlines() == ["True"] * 3 + ["upgrade svir"] * len(NEWER)
+
+
+def test_a_path_in_a_result_must_be_allowed_too():
+    message = Message("tool", [ToolResult("c", "", attachments=[Image.from_path("a.png")])])
+    with pytest.raises(ValueError, match="allow_paths"):
+        Message.from_dict(message.to_dict())
+    assert Message.from_dict(message.to_dict(), allow_paths=True) == message
+
+
+def test_embedded_files_mean_the_same_anywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.png").write_bytes(SHOT.data)
+    Path("a.txt").write_bytes(b"\xff")
+
+    def holding(image):
+        return (
+            Request("m").user("Hi", image).tool_results([ToolResult("c", "", attachments=[image])])
+        )
+
+    assert embed_files(holding(Image.from_path("a.png"))) == holding(SHOT)
+    for unreadable in (
+        Image.from_path("b.png"),
+        TextFile.from_path("a.txt"),
+        TextFile.from_path("."),
+    ):
+        with pytest.raises(Error, match="attachment"):
+            embed_files(Message("user", [unreadable]))
+
+
+@pytest.mark.parametrize(
+    ("value", "path", "damage"),
+    [
+        (FILES, ["parts", 1, "media_type"], []),
+        (ANSWER, ["timing", "last_delta"], 10**400),
+        (ANSWER, ["logprobs", 0, "logprob"], -(10**400)),
+        (REQUEST, ["temperature"], 10**400),
+        (NEW_REQUEST, ["extra_for", "messages"], 3),
+        (NEW_REQUEST, ["version"], 1),
+    ],
+)
+def test_damage_that_would_show_only_later_is_refused(value, path, damage):
+    stored = holder = value.to_dict()
+    for step in path[:-1]:
+        holder = holder[step]
+    holder[path[-1]] = damage
+    with pytest.raises(ValueError, match="cannot be read"):
+        type(value).from_dict(stored, allow_paths=True)
 
 
 def test_paths_must_be_allowed():

@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["svir_core"]):
 
 from svir_core import Limits
 
+from ..wire import WHOLE_ANSWERS
 from .invariants import check_endpoint, check_error, check_readers, check_stream
 
 TARGETS = [*PROTOCOLS, "error", "endpoint", "value"]
@@ -58,11 +59,13 @@ def seed(corpus):
 
     corpus.mkdir(parents=True, exist_ok=True)
     for case in OWN:
-        if case.is_stream:
+        if case.is_for_a_decoder:
             events = case.body.split(b"\n\n")  # the middle of a long stream teaches nothing
             save(case.name, case.protocol, b"\n\n".join(events[:8] + events[8:][-6:])[:4000])
         else:
             save(case.name, "error", case.body, (case.status - 100) // 2)
+    for protocol, answer in WHOLE_ANSWERS.items():
+        save(f"whole-{protocol}", protocol, json.dumps(answer).encode())
     for sample in (Path(__file__).parents[1] / "core" / "stored").iterdir():
         save(sample.name, "value", sample.read_bytes())
     request = json.loads(

@@ -9,10 +9,12 @@ from svir_core import (
     Encoder,
     Endpoint,
     Error,
+    PartCompleted,
     Request,
     ToolCallDelta,
     error_for,
 )
+from svir_core._internal import first_bytes_say
 
 from ..recordings import PROTOCOLS
 from ..wire import drive, without_fast_path
@@ -30,13 +32,18 @@ def cut(body, sizes):
 
 
 def check_stream(protocol, body, sizes, mode, **options):
-    def decoder(mode=mode):
-        return PROTOCOLS[protocol].Decoder(mode, **options)
+    def decoder(mode=mode, parts=False):
+        return PROTOCOLS[protocol].Decoder(mode, parts=parts, **options)
 
+    check_first_bytes(body)
     outcome = drive(decoder(), [body])
     assert drive(decoder(), cut(body, sizes)).comparable() == outcome.comparable()
 
     assert drive(without_fast_path(decoder()), [body]).comparable() == outcome.comparable()
+
+    announced = drive(decoder(parts=True), cut(body, sizes))
+    assert drive(decoder(parts=True), [body]).comparable() == announced.comparable()
+    check_announcements(announced, outcome)
 
     for delta in outcome.deltas:
         is_call = isinstance(delta, ToolCallDelta)
@@ -53,6 +60,24 @@ def check_stream(protocol, body, sizes, mode, **options):
         if mode == "lenient" and not outcome.completion.repairs:
             assert drive(decoder("strict"), [body]).comparable() == outcome.comparable()
     return outcome
+
+
+def check_announcements(announced, plain):
+    """`parts=True` changes no other event, and announces all the text of an answer."""
+    parts = [event.part for event in announced.deltas if isinstance(event, PartCompleted)]
+    announced.deltas = [e for e in announced.deltas if not isinstance(e, PartCompleted)]
+    assert announced.comparable() == plain.comparable()
+    if answer := plain.completion:
+        whole = Completion("stop", parts)
+        assert sorted(whole.text + whole.reasoning) == sorted(answer.text + answer.reasoning)
+        assert whole.images == answer.images
+
+
+def check_first_bytes(body):
+    """Once the first bytes have told what a body is, more bytes do not change that."""
+    verdicts = [first_bytes_say(body[:size]) for size in range(min(len(body), 40) + 1)]
+    assert len(set(filter(None, verdicts))) <= 1
+    assert verdicts == sorted(verdicts, key=bool)
 
 
 def check_answer(outcome):

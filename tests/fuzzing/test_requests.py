@@ -14,7 +14,7 @@ from svir_adapters import encode_files, stream_body
 from svir_core import Document, Image, Message, Request, TextFile, Tool, ToolCall, ToolResult
 
 from ..core.test_encoders import FULL
-from ..core.test_stored import ANSWER, REQUEST, body_of
+from ..core.test_stored import ANSWER, NEW_ANSWER, NEW_REQUEST, REQUEST, body_of
 from ..recordings import PROTOCOLS
 from .effort import examples
 from .invariants import check_endpoint, check_error, check_readers
@@ -58,6 +58,11 @@ def test_files_give_exactly_the_promised_bytes(protocol, data, text, times, decl
     escaped_len = len(json.dumps(text, ensure_ascii=False).encode()) - 2 if declared else None
     encoder, base = PROTOCOLS[protocol].Encoder(), Request("m", max_tokens=1)
 
+    def holding(*files):
+        call = Message("assistant", [ToolCall("c", "f", "{}")])
+        result = ToolResult("c", "Here.", attachments=files)
+        return base.replace(messages=[Message("user", files), call, Message("tool", [result])])
+
     async def send(request):
         body = await encode_files(encoder, request)
         sent = b"".join([block async for block in stream_body(body)])
@@ -69,14 +74,15 @@ def test_files_give_exactly_the_promised_bytes(protocol, data, text, times, decl
         for path, content in (png, data), (pdf, data), (txt, text.encode()):
             path.write_bytes(content)
         notes = TextFile.from_path(txt, escaped_len=escaped_len)
-        sent = anyio.run(send, base.user(Image.from_path(png), Document.from_path(pdf), notes))
-    in_memory = base.user(
+        sent = anyio.run(send, holding(Image.from_path(png), Document.from_path(pdf), notes))
+    in_memory = holding(
         Image.from_bytes(data, media_type="image/png"),
         Document.from_bytes(data, name="a.pdf"),
         TextFile.from_bytes(text.encode(), name="a.txt"),
     )
     assert sent == bytes(encoder.encode(in_memory))
-    assert b64encode(data) in sent
+    assert not data or sent.count(b64encode(data)) >= 4
+    assert Request.from_dict(json.loads(json.dumps(in_memory.to_dict()))) == in_memory
 
 
 ERROR_KEYS = [
@@ -131,7 +137,10 @@ def test_no_line_break_gets_into_a_header(url, key, headers):
     check_endpoint(url, key, headers)
 
 
+SOUND_VALUES = [*(v.to_dict() for v in (REQUEST, ANSWER, NEW_REQUEST, NEW_ANSWER)), body_of(FULL)]
+
+
 @examples(400)
-@given(value=st.sampled_from([REQUEST.to_dict(), ANSWER.to_dict(), body_of(FULL)]), random=randoms)
+@given(value=st.sampled_from(SOUND_VALUES), random=randoms)
 def test_damaged_values_are_read_or_refused(value, random):
     check_readers(damage_value(json.loads(json.dumps(value)), random))

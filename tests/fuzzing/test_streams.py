@@ -12,6 +12,7 @@ from svir_core import Limits
 
 from ..recordings import OWN, PROTOCOLS
 from ..wire import (
+    WHOLE_ANSWERS,
     block,
     chat,
     drive,
@@ -42,7 +43,7 @@ def streams(protocol):
     generated = st.builds(
         oracle.write, st.just(protocol), oracle.answers(), dialects, framings, randoms
     )
-    cases = [case for case in OWN if case.protocol == protocol and case.is_stream]
+    cases = [case for case in OWN if case.protocol == protocol and case.is_for_a_decoder]
     return generated | st.sampled_from([case.body for case in cases if len(case.body) < 20_000])
 
 
@@ -130,18 +131,31 @@ def test_any_stream_at_any_cut(protocol, data, random, hits, sizes, mode, option
     check_stream(protocol, body, sizes, mode, **options)
 
 
+@pytest.mark.parametrize("protocol", WHOLE_ANSWERS)
+@examples(200)
+@given(random=randoms, hits=st.integers(0, 2), sizes=cuts, mode=modes, options=options)
+def test_any_whole_answer_at_any_cut(protocol, random, hits, sizes, mode, options):
+    value = json.loads(json.dumps(WHOLE_ANSWERS[protocol]))
+    for _ in range(hits):
+        value = damage_value(value, random)
+    body = json.dumps(value, indent=random.choice([None, 1])).encode()
+    if random.random() < 0.3:
+        body = damage(body, random)
+    check_stream(protocol, body, sizes, mode, **options)
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @given(data=st.data(), mode=modes)
 def test_a_stream_cut_before_its_finish_is_no_success(protocol, data, mode):
     body = data.draw(streams(protocol))
     finish = re.search(
-        rb'"(finish|stop)_reason": ?"\w|response\.(completed|incomplete)|\[DONE', body
+        rb'"(finish|stop)_reason": ?"\w|response\.(completed|incomplete|done)|\[DONE', body
     )
     end = data.draw(st.integers(0, finish.end() if finish else len(body)))
     assert drive(PROTOCOLS[protocol].Decoder(mode), [body[:end]]).error
 
 
-# Bytes for the places that the short cut reads, or skips, without the JSON parser.
+# Bytes for the places that the fast path reads, or skips, without the JSON parser.
 RAW = st.lists(
     st.sampled_from(
         [*ODD_BYTES, b"a", b"1", b"0", b"-", b"\\n", b"\\u00e9", b"\\ude00", b"\\x", b'","p":"']
@@ -152,7 +166,7 @@ RAW = st.lists(
 
 @examples(400)
 @given(holes=st.lists(st.tuples(st.integers(0, 3), RAW), max_size=3), sizes=cuts, mode=modes)
-def test_the_short_cut_changes_nothing(holes, sizes, mode):
+def test_the_fast_path_changes_nothing(holes, sizes, mode):
     event = b'data: {"created":%s,"choices":[{"delta":{"content":"%s"}}],"p":"%s"%s}\n\n'
     usual = [b"17", b"word", b"pad", b""]
     events = [event % tuple(usual), event % (b"18", b"word", b"other", b" ")]
@@ -169,9 +183,10 @@ def test_the_short_cut_changes_nothing(holes, sizes, mode):
         b'{"x":{"p":"%s"},"p":"%s","choices":[{"delta":{"content":"a"}}]}',
         b'{"x\\"content":"%s","choices":[{"delta":{"content":"a"}}]}',
         b'{"choices":[{"delta":{"reasoning_content":"%s","reasoning":"a"}}]}',
+        b'{"choices":[{"delta":{"thinking":"%s","content":[{"type":"thinking","thinking":"a"}]}}]}',
     ],
 )
-def test_the_short_cut_is_not_taken_in_by_a_look_alike(event):
+def test_the_fast_path_is_not_taken_in_by_a_look_alike(event):
     body = chat(
         *(
             b"data: %s\n\n" % event.replace(b"%s", word)
