@@ -74,14 +74,17 @@ def _ways_to_close(text: str) -> list[str]:
     closers = last_closers = ""
     last_comma = 0
     for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"?|[][{},]', text):
-        if token[0] == "," and len(closers) <= MAX_DEPTH:
+        if len(closers) > MAX_DEPTH:
+            break
+        if token[0] == ",":
             last_comma, last_closers = token.start(), closers
         elif token[0] in ("{", "["):
             closers = ("}" if token[0] == "{" else "]") + closers
         elif token[0] in ("}", "]"):
             closers = closers[1:]
-    without_half_an_escape = re.sub(r"\\[\\u0-9a-fA-F]{0,12}\Z", "", text)
-    return [f'{without_half_an_escape}"{closers}', text[:last_comma] + last_closers]
+    # Up to five characters at the end may be half an escape.
+    in_a_string = [f'{text[: len(text) - n]}"{closers}' for n in range(6)]
+    return [*in_a_string, text[:last_comma] + last_closers]
 
 
 def read_report(value: Object | str) -> Report:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pickle
 import pydoc
+import re
 from importlib import import_module
 
 import pytest
@@ -281,6 +282,6 @@ def test_help_shows_public_names_alone(package):
     for name in "Encoder", "Decoder", "Request":
         cls = getattr(module, name, Request)
         shown = pydoc.plain(pydoc.render_doc(cls))
-        assert "._" not in shown.replace(".__", "")
+        assert not re.search(r"svir\w*\._|\|  _[a-z]", shown)
         for option in cls.__init__.__code__.co_varnames[1 : cls.__init__.__code__.co_argcount]:
             assert f"{option}:" in shown

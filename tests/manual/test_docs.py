@@ -13,8 +13,11 @@ import pytest
 
 from svir_adapters.testing import MockServer, Reply
 from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
+from svir_core._encoding.encoder import format_of
 from svir_core._http.status import STATUS_TABLE
 from svir_core._values.repairs import STRICT_ERRORS
+
+from ..recordings import PROTOCOLS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -94,3 +97,13 @@ def test_the_repairs():
     assert {r: kind for r, kind in shown.items() if r in STRICT_ERRORS} == {
         repair: kind for repair, (kind, _) in STRICT_ERRORS.items()
     }
+
+
+def test_the_adjustments():
+    shown = {
+        (name, protocol)
+        for name, protocols, _, _ in rows("dialects.md", "Adjustments")
+        for protocol in protocols.split(", ")
+    }
+    formats = [format_of(protocol.Encoder()) for protocol in PROTOCOLS.values()]
+    assert shown == {(rule.name, format.protocol) for format in formats for rule in format.rules}
