@@ -1,5 +1,7 @@
 """The options and the named constructors that `Client` and `SyncClient` share."""
 
+from __future__ import annotations  # so that help() names no private module
+
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from types import EllipsisType

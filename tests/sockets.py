@@ -56,6 +56,7 @@ class Peer:
             time.sleep(pause)
             body += self.receive()
         self.server.bodies.append(bytes(body))
+        return body
 
     def send(self, *pieces):
         self.sock.sendall(b"".join(pieces))

@@ -1,5 +1,7 @@
 """The blocking client: the async one, driven from any thread."""
 
+from __future__ import annotations  # so that help() names no private module
+
 import weakref
 from functools import partial
 from typing import Self, Unpack

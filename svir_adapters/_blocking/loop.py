@@ -28,23 +28,32 @@ _MOST_THREADS = 32
 
 _loops: dict[str, "Loop"] = {}
 lock = threading.RLock()
+_paused: dict["Loop", threading.Event] = {}  # for a fork, each with the event that resumes it
+_forking = threading.Lock()
 
 
 def _before_fork() -> None:
     """A child inherits no thread, but the locks that one held: that of an import, say."""
+    _forking.acquire()
+    for loop in list(_loops.values()):  # before taking the lock, which a layer may be waiting for
+        loop.pause()
     lock.acquire()
-    for loop in _loops.values():
+    for loop in _loops.values():  # one may have started meanwhile
         loop.pause()
 
 
 def _after_fork_in_parent() -> None:
     lock.release()
+    while _paused:
+        _paused.popitem()[1].set()
+    _forking.release()
 
 
 def _after_fork_in_child() -> None:
-    global lock
+    global lock, _forking
     _loops.clear()
-    lock = threading.RLock()
+    _paused.clear()
+    lock, _forking = threading.RLock(), threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
@@ -158,16 +167,16 @@ class Loop:
                     self._call_soon(self._stop.set)
 
     def pause(self) -> None:
-        """Stop the loop between two of its steps, until the caller lets go of `lock`."""
+        """Stop the loop between two of its steps, until the fork is over."""
 
-        def wait_for_lock() -> None:
+        def wait() -> None:
             has_paused.set()
-            with lock:
-                pass
+            may_resume.wait()
 
-        if threading.current_thread() is not self.thread:
-            has_paused = threading.Event()
-            self._call_soon(wait_for_lock)
+        if self not in _paused and threading.current_thread() is not self.thread:
+            has_paused, may_resume = threading.Event(), threading.Event()
+            _paused[self] = may_resume
+            self._call_soon(wait)
             has_paused.wait(_PAUSE_SECONDS)
 
     def wait_if_stopping(self) -> None:

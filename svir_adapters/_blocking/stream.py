@@ -1,5 +1,7 @@
 """A stream for blocking code."""
 
+from __future__ import annotations  # so that help() names no private module
+
 from collections import deque
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +15,7 @@ from svir_core import Completed, Completion, Error, Event, Partial, TextDelta
 
 from .._streams import EventStream, Stream
 from .._streams.base import abandoned
-from .._streams.deltas import add_up
+from .._streams.deltas import Tally, add_up
 from .loop import Loop
 
 T = TypeVar("T")
@@ -37,6 +39,7 @@ class SyncStream(Generic[T]):
         self._ending: list[Exception] = []  # what the async stream raised right after the items
         self._has_ended = False  # cleanly
         self._delivered: list[Any] = []  # events; bytes are not kept
+        self._tally = Tally()
         self._is_closed = False
         self._is_broken = False  # a signal may have lost an item on its way to the caller
         try:
@@ -81,11 +84,12 @@ class SyncStream(Generic[T]):
         self.close()
 
     @property
-    def partial(self: "SyncStream[Event]") -> Partial:
+    def partial(self: SyncStream[Event]) -> Partial:
         """What has been delivered so far."""
-        return add_up(self._delivered[:], self._events()._usage)
+        usage = self._events()._usage
+        return self._tally.add(self._delivered[self._tally.count :]).partial(usage)
 
-    def completion(self: "SyncStream[Event]") -> Completion:
+    def completion(self: SyncStream[Event]) -> Completion:
         """Read the rest, and return the whole answer."""
         self._events()
         if not self._delivered or not isinstance(self._delivered[-1], Completed):
@@ -94,7 +98,7 @@ class SyncStream(Generic[T]):
         completion: Completion = self._delivered[-1].completion
         return completion
 
-    def text(self: "SyncStream[Event]") -> Iterator[str]:
+    def text(self: SyncStream[Event]) -> Iterator[str]:
         """Iterate over the text deltas as strings. Afterwards `completion()` has the answer."""
         self._events()
         return map(attrgetter("text"), filter(lambda event: isinstance(event, TextDelta), self))

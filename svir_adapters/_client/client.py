@@ -1,5 +1,7 @@
 """The client: its options, its calls, and closing what they leave open."""
 
+from __future__ import annotations  # so that help() names no private module
+
 import math
 import os
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,5 +1,7 @@
 """Putting layers around a call, and what travels with the call on its way through them."""
 
+from __future__ import annotations  # so that help() names no private module
+
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -57,7 +59,7 @@ class Call:
         self._opened: list[EventStream] = []
 
     @classmethod
-    def of(cls, call_next: CallNext) -> "Call":
+    def of(cls, call_next: CallNext) -> Call:
         """Return `call_next` as a `Call`. Of a plain function, nothing more is known."""
         if isinstance(call_next, Call):
             return call_next

@@ -1,5 +1,7 @@
 """How every stream ends, the stream of plain bytes, and a stream that is yet to be opened."""
 
+from __future__ import annotations  # so that help() names no private module
+
 import logging
 import math
 from abc import ABC, abstractmethod

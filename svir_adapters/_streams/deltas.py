@@ -1,8 +1,10 @@
 """From deltas to the answer that they add up to, and back."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
+from typing import Self
 
 from svir_core import (
     Completed,
@@ -23,32 +25,59 @@ from svir_core import (
 DELTAS = TextDelta, ReasoningDelta, ToolCallDelta
 
 
-def add_up(events: Iterable[Event], usage: Usage | None) -> Partial:
-    text, reasoning = [], []
-    calls: defaultdict[int, list[ToolCallDelta]] = defaultdict(list)
-    for event in events:
-        if isinstance(event, TextDelta):
-            text.append(event.text)
-        elif isinstance(event, ReasoningDelta):
-            reasoning.append(event.text)
-        elif isinstance(event, ToolCallDelta):
-            calls[event.index].append(event)
-        elif isinstance(event, Completed):
-            usage = event.completion.usage
-    return Partial(
-        text="".join(text),
-        reasoning="".join(reasoning),
-        cut_calls=tuple(_call_so_far(calls[index]) for index in sorted(calls)),
-        usage=usage,
-    )
+class Tally:
+    """What the events so far add up to. To ask after each event does not add them all again."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: dict[int, _Call] = defaultdict(_Call)
+        self._usage: Usage | None = None
+
+    def add(self, events: Sequence[Event]) -> Self:
+        self.count += len(events)
+        for event in events:
+            if isinstance(event, TextDelta):
+                self._text.append(event.text)
+            elif isinstance(event, ReasoningDelta):
+                self._reasoning.append(event.text)
+            elif isinstance(event, ToolCallDelta):
+                call = self._calls[event.index]
+                call.id = event.id or call.id
+                call.name.append(event.name or "")
+                call.arguments.append(event.arguments)
+            elif isinstance(event, Completed):
+                self._usage = event.completion.usage
+        return self
+
+    def partial(self, usage: Usage | None) -> Partial:
+        """`usage` is what is known of it before `Completed`."""
+        calls = [self._calls[index] for index in sorted(self._calls)]
+        return Partial(
+            text=_join(self._text),
+            reasoning=_join(self._reasoning),
+            cut_calls=tuple(
+                CutCall(c.id, _join(c.name) or None, _join(c.arguments)) for c in calls
+            ),
+            usage=self._usage or usage,
+        )
 
 
-def _call_so_far(pieces: list[ToolCallDelta]) -> CutCall:
-    return CutCall(
-        next((piece.id for piece in reversed(pieces) if piece.id), None),
-        "".join(piece.name or "" for piece in pieces) or None,
-        "".join(piece.arguments for piece in pieces),
-    )
+@dataclass
+class _Call:
+    id: str | None = None
+    name: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+
+
+def _join(pieces: list[str]) -> str:
+    pieces[:] = ["".join(pieces)]
+    return pieces[0]
+
+
+def add_up(events: Sequence[Event], usage: Usage | None) -> Partial:
+    return Tally().add(events).partial(usage)
 
 
 def events_of(completion: Completion) -> Iterator[Event]:

@@ -1,10 +1,11 @@
-"""The stream of an answer's events: its deadlines, its hooks, and reading ahead."""
+"""The stream of an answer's events: delivering them, reading ahead, and closing."""
+
+from __future__ import annotations  # so that help() names no private module
 
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, ExitStack
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self, TypeAlias, cast
+from contextlib import AsyncExitStack
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import anyio
 
@@ -13,31 +14,16 @@ from svir_core._internal import DEFAULT_LIMITS, Headers, check, check_choice, he
 
 from .._transport.base import check_duration
 from .base import Stream, abandoned, unraised
-from .deltas import DELTAS, add_up
+from .deadlines import Deadlines, Watcher
+from .deltas import DELTAS, Tally
+from .hooks import Hooks, Inspector
 from .made import CompletionSource, IterableSource
 from .rewriting import RewritingSource
 from .source import Items, Source
 
 ReadAhead: TypeAlias = Literal["first_token", "end"]
 
-_GLANCE_SECONDS = 0.05  # for a first token that came in time to a caller who reads late
 _BYTES_AROUND_A_DELTA = 16  # fewer than any protocol has
-
-
-class Watcher(Protocol):
-    """A deadline further out, which hears of what is read while it waits."""
-
-    def bytes_moved(self) -> None: ...
-
-    def token_came(self) -> None: ...
-
-    def answer_ended(self) -> None: ...
-
-
-@dataclass(slots=True)
-class _Inspector:
-    fn: Callable[[Event | Error], object]
-    seen: int = 0  # how many items, since `prefetch` shows them before they are delivered
 
 
 class EventStream(Stream[Event]):
@@ -62,21 +48,17 @@ class EventStream(Stream[Event]):
         self._has_token = False
         self._has_ended = False  # the last item has been delivered, or none more will be
         self._has_raised = False
-        self._inspectors: list[_Inspector] = []
-        self._closers: list[Callable[[], object]] = []
+        self._tally: Tally | None = None
+        self._hooks = Hooks()
         self._idle = idle
-        self._first_token_by = self._complete_by = self._stall = math.inf
-        self._is_timed = False  # whether there is a watcher, or any deadline but `_idle`
-        self._watchers: Sequence[Watcher] = ()
+        self._deadlines: Deadlines | None = None
         self._with_parts = False  # the source may have them though nobody asked
         self._most_ahead = DEFAULT_LIMITS.wire_bytes
         self._owned: list[EventStream] = []  # closed with this one
         self._inner: EventStream | None = None  # of a transform
 
     @classmethod
-    def of(
-        cls, source: Completion | AsyncIterable[Event], *, headers: Headers = ()
-    ) -> "EventStream":
+    def of(cls, source: Completion | AsyncIterable[Event], *, headers: Headers = ()) -> EventStream:
         """Make a stream from a `Completion`, or from an async iterable of events.
 
         A completion comes as deltas and then `Completed`. An iterable is read up to its `Completed`
@@ -92,12 +74,13 @@ class EventStream(Stream[Event]):
     @property
     def partial(self) -> Partial:
         """What has been delivered so far."""
-        return add_up(self._events[: self._delivered], self._usage)
+        self._tally = tally = self._tally or Tally()
+        return tally.add(self._events[tally.count : self._delivered]).partial(self._usage)
 
     async def completion(self) -> Completion:
         """Read the rest, and return the whole answer."""
         while not self._has_ended:
-            if not self._inspectors:  # nobody looks at the deltas
+            if not self._hooks.inspectors:  # nobody looks at the deltas
                 self._delivered = max(self._delivered, len(self._events) - 1)
             await anext(self)
         await self.aclose()
@@ -112,27 +95,27 @@ class EventStream(Stream[Event]):
     def inspect(self, fn: Callable[[Event | Error], object]) -> Self:
         """Call `fn` with every item as it is delivered, the final `Completed` or `Error` too."""
         check("fn", fn, Callable)
-        self._inspectors.append(_Inspector(fn))
+        self._hooks.inspectors.append(Inspector(fn))
         return self
 
     def on_close(self, fn: Callable[[], object]) -> Self:
         """Call `fn` once: at the last item or at `aclose`, whichever is first."""
         check("fn", fn, Callable)
-        self._closers.append(fn)
+        self._hooks.closers.append(fn)
         if self._has_ended:
-            self._call_closers()
+            self._hooks.close()
         return self
 
     def first_token_by(self, deadline: float) -> Self:
         """Raise `timeout` if no delta has come at `deadline`, on `anyio.current_time()`."""
-        self._first_token_by = min(self._first_token_by, deadline)
-        self._is_timed = True
+        deadlines = self._timed()
+        deadlines.first_token_by = min(deadlines.first_token_by, deadline)
         return self
 
     def complete_by(self, deadline: float) -> Self:
         """Raise `timeout` if the answer is not complete at `deadline`."""
-        self._complete_by = min(self._complete_by, deadline)
-        self._is_timed = True
+        deadlines = self._timed()
+        deadlines.complete_by = min(deadlines.complete_by, deadline)
         return self
 
     def idle_timeout(self, seconds: float) -> Self:
@@ -144,8 +127,8 @@ class EventStream(Stream[Event]):
     def stall_timeout(self, seconds: float) -> Self:
         """Once the answer has begun, raise `timeout` if a read waits so long for a delta."""
         check_duration("seconds", seconds)
-        self._stall = min(self._stall, seconds)
-        self._is_timed = True
+        deadlines = self._timed()
+        deadlines.stall = min(deadlines.stall, seconds)
         return self
 
     async def prefetch(self, until: ReadAhead) -> Self:
@@ -182,7 +165,7 @@ class EventStream(Stream[Event]):
             raise self._ending()
         return self
 
-    def transform(self, fn: Callable[["EventStream"], AsyncIterable[Event]]) -> "EventStream":
+    def transform(self, fn: Callable[[EventStream], AsyncIterable[Event]]) -> EventStream:
         """Return a stream of what `fn(events)`, an async generator, yields. It closes this one.
 
         Its deltas must add up to its completion's text and reasoning, or it raises `config`. Where
@@ -194,7 +177,8 @@ class EventStream(Stream[Event]):
         events = fn(self)
         check("what fn returns", events, AsyncIterable, "; write an `async def` that yields")
         source = RewritingSource(events, self)
-        self.inspect(source.see_inner)._watch([*self._watchers, source])
+        self.inspect(source.see_inner)
+        self._timed().watchers = [*self._timed().watchers, source]
         outer = EventStream(source, self.status, self.headers)
         outer._attach((), self._with_parts, self._most_ahead)
         outer._inner, outer._owned, outer._loop = self, [self], self._loop
@@ -207,7 +191,7 @@ class EventStream(Stream[Event]):
                 await self._read()
             event = events[self._delivered]
             self._delivered += 1
-            if not self._inspectors and type(event) in DELTAS:
+            if not self._hooks.inspectors and type(event) in DELTAS:
                 return event
             try:
                 self._has_ended = isinstance(event, Completed)
@@ -225,31 +209,27 @@ class EventStream(Stream[Event]):
             self._failure = self._source.abort(abandoned())
             del self._events[self._delivered :]
         self._is_closed = True
-        self._inspectors, self._watchers = [], ()  # a transform's would keep a cycle
+        self._hooks.inspectors, self._deadlines = [], None  # a transform's would keep a cycle
         try:
             await self._release()
         finally:
-            self._call_closers()
+            self._hooks.close()
 
     # For the client, its layering, and a transform.
 
     def _attach(self, watchers: Sequence[Watcher], with_parts: bool, most_ahead: int) -> None:
         """Make the stream one of a call, whoever has made it."""
-        self._watch(watchers)
+        if watchers or self._deadlines:
+            self._timed().watchers = watchers
         self._with_parts, self._most_ahead = with_parts, most_ahead
 
-    def _watch(self, watchers: Sequence[Watcher]) -> None:
-        self._watchers = watchers
-        soonest = min(self._first_token_by, self._complete_by, self._stall)
-        self._is_timed = bool(watchers) or soonest < math.inf
-
-    def _may_read(self, other: "EventStream") -> bool:
+    def _may_read(self, other: EventStream) -> bool:
         """Say whether this stream's events may come from `other`."""
         if self._inner:
             return other is self or self._inner._may_read(other)
         return other is self or isinstance(self._source, IterableSource)
 
-    def _origin(self) -> "EventStream":
+    def _origin(self) -> EventStream:
         """Return the stream under all transforms."""
         return self._inner._origin() if self._inner else self
 
@@ -272,6 +252,10 @@ class EventStream(Stream[Event]):
 
     # Reading the source.
 
+    def _timed(self) -> Deadlines:
+        self._deadlines = self._deadlines or Deadlines()
+        return self._deadlines
+
     async def _read(self) -> None:
         """Read once more, or, after the last event, close the stream and raise what ends it."""
         if self._is_reading:
@@ -281,8 +265,9 @@ class EventStream(Stream[Event]):
             raise self._ending()
         self._is_reading = True
         try:
-            if self._is_timed:
-                items = await self._read_in_time()
+            items: Items | None
+            if self._deadlines:
+                items = await self._deadlines.read(self._source, self._idle, self._has_token)
             else:
                 items = await self._source.read(math.inf, self._idle)
             if items and not self._has_ended:  # which another task may have seen to meanwhile
@@ -295,62 +280,28 @@ class EventStream(Stream[Event]):
         finally:
             self._is_reading = False
 
-    async def _read_in_time(self) -> Items | None:
-        now = anyio.current_time()
-        piece_by = now + self._stall if self._has_token else self._first_token_by
-        deadline = min(piece_by if piece_by > now else now + _GLANCE_SECONDS, self._complete_by)
-        # The clock is read too: under a flood no read waits, so no timer would fire.
-        while now < deadline and not self._has_ended:
-            items = await self._source.read(deadline, self._idle)
-            if items is None:
-                break
-            for watcher in self._watchers:
-                watcher.bytes_moved()
-            if items:
-                return items
-            now = anyio.current_time()
-        return [self._source.abort(Error("timeout", self._missed(deadline)))]
-
-    def _missed(self, deadline: float) -> str:
-        if deadline == self._complete_by:
-            return "the answer was not complete by its deadline"
-        if self._has_token:
-            return f"the answer stalled for {self._stall:g} s"
-        return "no token came by the deadline for the first"
-
     def _take(self, items: list[Any]) -> None:
         """Keep the items of one read, and tell the watchers."""
-        matters = self._watchers or not self._has_token
-        if matters and any(isinstance(item, DELTAS) for item in items):
+        watchers = self._deadlines.watchers if self._deadlines else ()
+        if (watchers or not self._has_token) and any(isinstance(item, DELTAS) for item in items):
             self._has_token = True
-            for watcher in self._watchers:
+            for watcher in watchers:
                 watcher.token_came()
         if isinstance(items[-1], (Completed, Error)):
             self._has_read_all = True
             if isinstance(items[-1], Error):
                 self._failure = items.pop()
-            for watcher in self._watchers:
+            for watcher in watchers:
                 watcher.answer_ended()
         self._events += items
 
     # Hooks and closing.
 
     def _show(self, item: Event | Error, number: int) -> None:
-        """Call the hooks that have not yet seen the item of this number."""
         if self._with_parts or not isinstance(item, PartCompleted):
-            for inspector in self._inspectors:
-                if inspector.seen < number:
-                    inspector.seen = number
-                    inspector.fn(item)
+            self._hooks.show(item, number)
         if isinstance(item, Completed):
-            self._call_closers()
-
-    def _call_closers(self) -> None:
-        if self._closers:
-            closers, self._closers = self._closers, []
-            with ExitStack() as stack:  # so that each is called, whatever another raises
-                for closer in reversed(closers):
-                    stack.callback(closer)
+            self._hooks.close()
 
     async def _end(self) -> None:
         """Show the hooks the failure that follows the events, if one does, and close."""

@@ -34,6 +34,7 @@ class CompletionSource(Source):
         self._headers = headers
 
     async def read(self, deadline: float, idle: float) -> Items:
+        await anyio.lowlevel.checkpoint()  # or a loop of such calls could not be cancelled
         return [*self._events]
 
     async def aclose(self) -> None:

@@ -6,14 +6,84 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
+import aiohttp
 from aiohttp.client_proto import ResponseHandler
 
-from .._transport.base import HEADER_BYTES
+from .._transport.base import HEADER_BYTES, Attempt
 
-used: WeakSet[ResponseHandler] = WeakSet()  # the connections that have carried a request
+_used: WeakSet[ResponseHandler] = WeakSet()  # the connections that have carried a request
 
 
-def has_spoken(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
+class CheckedResponse(aiohttp.ClientResponse):
+    """Checks the connection of a GET, which has no `Upload` to do so."""
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        protocol, transport = connection.protocol, connection.transport
+        if self.method != "GET" or protocol is None or transport is None:
+            return await super().start(connection)
+        if protocol in _used and protocol.should_close:
+            abort(transport)
+            raise aiohttp.ServerDisconnectedError  # for which aiohttp sends a GET again
+        _used.add(protocol)
+        guard = _HeadGuard(protocol, transport)
+        try:
+            return await super().start(connection)
+        except aiohttp.ClientConnectionError:
+            if guard.received:  # no stale connection, so aiohttp is not to send it again
+                raise aiohttp.ClientPayloadError from None
+            raise
+        finally:
+            guard.remove()
+
+
+class Upload(aiohttp.Payload):
+    """The body. Writing it is the one moment at which aiohttp shows the connection."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__(attempt)
+        self.was_stale = False  # the connection had spoken unasked, so nothing was written to it
+        self._attempt = attempt
+        self._transport: asyncio.Transport | None = None
+        self._guard: _HeadGuard | None = None
+        attempt.is_reused = True  # until it is known: what was never written is safe to resend
+
+    async def write(self, writer: Any) -> None:
+        protocol, transport = writer.protocol, writer.transport
+        self._transport = transport
+        self._attempt.is_reused = protocol in _used
+        try:
+            if transport is None or (protocol in _used and _has_spoken(protocol, transport)):
+                self.was_stale = protocol in _used and not self._attempt.is_connected
+                raise ConnectionResetError
+            _used.add(protocol)
+            self.end()  # a caller's middleware may send the body twice
+            self._guard = _HeadGuard(protocol, transport)
+            async for block in self._attempt:
+                await writer.write(block)
+        except BaseException:
+            self.abort()
+            raise
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("the body can only be sent")
+
+    def is_answered_unasked(self, response: aiohttp.ClientResponse) -> bool:
+        """aiohttp hands over a response that waits on a connection before it calls `write`."""
+        if self.was_stale or self._transport is not None:
+            return self.was_stale
+        return response.connection is not None and response.connection.protocol in _used
+
+    def abort(self) -> None:
+        abort(self._transport)
+
+    def end(self) -> None:
+        """The wait for the response's head is over."""
+        if self._guard:
+            self._attempt.has_reply = self._guard.received > 0
+            self._guard.remove()
+
+
+def _has_spoken(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
     """Say whether an idle connection has bytes, which would pass for the next request's answer."""
     if protocol.should_close or transport.is_closing():
         return True
@@ -26,7 +96,7 @@ def has_spoken(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
     return bool(poll.poll(0))
 
 
-class HeadGuard:
+class _HeadGuard:
     """Stands in for aiohttp's protocol until the response's head has come, and counts its bytes.
 
     aiohttp limits each header and their number, but not their sum.

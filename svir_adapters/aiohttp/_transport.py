@@ -4,7 +4,6 @@ import asyncio
 import math
 import ssl
 from contextlib import suppress
-from typing import Any
 
 import aiohttp
 import anyio
@@ -24,7 +23,7 @@ from .._transport.base import (
     broken_by,
 )
 from .._transport.reading import Reader, silence
-from ._connection import HeadGuard, abort, has_spoken, used
+from ._connection import CheckedResponse, Upload, abort
 
 
 class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
@@ -59,7 +58,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
         return self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            response_class=_CheckedResponse,
+            response_class=CheckedResponse,
         )
 
     async def _close_pool(self, pool: aiohttp.ClientSession) -> None:
@@ -70,7 +69,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
         if pool.closed:
             raise Error("config", "the transport's session is closed")
         while True:  # each round that fails takes one connection out of the pool
-            upload = _Upload(attempt) if attempt.request.body else None
+            upload = Upload(attempt) if attempt.request.body else None
             try:
                 response = await self._request(pool, attempt, upload)
             except BaseException as failure:
@@ -87,7 +86,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
                     upload.end()
 
     async def _request(
-        self, pool: aiohttp.ClientSession, attempt: Attempt, upload: "_Upload | None"
+        self, pool: aiohttp.ClientSession, attempt: Attempt, upload: Upload | None
     ) -> aiohttp.ClientResponse:
         request, is_own = attempt.request, pool is not self._session
         uses_tls = attempt.url.scheme == "https" or (attempt.proxy or "").startswith("https")
@@ -117,75 +116,6 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
             return Fault.CONNECT
         is_hang_up = isinstance(failure, aiohttp.ClientConnectionError) and not attempt.has_reply
         return Fault.HANG_UP if is_hang_up else Fault.BAD_REPLY
-
-
-class _CheckedResponse(aiohttp.ClientResponse):
-    """Checks the connection of a GET, which has no `_Upload` to do so."""
-
-    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
-        protocol, transport = connection.protocol, connection.transport
-        if self.method != "GET" or protocol is None or transport is None:
-            return await super().start(connection)
-        if protocol in used and protocol.should_close:
-            abort(transport)
-            raise aiohttp.ServerDisconnectedError  # for which aiohttp sends a GET again
-        used.add(protocol)
-        guard = HeadGuard(protocol, transport)
-        try:
-            return await super().start(connection)
-        except aiohttp.ClientConnectionError:
-            if guard.received:  # no stale connection, so aiohttp is not to send it again
-                raise aiohttp.ClientPayloadError from None
-            raise
-        finally:
-            guard.remove()
-
-
-class _Upload(aiohttp.Payload):
-    """The body. Writing it is the one moment at which aiohttp shows the connection."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        super().__init__(attempt)
-        self.was_stale = False  # the connection had spoken unasked, so nothing was written to it
-        self._attempt = attempt
-        self._transport: asyncio.Transport | None = None
-        self._guard: HeadGuard | None = None
-        attempt.is_reused = True  # until it is known: what was never written is safe to resend
-
-    async def write(self, writer: Any) -> None:
-        protocol, transport = writer.protocol, writer.transport
-        self._transport = transport
-        self._attempt.is_reused = protocol in used
-        try:
-            if transport is None or (protocol in used and has_spoken(protocol, transport)):
-                self.was_stale = protocol in used and not self._attempt.is_connected
-                raise ConnectionResetError
-            used.add(protocol)
-            self.end()  # a caller's middleware may send the body twice
-            self._guard = HeadGuard(protocol, transport)
-            async for block in self._attempt:
-                await writer.write(block)
-        except BaseException:
-            self.abort()
-            raise
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("the body can only be sent")
-
-    def is_answered_unasked(self, response: aiohttp.ClientResponse) -> bool:
-        """aiohttp hands over a response that waits on a connection before it calls `write`."""
-        if self.was_stale or self._transport is not None:
-            return self.was_stale
-        return response.connection is not None and response.connection.protocol in used
-
-    def abort(self) -> None:
-        abort(self._transport)
-
-    def end(self) -> None:
-        """The wait for the response's head is over."""
-        if self._guard:
-            self._attempt.has_reply = self._guard.received > 0
-            self._guard.remove()
 
 
 class _AiohttpResponse(Response):
@@ -222,14 +152,14 @@ class _TimerReader:
         self._received = 0  # when that read began
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
-        self._is_late = self._is_closed = False
+        self._is_reading = self._is_late = self._is_closed = False
 
     async def read(self, deadline: float, idle: float) -> bytes | None:
         due = self._loop.time() + idle
         self._due = due = deadline if deadline < due else due
         if due < self._timer_due and not self._content.is_eof():
             self._set_timer(due)
-        self._received = self._content.total_bytes
+        self._received, self._is_reading = self._content.total_bytes, True
         try:
             return await self._content.readany()
         except Exception as failure:
@@ -240,7 +170,7 @@ class _TimerReader:
             problem = broken_by(failure)
             failure.__traceback__ = None  # aiohttp keeps the exception, and it this frame
         finally:
-            self._due = math.inf
+            self._is_reading = False
         raise silence(idle) if self._is_late else Error("transport", problem)
 
     @property
@@ -251,6 +181,7 @@ class _TimerReader:
         if not self._is_closed:
             self._is_closed = True
             self._set_timer(math.inf)
+            self._interrupt()
             await _close(self._response)
 
     def _set_timer(self, due: float) -> None:
@@ -260,12 +191,20 @@ class _TimerReader:
         self._timer_due = due
 
     def _check(self) -> None:
-        is_waiting = self._content.total_bytes == self._received and not self._content.is_eof()
-        if is_waiting and self._due <= self._timer_due:
+        has_bytes = self._content.total_bytes > self._received or self._content.is_eof()
+        if has_bytes or not self._is_reading:
+            self._set_timer(math.inf)  # the next read sets it
+        elif self._due > self._timer_due:
+            self._set_timer(self._due)
+        else:
             self._is_late = True
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        if self._is_reading:
             self._content.set_exception(TimeoutError())
-        else:  # bytes may have come in this very step of the loop; the next read sets it then
-            self._set_timer(self._due if is_waiting else math.inf)
+            # A read that the end of a chunk has just woken waits again without looking at that.
+            self._loop.call_soon(self._interrupt)
 
 
 async def _close(response: aiohttp.ClientResponse) -> None:

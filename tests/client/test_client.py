@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import time
 from base64 import b64encode
 
 import aiohttp
@@ -439,3 +440,28 @@ async def test_a_results_attachment_is_sent_from_its_path(mock, tmp_path, protoc
     (sent,) = server.requests
     assert b64encode(data) in sent.body and sent.json()
     assert int(sent.headers["content-length"]) == len(sent.body)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("pause", [0, 0.02])
+@pytest.mark.parametrize(
+    ("transport", "make_own"),
+    [(AiohttpTransport, aiohttp.ClientSession), (HttpxTransport, httpx2.AsyncClient)],
+)
+async def test_no_unasked_response_from_the_callers_own_pool(
+    serve, anyio_backend, transport, make_own, pause
+):
+    def handler(peer):
+        while True:
+            body = chat(chunk(content=json.loads(peer.request())["model"]))
+            answer = response(200, body, content_type="text/event-stream")
+            peer.send(answer, b"" if pause else answer)
+            time.sleep(pause)
+            peer.send(answer if pause else b"")
+            repeated.append(answer)
+
+    repeated = []
+    async with make_own() as own, Client(serve(handler).url, transport=transport(own)) as client:
+        for count, model in enumerate("abc", 1):
+            assert (await client.complete(Request(model))).text == model
+            await eventually(lambda count=count: len(repeated) == count)

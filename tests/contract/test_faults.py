@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import socket
+import threading
 import time
 import traceback
 from functools import partial
@@ -240,3 +241,25 @@ async def test_connect_timeout(setup):
     assert "0.1 s" in str(error)
     with pytest.raises(ValueError, match="connect_timeout"):
         setup.transport(connect_timeout=0)
+
+
+async def test_a_deadline_that_passes_as_a_chunk_ends(setup, serve):
+    def handler(peer):
+        peer.request()
+        peer.send(STREAM_HEAD, HELLO[:-2])
+        is_blocked.wait(30)
+        peer.send(HELLO[-2:])
+        peer.wait_for_close()
+
+    async def block_the_loop():
+        await anyio.sleep(0.05)
+        is_blocked.set()
+        time.sleep(0.3)
+
+    is_blocked = threading.Event()
+    client = setup.client(serve(handler).url, layers=[Timeout.stall(0.2)])
+    async with client, client.stream(REQUEST) as stream, anyio.create_task_group() as tasks:
+        await anext(stream)
+        tasks.start_soon(block_the_loop)
+        with pytest.raises(Error, match="timeout"), anyio.fail_after(10):
+            await anext(stream)
