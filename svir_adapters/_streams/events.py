@@ -305,9 +305,10 @@ class EventStream(Stream[Event]):
 
     async def _end(self) -> None:
         """Show the hooks the failure that follows the events, if one does, and close."""
+        self._has_raised = True
         try:
             if self._failure and not self._has_ended:
-                self._has_ended = self._has_raised = True
+                self._has_ended = True
                 number = len(self._events) + 1
                 del self._events[self._delivered :]  # read ahead, and now never to be delivered
                 self._show(self._failure, number)
