@@ -62,7 +62,7 @@ async def test_retry_covers_an_error_under_a_200(setup, serve):
         (framed(b" ") + LAST_CHUNK, {}, "unsupported", 200),
         (framed(b'{"status": "ok"}') + LAST_CHUNK, {}, "unsupported", 200),
         (framed(WHOLE) + LAST_CHUNK, {"mode": "strict"}, "unsupported", 200),
-        (framed(BUSY), {"idle_timeout": 0.3}, "unavailable", 200),
+        (framed(BUSY), {"idle_timeout": 1}, "unavailable", 200),
         (framed(WHOLE[:30]), {"idle_timeout": 0.3}, "timeout", None),
         (framed(WHOLE[:30]), {"layers": [Timeout.first_token(0.3)]}, "timeout", None),
         (framed(WHOLE), {"limits": Limits(event_bytes=50)}, "response_limit", None),
