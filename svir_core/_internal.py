@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ._decoding.decoder import DEFAULT_LIMITS, BaseDecoder, Mode
 from ._decoding.think import Think
 from ._encoding.adjustments import Adjuster
-from ._encoding.body import FileSpan, segments_of
+from ._encoding.body import FileSpan, ImageBytes, segments_of
 from ._encoding.context import Layout
 from ._encoding.encoder import BaseEncoder, lay_out, make_body
 from ._endpoint import is_key_header, is_loopback
@@ -35,6 +35,7 @@ from ._values.request import map_attachments
 
 if TYPE_CHECKING:
     from ._serving import (
+        BaseWriter,
         Failure,
         Route,
         ServerRole,
@@ -60,9 +61,11 @@ __all__ = [
     "Attachment",
     "BaseDecoder",
     "BaseEncoder",
+    "BaseWriter",
     "Failure",
     "FileSpan",
     "Headers",
+    "ImageBytes",
     "Layout",
     "Mode",
     "Object",

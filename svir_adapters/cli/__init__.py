@@ -31,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Namespace) -> int:
     try:
-        with needs(*STACKS):  # which every command but `decode` does
+        extras = ["serve"] if arguments.command == "serve" else STACKS
+        with needs(*extras):  # which every command but `decode` does
             command = import_module(f"._commands.{arguments.command}", __name__)
         status: int = command.run(arguments)
         return status

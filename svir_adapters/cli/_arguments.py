@@ -67,6 +67,14 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     )
     check.add_argument("--json", action="store_true", help="print the rows as JSON")
     _add_server_options(check)
+
+    serve = command(
+        "serve",
+        "serve the clients of every protocol from one server",
+        "It logs a line for each call, with no content. It needs the extra svir[serve].",
+    )
+    _add_gateway_options(serve)
+    _add_server_options(serve, "replaces the model of every request (default: $SVIR_MODEL)")
     return parser.parse_args(argv)
 
 
@@ -122,6 +130,31 @@ def _add_script_options(parser: ArgumentParser) -> None:
         action="store_true",
         help="print one flat line of JSON: the text, finish and usage, or the error and the text "
         "so far",
+    )
+
+
+def _add_gateway_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the gateway").add_argument
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    add(
+        "--port",
+        metavar="N",
+        type=_number(int, least=0),
+        default=8000,
+        help="the port to listen on; 0 takes a free one (default: %(default)s)",
+    )
+    add(
+        "--client-key-env",
+        metavar="NAME",
+        help="the environment variable that holds the key which callers must give; needed to "
+        "listen beyond this machine",
+    )
+    add(
+        "--max-tokens",
+        metavar="N",
+        type=_number(int, least=1),
+        default=DEFAULT_MAX_TOKENS,
+        help="the limit, if the server needs one and the caller gave none (default: %(default)s)",
     )
 
 

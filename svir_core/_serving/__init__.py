@@ -10,9 +10,10 @@ come back, in a `carrier`.
 from .failures import Failure, failure_of
 from .role import Route, ServerRole, all_roles, find_route, role_named, write_models
 from .translation import Translation, refuse_stored, translate
-from .writer import to_json, write_failure, write_scripted
+from .writer import BaseWriter, to_json, write_failure, write_scripted
 
 __all__ = [
+    "BaseWriter",
     "Failure",
     "Route",
     "ServerRole",

@@ -23,6 +23,7 @@ MODULES = [
     "svir_adapters.layers",
     "svir_adapters.typed",
     "svir_adapters.testing",
+    "svir_adapters.gateway",
 ]
 HERE = Path(__file__).parent
 

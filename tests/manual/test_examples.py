@@ -20,6 +20,7 @@ from svir_core import Completion, Error, Request, Usage
 
 from ..recordings import BY_NAME
 from ..sockets import eventually
+from ..wire import read
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RECORDING = BY_NAME["llama-chat-reasoning"].body
@@ -56,10 +57,11 @@ def relay():
             yield f"http://127.0.0.1:{listener.getsockname()[1]}", upstream
 
 
-def test_the_relay_passes_the_bytes_on_and_counts(relay):
+def test_the_relay_serves_another_protocol_and_counts(relay):
     url, _ = relay
-    with SyncClient.openai(url) as client, client.send(Request("recorded").user("Hi")) as stream:
-        assert b"".join(stream) == RECORDING
+    with SyncClient.anthropic(url) as client:
+        answer = client.complete(Request("recorded", max_tokens=99).user("Hi"))
+    assert answer.text == read(RECORDING).text
     assert httpx.get(f"{url}/tokens", trust_env=False).json() == {"input": 13, "output": 22}
 
 
@@ -73,7 +75,7 @@ def test_the_relay_passes_failures_on(relay):
                 client.complete(Request(kind).user("Hi"))
         with pytest.raises(Error, match="truncated_stream"):
             client.complete(Request("cut").user("Hi"))
-    for body in {"model": "recorded", "messages": []}, {"stream": True, "messages": 5}:
+    for body in {"model": "recorded"}, {"stream": True, "messages": 5}:
         response = httpx.post(f"{relay[0]}/v1/chat/completions", json=body, trust_env=False)
         assert response.status_code == 400
 

@@ -1,0 +1,18 @@
+"""An ASGI app that serves every protocol from one back end, or from several.
+
+For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, has the core read
+the body and fit it to the back end, and hands the call to an `Exchange` (`_exchange`). That one
+writes the answer or the failure, keeps a quiet stream alive, and stops all when the caller leaves.
+`_asgi` has the plain reading of a request, and `_counting` the estimate of its tokens.
+"""
+
+from svir_core._internal import publish
+
+from .._extras import needs
+
+with needs("serve"):
+    from ._gateway import Gateway
+
+__all__ = ["Gateway"]
+
+publish(globals())

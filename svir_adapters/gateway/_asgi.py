@@ -1,0 +1,65 @@
+"""Reading an HTTP request from an ASGI server."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any, TypeAlias
+
+from svir_core import Error
+from svir_core._internal import header_dict, parse
+
+Message: TypeAlias = MutableMapping[str, Any]
+Scope: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[Message]]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
+
+
+class CallerLeft(Exception):
+    """There is nobody to answer."""
+
+
+def refusal(status: int, detail: str) -> Error:
+    return Error("authentication" if status == 401 else "invalid_request", detail, status=status)
+
+
+def headers_of(scope: Scope) -> dict[str, str]:
+    return header_dict([(n.decode("latin-1"), v.decode("latin-1")) for n, v in scope["headers"]])
+
+
+def path_of(scope: Scope) -> str:
+    """Return the path below where the app is mounted."""
+    path: str = scope["path"]
+    root = scope.get("root_path", "").rstrip("/")
+    return path.removeprefix(root) if path.startswith(f"{root}/") else path
+
+
+async def read_json(receive: Receive, headers: dict[str, str], most_bytes: int) -> Any:
+    too_large = f"the body is larger than {most_bytes} bytes"
+    declared = headers.get("content-length", "").lstrip("0")
+    if declared.isdecimal() and (len(declared) > 18 or int(declared) > most_bytes):
+        raise refusal(413, too_large)
+    if headers.get("content-encoding", "identity").lower() != "identity":
+        raise refusal(415, "the body is compressed; send it plain")
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise CallerLeft
+        if len(body) + len(piece := message.get("body", b"")) > most_bytes:
+            raise refusal(413, too_large)
+        body += piece
+        if not message.get("more_body"):
+            break
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise refusal(400, "the body is not UTF-8") from None
+    del body
+    if (value := parse(text, default=...)) is ...:
+        raise refusal(400, "the body is not JSON, or nests too deeply")
+    return value
+
+
+async def serve_lifespan(receive: Receive, send: Send) -> None:
+    """There is nothing to start or stop, but a server waits to be told so."""
+    for step in "startup", "shutdown":
+        await receive()
+        await send({"type": f"lifespan.{step}.complete"})

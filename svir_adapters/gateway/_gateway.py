@@ -1,0 +1,229 @@
+"""The app: from an HTTP request to a call of the back end."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+from urllib.parse import parse_qs
+
+from svir_adapters import Client
+from svir_core import Error, Model, Request
+from svir_core._internal import (
+    Route,
+    ServerRole,
+    Translation,
+    all_roles,
+    api_of,
+    check,
+    check_number,
+    find_route,
+    protocol_named,
+    refuse_stored,
+    replace_unchecked,
+    role_named,
+    to_json,
+    translate,
+    write_models,
+)
+
+from .._transport.base import check_duration
+from ._asgi import Receive, Scope, Send, headers_of, path_of, read_json, refusal, serve_lifespan
+from ._counting import estimate_tokens
+from ._exchange import Exchange, without_secrets
+
+Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
+Authenticate: TypeAlias = Callable[[str | None], object]
+
+_VERSION = re.compile(r"(/v\d[a-z\d]*)?")  # all that a path may have before its route
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_PLAIN_VALUE = re.compile(r"[ -~]{1,4096}")
+_MOST_DROPPED = 32
+
+
+class Gateway:
+    """An ASGI app that answers the clients of every protocol. It keeps no state between calls.
+
+    backend: a `Client`, or a plain or async function from a `Request` to one. Calls pass through
+        its layers. For the list of models, the function gets a request for the model "*". The
+        clients stay yours to close.
+    authenticate: a plain or async function that gets the caller's key, or None, before the body is
+        read. It returns a mapping, which becomes `request.context`; anything else is a 401. Compare
+        keys with `hmac.compare_digest`. Without it, every caller is served but a web page.
+    max_body: the most bytes of a request.
+    keep_alive: the seconds after which a quiet stream gets a keep-alive. It is also the longest
+        that the status waits for the back end's.
+    max_tokens: the limit for a back end that needs one, where the caller gave none.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        authenticate: Authenticate | None = None,
+        max_body: int = 64 * 2**20,
+        keep_alive: float = 15,
+        max_tokens: int = 4096,
+    ) -> None:
+        check("backend", backend, Client | Callable)
+        if authenticate is not None:
+            check("authenticate", authenticate, Callable)
+        check_number("max_body", max_body, least=1)
+        check_duration("keep_alive", keep_alive)
+        check_number("max_tokens", max_tokens, least=1)
+        self._backend = backend
+        self._authenticate = authenticate
+        self._max_body = max_body
+        self._keep_alive = keep_alive
+        self._max_tokens = max_tokens
+        self._key_headers = {
+            role.name: api_of(protocol_named(role.name)).key_header for role in all_roles()
+        }
+        self._exchanges: set[Exchange] = set()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await serve_lifespan(receive, send)
+        elif scope["type"] != "http":
+            await send({"type": "websocket.close"})
+        else:
+            route = find_route(path_of(scope))
+            route = route if route and _VERSION.fullmatch(route.prefix) else None
+            exchange = Exchange(route.role if route else role_named("chat"), receive, send)
+            self._exchanges.add(exchange)
+            try:
+                await exchange.run(partial(self._serve, exchange, route, scope, receive))
+            finally:
+                self._exchanges.remove(exchange)
+
+    def end_calls(self) -> None:
+        """End every call that is under way with an error, as a server that shuts down must.
+
+        Call it on the app's event loop. A call whose task the server cancels ends in the same way.
+        """
+        for exchange in self._exchanges:
+            exchange.stop()
+
+    async def _serve(
+        self, exchange: Exchange, route: Route | None, scope: Scope, receive: Receive
+    ) -> None:
+        headers = headers_of(scope)
+        context = await self._admit(headers, scope, route.role if route else None)
+        if not route:
+            start, found, end = path_of(scope).rpartition("/models")
+            if not found or end or not _VERSION.fullmatch(start):
+                raise refusal(404, "there is no such route")
+            _require_method(exchange, scope, "GET")
+            exchange.action = "models"
+            exchange.watch_caller()
+            await exchange.send_json(to_json(write_models(await self._models(context))).encode())
+            return
+
+        _require_method(exchange, scope, "POST")
+        body = await read_json(receive, headers, self._max_body)
+        exchange.watch_caller()
+        request, notes = route.role.read(body, route.model)
+        is_stream = route.role.wants_stream(route, body)
+        del body  # it may be large, and the call long
+        exchange.action = "count" if route.action == "count" else ("whole", "stream")[is_stream]
+        refuse_stored(notes)
+        request = request.replace(context=context) if context else request
+        client = await self._choose(request)
+        call = translate(request, notes, client.endpoint.protocol.name)
+        call = self._completed(call, client, route.role, headers)
+        if call.dropped:
+            exchange.headers["x-svir-dropped"] = _listed(call.dropped)
+
+        if route.action == "count":
+            count = route.role.write_count(_count_tokens(client, call.request))
+            await exchange.send_json(to_json(count).encode())
+        elif is_stream:
+            await exchange.send_stream(client, call, route.role.Writer(request), self._keep_alive)
+        else:
+            await exchange.send_whole(client, call, route.role.Writer(request))
+
+    async def _admit(
+        self, headers: dict[str, str], scope: Scope, role: ServerRole | None
+    ) -> Mapping[str, Any]:
+        """Return the caller's context."""
+        if self._authenticate is None:
+            if "origin" in headers:
+                raise refusal(403, "a gateway that asks for no key serves no web page")
+            return {}
+        context = await _result(self._authenticate(self._key_of(headers, scope, role)))
+        if not isinstance(context, Mapping):
+            raise refusal(401, "the API key is wrong or missing")
+        return context
+
+    def _key_of(self, headers: dict[str, str], scope: Scope, role: ServerRole | None) -> str | None:
+        """A key may come in any protocol's header. The route's own counts first."""
+        own = [self._key_headers[role.name]] if role else []
+        for name in [*own, *self._key_headers.values()]:
+            key = headers.get(name, "")
+            if name == "authorization":
+                scheme, _, key = key.partition(" ")
+                key = key if scheme.lower() == "bearer" else ""
+            if key.strip():
+                return key.strip()
+        query = parse_qs(scope.get("query_string", b"").decode("latin-1"))
+        names = [each.key_parameter for each in ([role] if role else all_roles())]
+        return next((query[name][0] for name in names if name and name in query), None)
+
+    async def _choose(self, request: Request) -> Client:
+        if isinstance(self._backend, Client):
+            return self._backend
+        client: Client = await _result(self._backend(request))
+        check("what the backend function returns", client, Client)
+        return client
+
+    def _completed(
+        self, call: Translation, client: Client, role: ServerRole, headers: dict[str, str]
+    ) -> Translation:
+        """Add what the back end needs beside the caller's body."""
+        request, protocol = call.request, client.endpoint.protocol
+        # The caller's wish is for its own stream. Layers and the log want the usage all the same.
+        request = replace_unchecked(request, include_usage=request.include_usage or None)
+        if request.max_tokens is None and api_of(protocol).needs_max_tokens:
+            request = replace_unchecked(request, max_tokens=self._max_tokens)
+        passed = {name: headers[name] for name in role.passed_headers if headers.get(name)}
+        if protocol.name != role.name:
+            return call._replace(request=request, dropped=[*call.dropped, *passed])
+        for name, value in passed.items():
+            if not _PLAIN_VALUE.fullmatch(value):
+                raise refusal(400, f"the {name} header must be printable ASCII")
+        return call._replace(request=request.replace(headers=passed) if passed else request)
+
+    async def _models(self, context: Mapping[str, Any]) -> list[Model]:
+        try:
+            client = await self._choose(Request("*", context=context))
+        except (Error, LookupError):  # a function that goes by the model has no list
+            return []
+        try:
+            models = await client.list_models()
+        except Error as error:
+            raise without_secrets(error) from None
+        return [replace_unchecked(model, name=model.name or model.id) for model in models]
+
+
+async def _result(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:
+    if scope["method"] != method:
+        exchange.headers["allow"] = method
+        raise refusal(405, f"this route takes {method}")
+
+
+def _count_tokens(client: Client, request: Request) -> int:
+    if client._count_tokens is None:
+        return estimate_tokens(request, client.endpoint.protocol)
+    count = client._count_tokens(request)
+    check_number("what count_tokens returns", count)
+    return count
+
+
+def _listed(names: Iterable[str]) -> str:
+    """The caller chose these names, so only a few plain ones get into a header."""
+    plain = sorted({name if _PLAIN_NAME.fullmatch(name) else "other" for name in names})
+    return ", ".join(plain if len(plain) <= _MOST_DROPPED else [*plain[:_MOST_DROPPED], "..."])
