@@ -73,8 +73,9 @@ def test_the_relay_passes_failures_on(relay):
         for kind in "quota_exceeded", "content_filter", "context_overflow":
             with pytest.raises(Error, match=f"^{kind}"):
                 client.complete(Request(kind).user("Hi"))
-        with pytest.raises(Error, match="truncated_stream"):
+        with pytest.raises(Error, match="inside the stream") as caught:
             client.complete(Request("cut").user("Hi"))
+        assert (caught.value.partial.text, caught.value.retryable) == ("a", True)
     for body in {"model": "recorded"}, {"stream": True, "messages": 5}:
         response = httpx.post(f"{relay[0]}/v1/chat/completions", json=body, trust_env=False)
         assert response.status_code == 400

@@ -5,8 +5,18 @@ import json
 import pytest
 
 from svir_adapters import SyncClient
-from svir_adapters.testing import MockServer, Reply
-from svir_core import Completed, Completion, Error, Opaque, Reasoning, Request, Text, ToolCall
+from svir_adapters.testing import Reply, ScriptedTransport
+from svir_core import (
+    Completed,
+    Completion,
+    Error,
+    Opaque,
+    Reasoning,
+    Request,
+    Text,
+    TextDelta,
+    ToolCall,
+)
 
 from ..recordings import ANSWERS, PROTOCOLS
 from ..sockets import STREAM_HEAD, framed, replying
@@ -60,21 +70,16 @@ def test_every_recording(gateway, front, back, step):
 
 def events_of(protocol, reply):
     """Return the bytes that a `MockServer` sends for a reply."""
-    with (
-        MockServer(reply) as server,
-        SyncClient(server.url, protocol=PROTOCOLS[protocol]) as client,
-    ):
-        with client.send(Request("m", max_tokens=9).user("Hi")) as stream:
-            return b"".join(stream)
+    transport = ScriptedTransport(reply)
+    client = SyncClient("http://models.test", protocol=PROTOCOLS[protocol], transport=transport)
+    with client, client.send(Request("m", max_tokens=9).user("Hi")) as stream:
+        return b"".join(stream)
 
 
 def broken_off(protocol, error):
     writer = PACKAGES[protocol].Writer(Request("m"))
-    opening = events_of(protocol, Reply("One two three"))
-    opening = opening[: opening.index(b"three")].rpartition(b"data:")[0].rpartition(b"\n\n")[0]
-    opening = opening or events_of(protocol, Reply("One two")).partition(b"\r\n\r\n")[0]
-    writer.start()
-    return opening + b"\n\n" + (writer.push(error) if error else b"")
+    opening = writer.push(TextDelta("One")) + writer.push(TextDelta(" two"))
+    return opening + (writer.push(error) if error else b"")
 
 
 @both_ways
