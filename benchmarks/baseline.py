@@ -4,8 +4,8 @@ import json
 
 
 def chat_delta(event):
-    if choices := event["choices"]:
-        delta = choices[0]["delta"]
+    if choices := event.get("choices"):
+        delta = choices[0].get("delta") or {}
         return delta.get("content") or delta.get("reasoning_content") or delta.get("reasoning")
     return None
 
@@ -40,4 +40,7 @@ class Loop:
 
     @property
     def text(self):
-        return "".join(self.deltas)
+        try:
+            return "".join(self.deltas)
+        except TypeError:  # a dialect in which a delta is no string
+            return ""

@@ -47,7 +47,7 @@ def fresh_events(case):
     body = re.sub(rb'(?<="created":)\d+', lambda found: b"%d" % (int(found[0]) + later), body)
     if "anthropic" in case.name:  # its recording lost the padding
         body = re.sub(rb"\}\n\n", lambda _: b" " * random.randrange(16) + b"}\n\n", body)
-    return [event for event in re.split(rb"(?<=\n\n)", body) if event]
+    return [event for event in re.split(rb"(?<=\n\n)|(?<=\r\n\r\n)", body) if event]
 
 
 def fresh_streams(case):
@@ -58,9 +58,9 @@ def read_all(work, streams):
     return cpu(lambda: [work(events) for events in streams])
 
 
-def by_svir(protocol, shortcut, events):
+def by_svir(protocol, has_fast_path, events):
     decoder = PROTOCOLS[protocol].Decoder()
-    if not shortcut:
+    if not has_fast_path:
         without_fast_path(decoder)
     for event in events:
         items = decoder.push(event)
@@ -110,14 +110,14 @@ class Sdk:
 
 
 def run(tiny):
-    others = ["svir", "svir, no short cut", "orjson loop", "SDK"]
+    others = ["svir", "svir, no fast path", "orjson loop", "SDK"]
     table = Table("Decoder: CPU, times the baseline", ["stream", "events", "baseline, µs", *others])
     for name in STREAMS:
         case = BY_NAME[name]
         works = {
             "baseline": partial(by_loop, case.protocol, None),
             "svir": partial(by_svir, case.protocol, True),
-            "svir, no short cut": partial(by_svir, case.protocol, False),
+            "svir, no fast path": partial(by_svir, case.protocol, False),
             "orjson loop": partial(by_loop, case.protocol, orjson.loads),
             "SDK": Sdk(case.protocol),
         }

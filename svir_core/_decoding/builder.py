@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from .._values.answer import (
@@ -28,6 +29,9 @@ _new = object.__new__
 _set_text = vars(TextDelta)["text"].__set__
 _set_reasoning = vars(ReasoningDelta)["text"].__set__
 _set_source = vars(ReasoningDelta)["source"].__set__
+_set_index, _set_id, _set_name, _set_arguments = (
+    vars(ToolCallDelta)[name].__set__ for name in ("index", "id", "name", "arguments")
+)
 
 
 class AnswerBuilder:
@@ -86,7 +90,7 @@ class AnswerBuilder:
         return part
 
     def add_image(self, image: Image) -> None:
-        self._deliver_text(self._think.release_space())  # it came before the image
+        self._release_space()
         self._begin(part := PendingImage(self._next_position(), image))
         self.close(part)
 
@@ -98,7 +102,7 @@ class AnswerBuilder:
     def begin_call(self, index: int | None = None) -> PendingCall:
         index = len(self.calls) if index is None else index
         self.check_call_index(index)
-        self._deliver_text(self._think.release_space())  # it came before the call
+        self._release_space()
         self._begin(call := PendingCall(self._next_position(), index))
         self.calls.append(call)
         return call
@@ -115,7 +119,8 @@ class AnswerBuilder:
         return len(self.parts), 0
 
     def _begin(self, part: PendingPart) -> None:
-        self._close_loose()
+        if self._loose:
+            self._close_loose()
         self.parts.append(part)
         if self._announcer:
             self._announcer.watch(part, len(self.parts))
@@ -124,6 +129,8 @@ class AnswerBuilder:
 
     def close(self, part: PendingPart) -> None:
         """Note that a part has ended, and has its opaque data."""
+        if not self._announcer:
+            return
         part.is_closed = True
         if part is self._text_owner and not self._think.is_holding:
             self._close_loose()
@@ -181,33 +188,45 @@ class AnswerBuilder:
         if arguments:
             call.pieces.append(arguments)
         if id or name or arguments:
-            self.events.append(ToolCallDelta(call.index, id, name, arguments))
+            delta = _new(ToolCallDelta)
+            _set_index(delta, call.index)
+            _set_id(delta, id)
+            _set_name(delta, name)
+            _set_arguments(delta, arguments)
+            self.events.append(delta)
 
     # For the fast path, which has only text that is well formed and not empty. Each function adds
-    # to the part that was just added to, and is valid until the builder is next called.
+    # to the part that was just added to, and is valid until the builder is next called. It also
+    # adds to `copy`, for a reader that keeps the pieces too.
 
-    def text_appender(self, part: PendingText | None) -> Append:
+    def text_appender(self, part: PendingText | None, copy: list[str] | None = None) -> Append:
         last = self._last_text
         if self._think.is_active or self._text_half or not last or not self._is(part, last):
-            return partial(self.add_text, part)
+            return _copying(partial(self.add_text, part), copy)
         pieces = last.pieces
 
         def append(text: str) -> None:
             pieces.append(text)
+            if copy is not None:
+                copy.append(text)
             delta = _new(TextDelta)
             _set_text(delta, text)
             self.events.append(delta)
 
         return append
 
-    def reasoning_appender(self, part: PendingText | None, source: str) -> Append:
+    def reasoning_appender(
+        self, part: PendingText | None, source: str, copy: list[str] | None = None
+    ) -> Append:
         last = self._last_reasoning
         if self._reasoning_half or not last or not self._is(part, last):
-            return partial(self.add_reasoning, part, source)
+            return _copying(partial(self.add_reasoning, part, source), copy)
         pieces = last.pieces
 
         def append(text: str) -> None:
             pieces.append(text)
+            if copy is not None:
+                copy.append(text)
             delta = _new(ReasoningDelta)
             _set_reasoning(delta, text)
             _set_source(delta, source)
@@ -215,8 +234,8 @@ class AnswerBuilder:
 
         return append
 
-    def call_appender(self, call: PendingCall) -> Append:
-        return partial(self.add_to_call, call)
+    def call_appender(self, call: PendingCall, copy: list[str] | None = None) -> Append:
+        return _copying(partial(self.add_to_call, call), copy)
 
     def _is(self, part: PendingText | None, other: PendingText) -> bool:
         return (part or self.parts[-1]) is other
@@ -230,8 +249,9 @@ class AnswerBuilder:
             self._deliver_reasoning(part, part.source, well_formed(self._reasoning_half))
         self._reasoning_half = ""
         for call in self.calls:
-            half, call.half = call.half, ""
-            self.add_to_call(call, well_formed(half))
+            if half := call.half:
+                call.half = ""
+                self.add_to_call(call, well_formed(half))
 
     def complete(self, completion: Completion) -> None:
         if self._announcer:
@@ -252,14 +272,21 @@ class AnswerBuilder:
         return "".join(self._last_reasoning.pieces) if self._last_reasoning else ""
 
     def sorted_parts(self) -> list[PendingPart]:
-        return sorted(self.parts, key=lambda part: part.position)
+        return sorted(self.parts, key=attrgetter("position"))
 
     def sorted_calls(self) -> list[PendingCall]:
-        return sorted(self.calls, key=lambda call: call.index)
+        return sorted(self.calls, key=attrgetter("index"))
 
     # Making the deltas of text and reasoning.
 
+    def _release_space(self) -> None:
+        """White space that was held back, in case a tag follows, comes before any other part."""
+        if self._think.is_active:
+            self._deliver_text(self._think.release_space())
+
     def _release_text(self) -> None:
+        if not (self._text_half or self._think.is_holding):
+            return
         is_reasoning, text = self._think.release()
         text, self._text_half = text + well_formed(self._text_half), ""
         self._deliver(is_reasoning, text)
@@ -305,6 +332,17 @@ class AnswerBuilder:
         self._begin(part := PendingText(position, source))
         self._loose = part
         return part
+
+
+def _copying(append: Append, copy: list[str] | None) -> Append:
+    if copy is None:
+        return append
+
+    def append_to_both(text: str) -> None:
+        copy.append(text)
+        append(text)
+
+    return append_to_both
 
 
 def _in_order(previous: PendingText | None, part: PendingText) -> PendingText:

@@ -4,6 +4,7 @@ import json
 import re
 from itertools import pairwise
 
+from .._values.checks import make_unchecked
 from .._values.errors import Error
 from .._values.jsontext import Object, field, parse, parse_at, safe_copy, serialise
 from .._values.parts import ToolCall, make_call_id
@@ -30,6 +31,8 @@ def whole_arguments(pieces: list[str], answer: AnswerBuilder) -> str | None:
     What is neither an object nor cut is the model's mistake, and is returned as it came.
     """
     text = "".join(pieces)
+    if text.startswith("{") and (parsed := parse_at(text, 0)) and parsed[1] == len(text):
+        return text
     found, rest = _leading_objects(text)
     if not rest and len(found) <= 1:
         return text if found else "{}"
@@ -71,7 +74,8 @@ def make_calls(
                 id = make_call_id(id)
             taken.add(id)
         used.add(id)
-        result.append(ToolCall(id, name, text, opaque=call.opaque_for(answer.protocol)))
+        opaque = call.opaque_for(answer.protocol)
+        result.append(make_unchecked(ToolCall, id=id, name=name, arguments=text, opaque=opaque))
     return result
 
 

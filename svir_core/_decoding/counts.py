@@ -11,17 +11,16 @@ from .._values.repairs import Repair
 from .._values.usage import Usage
 from .builder import AnswerBuilder
 
-# Where servers put each count. `details` is that of the input or of the output.
-_CACHED = (
-    *("details.cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"),
-    *("cache_read_input_tokens", "cache_read_tokens", "cached_prompt_tokens"),
-    *("cached_input_tokens", "cached_content_token_count", "prompt_token_details.cached_tokens"),
+# The names that servers give each count, in the usage itself or in its details.
+_CACHED = frozenset(
+    {"cached_tokens", "num_cached_tokens", "cached_prompt_tokens", "cached_input_tokens"}
+    | {"prompt_cache_hit_tokens", "cache_read_input_tokens", "cache_read_tokens"}
+    | {"cached_content_token_count"}
 )
-_CACHE_WRITE = (
-    *("details.cache_write_tokens", "details.cache_creation_tokens"),
-    *("details.cache_creation_input_tokens", "cache_creation_input_tokens", "cache_write_tokens"),
+_CACHE_WRITE = frozenset(
+    {"cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"}
 )
-_REASONING = ("details.reasoning_tokens", "reasoning_tokens")
+_REASONING = frozenset({"reasoning_tokens"})
 
 
 def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilder) -> Usage | None:
@@ -29,7 +28,8 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
     if raw is None:
         return None
     inputs, outputs, total = count(raw, input), count(raw, output), count(raw, "total_tokens")
-    cached = find_cached(raw, f"{input}_details")
+    input_details = raw.get(f"{input}_details") or raw.get("prompt_token_details")
+    cached = find_cached(raw, input_details)
     if outputs is not None:
         answer.output_tokens = outputs
     if not answer.strict and inputs is None and outputs is not None and is_senseless(raw, input):
@@ -42,12 +42,13 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
         answer.repair(Repair.INCOMPLETE_USAGE)
         return None
 
-    cache_write = _find(raw, _CACHE_WRITE, f"{input}_details")
-    reasoning = _find(raw, _REASONING, f"{output}_details")
+    cache_write = _find(_CACHE_WRITE, input_details, raw)
+    reasoning = _find(_REASONING, raw.get(f"{output}_details"), raw)
     unlisted = (total or 0) - inputs - outputs
-    is_the_cache = unlisted in (cached, cache_write, (cached or 0) + (cache_write or 0))
-    if unlisted > 0 and (unlisted == reasoning or (not reasoning and not is_the_cache)):
-        outputs, reasoning = outputs + unlisted, unlisted  # it was counted apart
+    if unlisted > 0:
+        is_the_cache = unlisted in (cached, cache_write, (cached or 0) + (cache_write or 0))
+        if unlisted == reasoning or (not reasoning and not is_the_cache):
+            outputs, reasoning = outputs + unlisted, unlisted  # it was counted apart
     return make_usage(inputs, outputs, total, reasoning, cached, cache_write, raw)
 
 
@@ -78,31 +79,33 @@ def is_senseless(raw: Object, key: str) -> bool:
     return raw.get(key) is not None and count(raw, key) is None
 
 
-def find_cached(raw: Object, details: str) -> int | None:
-    return _find(raw, _CACHED, details)
+def find_cached(raw: Object, details: object) -> int | None:
+    return _find(_CACHED, details, raw)
 
 
-def _find(raw: Object, places: tuple[str, ...], details: str) -> int | None:
-    """Return the count at the first place that has one above 0, or else 0 if any has that."""
+def _find(names: frozenset[str], *places: object) -> int | None:
+    """Return the first count above 0 under one of the names, or else 0 if there is that."""
     found = None
     for place in places:
-        holder, _, key = place.rpartition(".")
-        source = raw.get(details if holder == "details" else holder) if holder else raw
-        if isinstance(source, dict) and key in source and (value := count(source, key)) is not None:
-            if value:
-                return value
-            found = 0
+        if isinstance(place, dict) and not names.isdisjoint(place):
+            for name, value in place.items():
+                if name in names and type(value) is int and value >= 0:
+                    if value:
+                        return value
+                    found = 0
     return found
 
 
 def read_logprobs(source: Object, key: str) -> list[TokenLogprob]:
+    if not (entries := objects(source, key)):
+        return []
     return [
-        _token(entry, [_token(other, []) for other in objects(entry, "top_logprobs")])
-        for entry in objects(source, key)
+        _token(entry, tuple(_token(other, ()) for other in objects(entry, "top_logprobs")))
+        for entry in entries
     ]
 
 
-def _token(entry: Object, top: list[TokenLogprob]) -> TokenLogprob:
+def _token(entry: Object, top: tuple[TokenLogprob, ...]) -> TokenLogprob:
     logprob = entry.get("logprob")
     if logprob is None:
         logprob = -math.inf  # which JSON cannot write
@@ -110,8 +113,15 @@ def _token(entry: Object, top: list[TokenLogprob]) -> TokenLogprob:
         raise Error("protocol", "the response's `logprob` is not a number")
     elif abs(logprob) > sys.float_info.max:
         raise Error("response_limit", "a `logprob` is more than a float can take")
-    raw = field(entry, "bytes", list)
-    if raw and not all(type(byte) is int and 0 <= byte < 256 for byte in raw):
-        raise Error("protocol", "the response's `bytes` are not bytes")
     token = well_formed(field(entry, "token", str) or "")
-    return TokenLogprob(token, float(logprob), None if raw is None else bytes(raw), top)
+    return make_unchecked(
+        TokenLogprob, token=token, logprob=float(logprob), bytes=_bytes_of(entry), top=top
+    )
+
+
+def _bytes_of(entry: Object) -> bytes | None:
+    raw = field(entry, "bytes", list)
+    try:
+        return None if raw is None else bytes(raw)
+    except (TypeError, ValueError):
+        raise Error("protocol", "the response's `bytes` are not bytes") from None

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from time import monotonic
 from typing import TYPE_CHECKING, ClassVar, Literal, NoReturn, Self, TypeAlias
 
 from .._http.error_body import is_failure, parse_body
 from .._http.status import error_in_stream
 from .._values.answer import Event, Timing
-from .._values.checks import check, check_choice, check_number
+from .._values.checks import check, check_choice, check_number, make_unchecked
 from .._values.errors import Error, Partial
 from .._values.jsontext import Object, parse_at
 from .._values.repairs import Repair
@@ -20,7 +20,14 @@ from .calls import is_cut
 from .fast_path import FastPath
 from .finish import Ending, make_completion
 from .reader import Reader, Repeat
-from .sse import Framer, Token, check_value_count, event_too_long, read_fields, split_data
+from .sse import (
+    Framer,
+    Token,
+    check_value_count,
+    event_too_long,
+    read_fields,
+    split_data,
+)
 from .think import Think
 
 Mode: TypeAlias = Literal["lenient", "strict"]
@@ -75,16 +82,17 @@ class BaseDecoder:
         check_choice("mode", mode, Mode)
         check_choice("think", think, Think)
         check("limits", limits, Limits)
-        check_number("max_tokens", max_tokens, int | None, least=1)
+        if max_tokens is not None:
+            check_number("max_tokens", max_tokens, least=1)
         check("parts", parts, bool)
         reader = self._reader_class
         self._framer = Framer(limits.event_bytes)
+        self._held = self._framer.held
         self._answer = answer = AnswerBuilder(
             reader.protocol, mode == "strict", think, limits.tool_calls, parts
         )
         self._reader = reader(answer)
         self._fast_path: FastPath | None = FastPath(limits.event_bytes)
-        self._parser = json.JSONDecoder(parse_constant=lambda _: answer.repair(Repair.NOT_A_NUMBER))
         self._limits = limits
         self._bytes_left = limits.wire_bytes
         self._max_tokens = max_tokens
@@ -146,16 +154,13 @@ class BaseDecoder:
         if type(data) is not bytes:
             check("data", data, bytes | bytearray | memoryview)
             data = bytes(data)
-        if self._is_done:
-            return []
         events = self._answer.events = []
         self._bytes_left -= (size := len(data))
+        fast_path, position = self._fast_path, 0
         try:
-            if self._bytes_left < 0:
-                self._feed_up_to_limit(data[: self._bytes_left])
-            elif self._framer.held or not self._fast_path:
-                self._feed(data, 0)
-            elif (position := self._fast_path.read(data, 0)) < size:
+            if fast_path and fast_path.has_template and self._bytes_left >= 0 and not self._held:
+                position = fast_path.read(data, 0)
+            if position < size and not self._is_done:
                 self._feed(data, position)
         except Error as error:
             events.append(self._fail(error))
@@ -195,20 +200,24 @@ class BaseDecoder:
     # From bytes to blocks.
 
     def _feed(self, data: bytes, position: int) -> None:
+        if self._bytes_left < 0:
+            data = data[: self._bytes_left]  # what comes before the limit is still read
         framer, fast_path, size = self._framer, self._fast_path, len(data)
         while position < size:
-            began_earlier = bool(framer.held)  # so the fast path has not seen this block whole
-            block, position = framer.cut(data, position)
-            if block and not (began_earlier and fast_path and fast_path.read(block, 0)):
-                self._read_block(block)
+            if not self._whole and (plain := framer.cut_plain(data, position)):
+                name, event, end = plain
+                self._read_only_event(event, name, data[position:end])
+                position = end
+            else:
+                began_earlier = bool(framer.held)  # so the fast path has not seen this block whole
+                block, position = framer.cut(data, position)
+                if block and not (began_earlier and fast_path and fast_path.read(block, 0)):
+                    self._read_block(block)
             if self._is_done:
                 return
-            if fast_path and position < size:
+            if position < size and fast_path:
                 position = fast_path.read(data, position)
-
-    def _feed_up_to_limit(self, data: bytes) -> None:
-        self._feed(data, 0)
-        if not self._is_done:
+        if self._bytes_left < 0:
             raise Error(
                 "response_limit",
                 f"the response is longer than {self._limits.wire_bytes} bytes; raise "
@@ -264,6 +273,11 @@ class BaseDecoder:
 
     # From a block to the reader.
 
+    @cached_property
+    def _parser(self) -> json.JSONDecoder:
+        repair = self._answer.repair
+        return json.JSONDecoder(parse_constant=lambda _: repair(Repair.NOT_A_NUMBER))
+
     def _to_text(self, block: bytes | bytearray) -> str:
         try:
             text = block.decode()
@@ -274,7 +288,11 @@ class BaseDecoder:
         return text
 
     def _read_block(self, block: bytes, may_be_cut: bool = False) -> None:
-        if not self._has_data and self._holds_as_json(block):
+        if block == b"data: [DONE]\n\n" and self._has_data:
+            self._leave_fast_path()
+            self._end(self._reader.read_done_marker())
+            return
+        if self._holds_as_json(block):
             return
         text = self._to_text(block)
         name, data, others = read_fields(text)
@@ -286,8 +304,8 @@ class BaseDecoder:
         if others:
             _raise_if_error_body(text)
             self._answer.repair(Repair.UNKNOWN_FIELD)
-        if name:
-            self._reader.check_name(name)
+        if name and self._reader.has_unnamed_events:
+            self._check_name(name)
         if data is not None:
             self._read_data(block, name, data.strip(), may_be_cut)
         elif may_be_cut:
@@ -297,13 +315,28 @@ class BaseDecoder:
         self._has_data = True
         self._leave_fast_path()
         parsed = parse_at(data, 0, self._parser) if data.startswith("{") else None
-        if not parsed or parsed[1] < len(data):
+        if parsed and parsed[1] == len(data):
+            self._read_only_event(parsed[0], name, block)
+        else:
             self._read_other_data(name, data, may_be_cut)
-        elif (repeat := self._read_event(parsed[0], name)) and self._fast_path:
-            self._fast_path.learn(block, parsed[0], repeat)
+
+    def _read_only_event(self, event: Object, name: str, block: bytes) -> None:
+        """Read an event that is all of its block, and so can be the fast path's template."""
+        self._has_data = True
+        fast_path = self._fast_path
+        if fast_path and fast_path.has_template:
+            fast_path.forget()
+        if name and self._reader.has_unnamed_events:
+            self._check_name(name)
+        if (repeat := self._read_event(event, name)) and fast_path:
+            fast_path.learn(block, event, repeat)
+
+    def _check_name(self, name: str) -> None:
+        if name != "message":  # which is the name of an event without one
+            self._answer.repair(Repair.UNKNOWN_FIELD)
 
     def _leave_fast_path(self) -> None:
-        if self._fast_path:
+        if self._fast_path and self._fast_path.has_template:
             self._fast_path.forget()
 
     def _read_other_data(self, name: str, data: str, may_be_cut: bool) -> None:
@@ -350,7 +383,10 @@ class BaseDecoder:
         answer.release()
         last = monotonic() if answer.events else self._last_delta
         first = self._first_delta or last
-        timing = Timing(first - self._created, last - self._created) if last else None
+        timing = None
+        if last:
+            start = self._created
+            timing = make_unchecked(Timing, first_delta=first - start, last_delta=last - start)
         answer.complete(make_completion(answer, ending, self._max_tokens, timing))
         self._stop()
 

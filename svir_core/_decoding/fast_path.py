@@ -33,7 +33,8 @@ _LONGEST_PAUSE = 256  # events between two tries at learning, when templates kee
 _MOST_EXPRESSIONS = 16  # for one response: to compile one takes as long as to parse 50 events
 
 # The first alternative is for speed. Escapes are checked when the string is read.
-_DELTA = rb'"([^"\\\x00-\x1f]++|(?:[^"\\\x00-\x1f]++|\\[ -~])++)"'
+_DELTA = rb'"(?P<delta>[^"\\\x00-\x1f]++|(?:[^"\\\x00-\x1f]++|\\[ -~])++)"'
+_SAME_DELTA = rb'"(?P=delta)"'
 _ANY_STRING = rb'"[ !#-\[\]-~]*+"'
 _ANY_INTEGER = rb"[1-9][0-9]{0,17}+"
 # By what follows an event's last brace. Anthropic pads its events with spaces before that brace.
@@ -50,6 +51,7 @@ def _read_nothing(data: bytes, position: int) -> int:
 class FastPath:
     def __init__(self, event_bytes: int) -> None:
         self.read: _Read = _read_nothing
+        self.has_template = False
         self._longest = min(event_bytes, _LONGEST_EVENT)
         self._expressions: set[bytes] = set()
         self._pause = 0  # doubles with each template that is never used
@@ -60,7 +62,7 @@ class FastPath:
 
     def forget(self) -> None:
         """End the template. This comes before anything else reaches the reader."""
-        self.read = _read_nothing
+        self.read, self.has_template = _read_nothing, False
         if self._last:
             self.catch_up()
         self._catch_up = None
@@ -83,6 +85,7 @@ class FastPath:
         if len(self._expressions) < _MOST_EXPRESSIONS:
             self._expressions.add(expression)
         if expression in self._expressions:
+            self.has_template = True
             self._head, self._catch_up = block[: holes[0][0]], repeat.catch_up
             self.read = self._make_loop(self._head, expression, groups, repeat.append)
 
@@ -132,14 +135,24 @@ def _find_holes(block: bytes, event: Object, repeat: Repeat) -> list[_Hole] | No
     parser saw stands plainly in its bytes. So a key that stands there only once is that one.
     """
     body, _, blank_line = block.rpartition(b"}")
-    delta = _find_only(block, repeat.key, str)
-    if not delta or blank_line not in _ENDINGS or block.count(b"data:") > 1:
+    if blank_line not in _ENDINGS or block.count(b"data:") > 1:
         return None
-    if block.count(b"\\u") > block.count(b"\\u", *delta):
+    holes = []
+    escapes = block.count(b"\\u") if b"\\" in block else 0
+    for key in (repeat.key, *repeat.mirrors):
+        if not (span := _find_only(block, key, str)):
+            return None
+        holes.append((*span, _SAME_DELTA))
+        escapes -= escapes and block.count(b"\\u", *span)
+    if escapes:
         return None
-    holes = [(*delta, _DELTA), (len(body.rstrip(b" ")), len(block), _ENDINGS[blank_line])]
+    holes.sort()
+    holes[0] = (*holes[0][:2], _DELTA)
+    holes.append((len(body.rstrip(b" ")), len(block), _ENDINGS[blank_line]))
     for key in repeat.ignored:
-        kind = type(event.get(key))
+        if key not in event:
+            continue
+        kind = type(event[key])
         if kind in (str, int) and (span := _find_only(block, key, kind)):
             holes.append((*span, _ANY_STRING if kind is str else _ANY_INTEGER))
     for key in repeat.counters:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice
 
 from .._http.error_body import clip
 from .._values.answer import Completion, FinishReason, Timing
@@ -33,8 +33,9 @@ _SYNONYMS = {
 _FAILURES = ("error", "abort", "fail", "cancel", "timeout", "malformed", "insufficient")
 _PASSING_FAILURES = ("network", "server", "internal", "upstream", "timeout", "resource", "overload")
 # Where servers and relays put a second account of the finish, beside the protocol's own.
-_SECOND_ACCOUNTS = frozenset(("native_finish_reason", "finish_reason", "stop_reason")).union(
-    ("finish_details", "stop_details", "incomplete_details")
+_SECOND_ACCOUNTS = (
+    *("native_finish_reason", "finish_reason", "stop_reason"),
+    *("finish_details", "stop_details", "incomplete_details"),
 )
 _BY_GRAVITY = (None, "stop", "paused", "tool_calls", "length", "refusal", "content_filter")
 
@@ -69,13 +70,14 @@ class FinishTracker:
         return reason
 
     def record(self, reason: FinishReason, raw: str | None = None) -> None:
-        if is_graver(reason, self.reason):
+        if self.reason is None or is_graver(reason, self.reason):
             self.reason, self.raw = reason, raw or self.raw
 
     def read_second_account(self, source: Object, own_key: str) -> None:
         """Look beside the protocol's own field for a word that the answer was cut, or failed."""
-        for key in sorted(_SECOND_ACCOUNTS.intersection(source) - {own_key}):
-            word = source[key]
+        for key in _SECOND_ACCOUNTS:
+            if key == own_key or not (word := source.get(key)):
+                continue
             if isinstance(word, dict):
                 word = word.get("reason") or word.get("type")
             # vLLM's `stop_reason` is the caller's own stop string, which may be any plain word.
@@ -136,7 +138,8 @@ def make_completion(
     if _was_cut_by_limit(answer, ending, max_tokens):
         answer.repair(Repair.TOKEN_LIMIT)
         finish = FinishReason.LENGTH
-    calls = [call for call in answer.sorted_calls() if not call.is_abandoned]
+    begun = answer.sorted_calls()
+    calls = [call for call in begun if not call.is_abandoned] if begun else begun
     finish, arguments = _check_calls(calls, finish, answer)
     whole_calls = iter(make_calls(calls, arguments, answer) if arguments else ())
     parts: list[AnswerPart | None] = []
@@ -151,7 +154,7 @@ def make_completion(
         Completion,
         finish=finish,
         parts=tuple(filter(None, parts)),
-        cut_calls=() if arguments else tuple(call.as_cut() for call in answer.sorted_calls()),
+        cut_calls=() if arguments else tuple(map(PendingCall.as_cut, begun)),
         usage=answer.usage,
         timing=timing,
         logprobs=tuple(answer.logprobs),
@@ -171,7 +174,7 @@ def _is_cumulative(pieces: list[str]) -> bool:
     An honest one may well go "a", "aa", "aaa". So much must be repeated, and the last piece must
     be real text: of many characters, and not one phrase over and over.
     """
-    if len(pieces) < 3 or not all(later.startswith(piece) for piece, later in pairwise(pieces)):
+    if len(pieces) < 3 or not all(map(str.startswith, islice(pieces, 1, None), pieces)):
         return False
     last = pieces[-1]
     is_periodic = last.find(last[: len(last) // 2], 1) >= 0

@@ -4,8 +4,9 @@ from heapq import heappop, heappush
 from typing import TypeAlias
 
 from .._values.answer import PartCompleted
+from .._values.checks import make_unchecked
 from .._values.errors import CutCall
-from .._values.jsontext import Object
+from .._values.jsontext import Object, safe_copy
 from .._values.parts import Image, Opaque, Reasoning, Text
 
 # Parts are sorted by this. The first number counts them as they begin. The second is 0, but for a
@@ -18,13 +19,16 @@ Finished: TypeAlias = Text | Reasoning | Image | Opaque
 class PendingPart:
     """A part that is still arriving. One of this plain kind becomes an `Opaque` part."""
 
+    opaque: Object | None = None  # what its protocol wants back with it
+    is_closed = False
+
     def __init__(self, position: Position) -> None:
         self.position = position
-        self.opaque: Object | None = None  # what its protocol wants back with it
-        self.is_closed = False
 
     def opaque_for(self, protocol: str) -> Opaque | None:
-        return Opaque(protocol, self.opaque) if self.opaque else None
+        if not self.opaque:
+            return None
+        return make_unchecked(Opaque, protocol=protocol, data=safe_copy(self.opaque))
 
     def to_part(self, protocol: str) -> Finished | None:
         """Return the finished part, or None if it has nothing."""
@@ -35,7 +39,7 @@ class PendingText(PendingPart):
     """Text, or reasoning if it has a `source`."""
 
     def __init__(self, position: Position, source: str | None) -> None:
-        super().__init__(position)
+        self.position = position
         self.source = source
         self.pieces: list[str] = []
 
@@ -44,15 +48,15 @@ class PendingText(PendingPart):
         if not text and not opaque:
             return None
         if self.source:
-            return Reasoning(text, self.source, opaque=opaque)
-        return Text(text, opaque=opaque)
+            return make_unchecked(Reasoning, text=text, source=self.source, opaque=opaque)
+        return make_unchecked(Text, text=text, opaque=opaque)
 
 
 class PendingImage(PendingPart):
     """An image, which comes whole."""
 
     def __init__(self, position: Position, image: Image) -> None:
-        super().__init__(position)
+        self.position = position
         self.image = image
 
     def to_part(self, protocol: str) -> Finished | None:
@@ -63,7 +67,7 @@ class PendingCall(PendingPart):
     """A tool call. Whether it is whole is known only at the end of the answer."""
 
     def __init__(self, position: Position, index: int) -> None:
-        super().__init__(position)
+        self.position = position
         self.index = index
         self.id: str | None = None
         self.names: list[str] = []  # a name can come in pieces too

@@ -20,6 +20,8 @@ class Repeat:
     with another such string would come to no more than `append(string)`, whatever strings or
     integers the keys in `ignored` then have at the top of the event.
 
+    The keys in `mirrors` had the same string, and must have again.
+
     The keys in `counters` may have other integers too, at any depth, such as those of a running
     usage. Then `catch_up` is given the last such event, before the reader is next called.
     """
@@ -29,12 +31,14 @@ class Repeat:
     ignored: tuple[str, ...] = ()
     counters: tuple[str, ...] = ()
     catch_up: Callable[[Object], object] | None = None
+    mirrors: tuple[str, ...] = ()
 
 
 class Reader(ABC):
     """Knows what the events of one protocol mean, and tells the builder. It sees no bytes."""
 
     protocol: ClassVar[str]
+    has_unnamed_events: ClassVar[bool] = False  # so that a name is a dialect
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
@@ -49,9 +53,6 @@ class Reader(ABC):
 
         Raise `no_answer()` if it is not an answer of this protocol.
         """
-
-    def check_name(self, name: str) -> None:  # noqa: B027
-        """Look at an event's name before its data, which it may not have."""
 
     def read_done_marker(self) -> Ending | None:
         """Read `[DONE]`. None means that the answer was cut."""
@@ -69,10 +70,12 @@ class Reader(ABC):
 
     def _type_of(self, event: Object, name: str) -> str:
         """Go by the `type` in the data, since some servers send no names."""
-        kind = field(event, "type", str)
-        if kind is None:
-            self._answer.repair(Repair.MISSING_TYPE)
-        return kind or name
+        kind = event.get("type")
+        if kind and type(kind) is str:
+            return kind
+        field(event, "type", str)  # which raises unless it is absent
+        self._answer.repair(Repair.MISSING_TYPE)
+        return name
 
 
 def no_answer() -> Error:

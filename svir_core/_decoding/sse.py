@@ -10,13 +10,16 @@ from enum import Enum, auto
 from json import JSONDecoder
 
 from .._values.errors import Error
-from .._values.jsontext import Object, parse_at
+from .._values.jsontext import PARSER, Object, parse_at
 
 _LINE_ENDS = re.compile(rb"[\r\n]+")
 _LINE_END = re.compile(rb"[\r\n]")
 # CR LF is one line end; any other two in a row make a blank line. A block ends at the first byte
 # of that line, so nothing waits for an LF that may follow. If one does, the next block skips it.
 _BLANK_LINE = re.compile(rb"\n[\r\n]|\r\r")
+_COLON = ord(":")
+_PLAIN_HEAD = re.compile(rb"(?:event: ?(?!error)([\w.]+)\r?\n)?data: ?(?=\{)")
+_scan = PARSER.scan_once  # type: ignore[attr-defined]
 
 # What only odd data needs is compiled on first use, which keeps the import quick.
 _NEXT_TOKEN = r"\s*(?:(?P<object>\{)|(?P<done>\[DONE\])|null\b|[^\n]*)"
@@ -38,8 +41,37 @@ class Framer:
     def __init__(self, limit: int) -> None:
         self.held = bytearray()  # the start of a block whose end has not come
         self._limit = limit
+        self._longest_plain = min(limit, _SMALL_EVENT) - 1
         self._at_start = True
         self._has_seen_cr = False
+
+    def cut_plain(self, data: bytes, start: int) -> tuple[str, Object, int] | None:
+        """Read the usual event: one line with a JSON object, perhaps after a line with its name.
+
+        Return the name, the object and the position after it, or None if anything else is there.
+        This gives the same as `cut`, `read_fields` and a parser would, in half the time.
+        """
+        head = _PLAIN_HEAD.match(data, start)
+        if not head or self.held:
+            return None
+        brace = head.end()
+        line_end = data.find(b"\n", brace, start + self._longest_plain)
+        if line_end < 0:
+            return None
+        end = line_end + 2
+        if data[line_end - 1 : end] == b"\r\n\r":
+            line_end -= 1
+        elif data[line_end:end] != b"\n\n":
+            return None
+        try:
+            line = data[brace:line_end].decode()
+            event, size = _scan(line, 0)
+        except (ValueError, StopIteration, RecursionError):
+            return None
+        if size < len(line) or "\r" in line:
+            return None
+        self._at_start = False
+        return head[1].decode() if head[1] else "", event, end
 
     def cut(self, data: bytes, start: int) -> tuple[bytes, int]:
         """Return the next block, empty if `data` completes none, and the position after it."""
@@ -48,7 +80,7 @@ class Framer:
             self._at_start = False
             return b"", skipped.end()
 
-        is_comment = (held[0] if held else data[start]) == ord(":")
+        is_comment = (held[0] if held else data[start]) == _COLON
         end: int | None
         if held and _BLANK_LINE.match(held[-1:] + data[start : start + 1]):
             end = start + 1
@@ -60,7 +92,7 @@ class Framer:
         if end is None:
             held += data[start:]
             return b"", len(data)
-        return self.take(data[start:end]), end
+        return self.take(data[start:end]) if held or self._at_start else data[start:end], end
 
     def _find_end(self, data: bytes, start: int, is_comment: bool) -> int | None:
         if not (is_comment or self._has_seen_cr):  # `find` is many times quicker than a pattern

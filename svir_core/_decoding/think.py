@@ -21,7 +21,7 @@ class ThinkSplitter:
 
     @property
     def is_holding(self) -> bool:
-        return bool(self._held) or any(self._space)
+        return bool(self._held or self._space)
 
     def feed(self, text: str) -> list[tuple[bool, str]]:
         if self._once and not self._inside:
@@ -55,9 +55,13 @@ class ThinkSplitter:
         return "" if self._held else self.release()[1]
 
     def _look_for_leading_tag(self, text: str) -> list[tuple[bool, str]]:
+        if text[:1].isalnum() and not self.is_holding:  # as most answers begin
+            self.is_active = False
+            return [(False, text)]
         if not self._held:
             rest = text.lstrip()
-            self._space.append(text[: len(text) - len(rest)])
+            if len(rest) < len(text):
+                self._space.append(text[: len(text) - len(rest)])
             text = rest
         self._held += text
         if self._held.startswith(_OPEN):
@@ -78,24 +82,20 @@ class SaidTwice:
     """
 
     def __init__(self) -> None:
+        self.held: list[tuple[str, str]] = []
         self._is_summary_first: bool | None = None
-        self._held: list[tuple[str, str]] = []
 
     def holds(self, source: str, text: str, is_summary: bool) -> bool:
         if self._is_summary_first is None:
             self._is_summary_first = is_summary
         if is_summary == self._is_summary_first:
             return False
-        self._held.append((source, text))
+        self.held.append((source, text))
         return True
-
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._held)
 
     def release(self, delivered: str) -> list[tuple[str, str]]:
         """Return the (source, text) pairs to deliver: none, if they only repeat `delivered`."""
-        held, self._held = self._held, []
+        held, self.held = self.held, []
         # Servers put white space between the parts of a summary, or not.
         said_again = well_formed("".join(text for _, text in held))
         return [] if "".join(said_again.split()) == "".join(delivered.split()) else held

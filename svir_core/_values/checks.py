@@ -106,8 +106,8 @@ def check_name(name: str, value: object) -> None:
 
 def check_choice(name: str, value: object, literal: Any) -> None:
     """Require one of the strings of a `Literal`."""
-    check(name, value, str)
-    if value not in literal.__args__:
+    if not isinstance(value, str) or value not in literal.__args__:
+        check(name, value, str)
         raise ValueError(f"{name} must be one of {', '.join(map(repr, get_args(literal)))}")
 
 

@@ -53,14 +53,16 @@ def field(source: Object, key: str, kind: type[T]) -> T | None:
     value = source.get(key)
     if value is None or value == "":
         return None
-    if type(value) is not kind:
-        raise Error("protocol", f"the response's `{key}` is not {_TYPE_NAMES[kind]}")
-    return value
+    if type(value) is kind:
+        return value
+    raise Error("protocol", f"the response's `{key}` is not {_TYPE_NAMES[kind]}")
 
 
 def objects(source: Object, key: str) -> list[Object]:
     """Return a field that is a list of objects."""
-    items: list[Any] = (key in source and field(source, key, list)) or []
+    items = source.get(key)
+    if type(items) is not list:
+        return (items is not None and field(source, key, list)) or []
     for item in items:
         if type(item) is not dict:
             raise Error("protocol", f"an item of the response's `{key}` is not an object")
@@ -88,30 +90,31 @@ def well_formed(text: str) -> str:
 def safe_copy(value: Any, depth: int = 1) -> Any:
     """Return an immutable copy of parsed JSON, which is safe to compare, pickle and encode."""
     kind = type(value)
-    if kind is str:
-        return well_formed(value)
+    if kind is dict or kind is list:
+        if depth > MAX_DEPTH:
+            raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
+        if kind is list:
+            return FrozenList([safe_copy(item, depth + 1) for item in value] if value else ())
+        if not "".join(value).isascii():
+            value = {well_formed(key): item for key, item in value.items()}
+        copy = FrozenDict(value)
+        for key, item in value.items():
+            # Most items are one of these, and to call this function for them would double its time.
+            if not (type(item) is int or (type(item) is str and item.isascii()) or item is None):
+                dict.__setitem__(copy, key, safe_copy(item, depth + 1))
+        return copy
     if kind is float and not math.isfinite(value):
         raise Error("response_limit", "a number is more than the JSON parser can take")
-    if kind is not dict and kind is not list:
-        return value
-    if depth > MAX_DEPTH:
-        raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
-    if kind is list:
-        return FrozenList([safe_copy(item, depth + 1) for item in value])
-    copy = value.copy() if "".join(value).isascii() else {well_formed(k): value[k] for k in value}
-    for key, item in copy.items():
-        # Most items are one of these, and to call this function for them would double its time.
-        if not (item is None or type(item) is int or (type(item) is str and item.isascii())):
-            copy[key] = safe_copy(item, depth + 1)
-    return FrozenDict(copy)
+    return well_formed(value) if kind is str else value
 
 
 def other_fields(source: Object, known: frozenset[str]) -> Object:
     """Return a safe copy of the fields that are not `known` and not blank."""
-    if known.issuperset(source):
-        return {}
-    return {
-        well_formed(key): safe_copy(value)
-        for key, value in source.items()
-        if key not in known and not is_blank(value)
-    }
+    others = {}
+    for key, value in source.items():
+        if key not in known and (value or value == 0):
+            is_plain = type(value) is str and value.isascii()
+            others[key if key.isascii() else well_formed(key)] = (
+                value if is_plain else safe_copy(value)
+            )
+    return others

@@ -120,7 +120,7 @@ class MessagesReader(Reader):
             count(raw, "cache_creation_input_tokens"),
         )
         input = (fresh or 0) + (read or 0) + (written or 0)
-        cached = find_cached(raw, "prompt_tokens_details") if read is None else read
+        cached = find_cached(raw, raw.get("prompt_tokens_details")) if read is None else read
         reasoning = count(raw, "output_tokens_details", "thinking_tokens")
         answer.usage = make_usage(input, output or 0, None, reasoning, cached, written, raw)
 

@@ -1,7 +1,7 @@
 """The choices of a chunk. One is checked whole before any of it is delivered."""
 
 from base64 import b64decode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,52 +9,90 @@ from .._decoding.builder import AnswerBuilder
 from .._decoding.calls import read_arguments
 from .._decoding.counts import read_logprobs
 from .._values.answer import TokenLogprob
+from .._values.checks import EMPTY
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, other_fields, safe_copy, well_formed
 from .._values.parts import Image, split_data_url
 from .._values.repairs import Repair
 from ._calls import Piece
 
-_CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
+CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
 _TEXTS = ("text", "summary")  # the keys under which an entry of `reasoning_details` has words
-_REASONING_KEYS = ("reasoning_content", "reasoning")
-_DELTA_KEYS = frozenset(
-    {"role", "content", "refusal", "tool_calls", "reasoning_details", "extra_content"}
-).union(_REASONING_KEYS)
+REASONING_KEYS = ("reasoning_content", "reasoning")
+_ALL_REASONING_KEYS = frozenset({*REASONING_KEYS, "reasoning_details"})
+_KEYS_OF_PROSE = _ALL_REASONING_KEYS | {"role", "content"}
+_DELTA_KEYS = _KEYS_OF_PROSE | {"refusal", "tool_calls", "extra_content"}
 _KNOWN_KEYS = _DELTA_KEYS | {"images"}  # which are read, and kept in `extra` too
 
 _Prose = list[tuple[str | None, str]]  # pieces in order, each with its source, or None for text
 
 
 class Choice:
-    """All that one choice brings."""
+    """All that one choice brings. Most bring one thing, so the rest stay at these defaults."""
+
+    refusal: str | None = None
+    pieces: Sequence[Piece] = ()
+    details: Sequence[Object] = ()
+    images: Sequence[Image] = ()
+    logprobs: Sequence[TokenLogprob] = ()
+    extra_content: Object | None = None
+    delta_extra: Mapping[str, Any] = EMPTY
+    is_summary = False  # of the reasoning
+    # If there is one piece of prose: the keys whose value it is, as the fast path needs them.
+    prose_keys: tuple[str, ...] = ("content",)
 
     def __init__(self, choice: Object, delta: Object, answer: AnswerBuilder) -> None:
-        field(delta, "role", str)
-        details = objects(delta, "reasoning_details")
-        self.prose = _reasoning(delta, details)
-        self.is_summary = bool(details) and not any(entry.get("text") for entry in details)
-        self.images = _images(delta)
-        if isinstance(delta.get("content"), list):
-            self.prose += _content_parts(delta, answer)
-        elif text := field(delta, "content", str):
-            self.prose.append((None, text))
-        if not _DELTA_KEYS.issuperset(delta) and _has_unknown_key(delta):
-            answer.repair(Repair.UNKNOWN_KEY)
-
-        self.refusal = field(delta, "refusal", str)
-        self.pieces = [_piece(piece, answer) for piece in objects(delta, "tool_calls")]
-        self.details = [_detail(entry) for entry in details]
-        self.extra_content: Object | None = safe_copy(field(delta, "extra_content", dict))
-        self.logprobs: Sequence[TokenLogprob] = ()
+        self.prose: _Prose = []
+        said = {key for key, value in delta.items() if value is not None and value != ""}
+        if "role" in said:
+            field(delta, "role", str)
+        if not said.isdisjoint(_ALL_REASONING_KEYS):
+            self._read_reasoning(delta)
+        if "content" in said:
+            self._read_content(delta, answer)
+        if not said <= _KEYS_OF_PROSE:
+            self._read_the_rest(delta, said, answer)
         if logprobs := field(choice, "logprobs", dict):
             self.logprobs = read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal")
         self.finish = field(choice, "finish_reason", str)
-        self.extra = other_fields(choice, _CHOICE_KEYS)
+        self.extra = other_fields(choice, CHOICE_KEYS)
+
+    def _read_reasoning(self, delta: Object) -> None:
+        """The same text under two keys counts once, under the first."""
+        sources: dict[str, str] = {}
+        keys = []
+        for key in REASONING_KEYS:
+            if text := field(delta, key, str):
+                sources.setdefault(text, key)
+                keys.append(key)
+        if details := objects(delta, "reasoning_details"):
+            self.details = [_detail(entry) for entry in details]
+            self.is_summary = not any(entry.get("text") for entry in details)
+            keys += [key for entry in details for key in _TEXTS if entry.get(key)]
+            if text := _text_of(details):
+                sources.setdefault(text, "reasoning_details")
+        if sources:
+            self.prose = [(source, text) for text, source in sources.items()]
+            self.prose_keys = tuple(keys)
+
+    def _read_content(self, delta: Object, answer: AnswerBuilder) -> None:
+        if isinstance(delta["content"], list):
+            self.prose += _content_parts(delta, answer)
+            self.images = _images(delta["content"])
+            self.prose_keys = ()
+        elif text := field(delta, "content", str):
+            self.prose.append((None, text))
+
+    def _read_the_rest(self, delta: Object, said: set[str], answer: AnswerBuilder) -> None:
+        if not said <= _KNOWN_KEYS:
+            answer.repair(Repair.UNKNOWN_KEY)
+        self.refusal = field(delta, "refusal", str)
+        self.pieces = [_piece(piece, answer) for piece in objects(delta, "tool_calls")]
+        if "extra_content" in said:
+            self.extra_content = safe_copy(field(delta, "extra_content", dict))
+        if isinstance(images := delta.get("images"), list):
+            self.images = [*self.images, *_images(images)]
         self.delta_extra = other_fields(delta, _DELTA_KEYS)
-        # Whether each piece of prose is simply the value of one key of the delta.
-        is_mirrored = all(map(delta.get, _REASONING_KEYS))
-        self.has_plain_prose = not is_mirrored and not isinstance(delta.get("content"), list)
 
 
 class ChoicePicker:
@@ -118,23 +156,10 @@ def is_filtered(annotation: Object) -> bool:
     return False
 
 
-def _has_unknown_key(delta: Object) -> bool:
-    return any(value not in (None, "") for key, value in delta.items() if key not in _KNOWN_KEYS)
-
-
-def _reasoning(delta: Object, details: list[Object]) -> _Prose:
-    """The same text under two keys counts once, under the first."""
-    sources: dict[str, str] = {}
-    for key in _REASONING_KEYS:
-        if key in delta and (text := field(delta, key, str)):
-            sources.setdefault(text, key)
-    if details:
-        text, summary = ("".join(field(e, key, str) or "" for e in details) for key in _TEXTS)
-        if text != summary:
-            text = "".join(field(entry, key, str) or "" for entry in details for key in _TEXTS)
-        if text:
-            sources.setdefault(text, "reasoning_details")
-    return [(source, text) for text, source in sources.items()] if sources else []
+def _text_of(details: list[Object]) -> str:
+    words = [(key, field(entry, key, str) or "") for entry in details for key in _TEXTS]
+    text, summary = ("".join(text for key, text in words if key == k) for k in _TEXTS)
+    return text if text == summary else "".join(text for _, text in words)
 
 
 def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
@@ -153,10 +178,8 @@ def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
     return [(source, text) for source, text in prose if text]
 
 
-def _images(delta: Object) -> list[Image]:
-    """Images come in a list of their own, or among the parts of the content."""
-    lists = [parts for key in ("content", "images") if type(parts := delta.get(key)) is list]
-    places = [part.get("image_url") for parts in lists for part in parts if type(part) is dict]
+def _images(parts: list[object]) -> list[Image]:
+    places = [part.get("image_url") for part in parts if isinstance(part, dict)]
     urls = [place.get("url") if isinstance(place, dict) else place for place in places]
     return [image for url in urls if isinstance(url, str) and (image := _image(well_formed(url)))]
 
@@ -184,11 +207,14 @@ def _piece(piece: Object, answer: AnswerBuilder) -> Piece:
             raise Error("unsupported", "a tool call is not a function's; offer only functions")
         answer.repair(Repair.UNKNOWN_KEY)
     function = function or {}
+    arguments = function.get("arguments")
+    is_text = type(arguments) is str
+    extra_content = field(piece, "extra_content", dict)
     return Piece(
-        arguments=read_arguments(function, answer),
-        has_argument_text=bool(function.get("arguments")) and type(function["arguments"]) is str,
-        extra_content=safe_copy(field(piece, "extra_content", dict)),
         index=field(piece, "index", int),
         id=field(piece, "id", str),
         name=field(function, "name", str),
+        arguments=function["arguments"] if is_text else read_arguments(function, answer),
+        has_argument_text=is_text and arguments != "",
+        extra_content=extra_content and safe_copy(extra_content),
     )

@@ -24,6 +24,7 @@ class Echo:
         self._answer = answer
         self._data: Object = {}
         self._entries: list[tuple[Object, dict[str, list[str]]]] = []
+        self.last_text: list[str] = []  # the pieces of the text that was last added to
         self._by_index: dict[int | None, tuple[Object, dict[str, list[str]]]] = {}
 
     def add_extra_content(self, content: Object) -> None:
@@ -41,7 +42,8 @@ class Echo:
         merge(entry, piece)
         for key in _TEXTS:
             if piece.get(key):
-                texts.setdefault(key, []).append(piece[key])
+                self.last_text = texts.setdefault(key, [])
+                self.last_text.append(piece[key])
 
     def end(self) -> None:
         if self._entries:

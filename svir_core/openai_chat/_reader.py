@@ -1,5 +1,6 @@
 """Reading a stream of Chat Completions chunks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._decoding.builder import AnswerBuilder
@@ -15,11 +16,12 @@ from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, other_fields
 from .._values.repairs import Repair
 from ._calls import LenientCalls, Piece, StrictCalls
-from ._choice import Choice, ChoicePicker, is_filtered
+from ._choice import CHOICE_KEYS, REASONING_KEYS, Choice, ChoicePicker, is_filtered
 from ._echo import Echo, merge
 
 _PADDING = ("obfuscation", "p")
 _CHUNK_KEYS = frozenset({"id", "object", "created", "model", "choices", "usage", *_PADDING})
+_RUNNING_COUNTS = ("completion_tokens", "total_tokens", "reasoning_tokens")
 FINISHES = {
     reason: FinishReason(reason) for reason in ("stop", "tool_calls", "length", "content_filter")
 }
@@ -27,6 +29,7 @@ FINISHES = {
 
 class ChatReader(Reader):
     protocol = "chat"
+    has_unnamed_events = True
 
     def __init__(self, answer: AnswerBuilder) -> None:
         super().__init__(answer)
@@ -41,10 +44,6 @@ class ChatReader(Reader):
         # Whether each came after the last piece of the answer.
         self._finish_is_last = self._usage_is_last = False
 
-    def check_name(self, name: str) -> None:
-        if name != "message":
-            self._answer.repair(Repair.UNKNOWN_FIELD)
-
     def read(self, event: Object, name: str) -> Repeat | None:
         answer = self._answer
         choices = objects(event, "choices")
@@ -57,7 +56,23 @@ class ChatReader(Reader):
         repeat = None
         for choice in self._picker.pick(choices):
             repeat = self._read_choice(choice)
-        return repeat if len(choices) == 1 and not has_usage else None
+        if not repeat or len(choices) > 1:
+            return None
+        if has_usage:
+            # `_catch_up` reads no call or echo, whose opaque data could hold such a count too.
+            is_plain = repeat.key in ("content", *REASONING_KEYS) and not repeat.mirrors
+            if not is_plain or Repair.REPEATED_USAGE not in answer.repairs:
+                return None
+            repeat.counters, repeat.catch_up = _RUNNING_COUNTS, self._catch_up
+        return repeat
+
+    def _catch_up(self, chunk: Object) -> None:
+        """Read all that can hold a count in a chunk whose text is delivered."""
+        choices = objects(chunk, "choices")
+        self._read_usage(chunk, choices)
+        self._usage_is_last = False
+        self._answer.extra |= other_fields(chunk, _CHUNK_KEYS)
+        self._answer.extra |= other_fields(choices[0], CHOICE_KEYS)
 
     def read_whole(self, body: Any) -> Ending:
         if not isinstance(body, dict) or not (choices := objects(body, "choices")):
@@ -98,7 +113,7 @@ class ChatReader(Reader):
         answer = self._answer
         raw = field(chunk, "usage", dict)
         if raw is None and not answer.strict:  # to strict mode, these are just extra keys
-            for place in (chunk.get("x_groq"), *choices):
+            for place in (chunk["x_groq"], *choices) if "x_groq" in chunk else choices:
                 if isinstance(place, dict) and isinstance(place.get("usage"), dict):
                     answer.repair(Repair.MISPLACED_USAGE)
                     raw = place["usage"]
@@ -124,14 +139,14 @@ class ChatReader(Reader):
             self._ignored += ("created",)
 
     def _read_choice(self, raw: Object) -> Repeat | None:
-        if is_filled(raw.get("error")):
+        if "error" in raw and is_filled(raw["error"]):
             raise error_in_stream({"error": raw["error"]})
         delta = self._picker.delta_of(raw, self._has_begun, self._has_content)
         choice = Choice(raw, delta, self._answer)
         if not delta and raw.get("content_filter_offsets") is not None:
             finish = self._read_annotation(raw, choice)
         else:
-            finish = self._read_finish(raw, choice)
+            finish = self._read_finish(raw, choice) if choice.finish or choice.extra else None
         repeat = self._deliver(choice)
         if finish:
             self._finish.record(finish, choice.finish)
@@ -162,27 +177,33 @@ class ChatReader(Reader):
         if pieces := choice.pieces:
             self._calls.check(pieces)
             pieces = [piece for piece in pieces if not piece.is_blank]
-        if choice.prose or choice.refusal or choice.details or pieces or choice.images:
+        has_more = bool(choice.refusal or choice.images)
+        if choice.prose or pieces or has_more or choice.details:
             self._note_content(choice, pieces)
 
-        repeats = [self._add_prose(source, text, choice) for source, text in choice.prose]
-        if choice.refusal or pieces or choice.images:
+        repeat = None
+        for source, text in choice.prose:
+            repeat = self._add_prose(source, text, choice)
+        if pieces or has_more:
             self._release_reasoning()
-        for image in choice.images:
-            answer.add_image(image)
-        if choice.refusal:
-            answer.add_refusal(None, choice.refusal)
-        call_repeats = [self._add_piece(piece) for piece in pieces]
-        has_more = self._keep_the_rest(choice)
-        if len(repeats) + len(call_repeats) != 1 or has_more or not choice.has_plain_prose:
+            for image in choice.images:
+                answer.add_image(image)
+            if choice.refusal:
+                answer.add_refusal(None, choice.refusal)
+            for piece in pieces:
+                repeat = self._add_piece(piece)
+        has_more |= self._keep_the_rest(choice)
+        if not repeat or has_more or len(choice.prose) + len(pieces) > 1:
             return None
-        return repeats[0] if repeats else call_repeats[0]
+        return self._with_echo(repeat, choice) if choice.details else repeat
 
-    def _note_content(self, choice: Choice, pieces: list[Piece]) -> None:
+    def _note_content(self, choice: Choice, pieces: Sequence[Piece]) -> None:
         if self._finish.reason:
             self._answer.repair(Repair.AFTER_FINISH)
-        self._has_refusal |= bool(choice.refusal)
-        self._has_content |= bool(pieces) or None in dict(choice.prose)
+        if choice.refusal:
+            self._has_refusal = True
+        if not self._has_content:
+            self._has_content = bool(pieces) or None in dict(choice.prose)
         if self._has_refusal and self._has_content:
             raise Error("protocol", "the answer has both a refusal and content")
         self._has_begun = True
@@ -193,14 +214,26 @@ class ChatReader(Reader):
         if not source:
             self._release_reasoning()
             answer.add_text(None, text)
-            return Repeat("content", answer.text_appender(None), self._ignored)
-        if self._said_twice.holds(source, text, choice.is_summary):
+            append = answer.text_appender(None)
+        elif self._said_twice.holds(source, text, choice.is_summary):
             return None
-        answer.add_reasoning(None, source, text)
-        return Repeat(source, answer.reasoning_appender(None, source), self._ignored)
+        else:
+            answer.add_reasoning(None, source, text)
+            append = answer.reasoning_appender(None, source)
+        keys = choice.prose_keys
+        return Repeat(keys[0], append, self._ignored, mirrors=keys[1:]) if keys else None
+
+    def _with_echo(self, repeat: Repeat, choice: Choice) -> Repeat | None:
+        """Reasoning in `reasoning_details` goes to the answer, and to what is sent back."""
+        entry, *others = choice.details
+        if others or choice.pieces or bool(entry.get("text")) == bool(entry.get("summary")):
+            return None
+        source = choice.prose[0][0] or ""
+        repeat.append = self._answer.reasoning_appender(None, source, self._echo.last_text)
+        return repeat
 
     def _release_reasoning(self) -> None:
-        if self._said_twice.is_holding:
+        if self._said_twice.held:
             for source, text in self._said_twice.release(self._answer.last_reasoning()):
                 self._answer.add_reasoning(None, source, text)
 
@@ -216,13 +249,15 @@ class ChatReader(Reader):
 
     def _keep_the_rest(self, choice: Choice) -> bool:
         """Keep what is neither text nor a call. Say whether the same again would add to it."""
-        self._answer.extra |= choice.extra
-        self._answer.logprobs += choice.logprobs
+        if choice.extra:
+            self._answer.extra |= choice.extra
+        if choice.logprobs:
+            self._answer.logprobs += choice.logprobs
         for entry in choice.details:
             self._echo.add_detail(entry)
         if choice.extra_content:
             self._echo.add_extra_content(choice.extra_content)
-        accumulates = bool(choice.logprobs or choice.details or choice.refusal)
+        accumulates = bool(choice.logprobs or choice.extra_content)
         for key, value in choice.delta_extra.items():
             if isinstance(value, list | dict):  # annotations, audio and the like come in pieces
                 pieces = self._delta_extra.setdefault(key, [])

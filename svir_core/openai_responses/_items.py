@@ -18,34 +18,36 @@ CHANNELS = {
     "reasoning_text": "reasoning",
     "function_call_arguments": "function_call",
 }
-# Where an item has the text of each channel but a call's: its list of parts, and their key.
+# For each type of item but a call: its channels, the list of parts that has each, and their key.
 _PLACES = {
-    "output_text": ("content", "text"),
-    "refusal": ("content", "refusal"),
-    "reasoning_summary_text": ("summary", "text"),
-    "reasoning_text": ("content", "text"),
+    "message": (("output_text", "content", "text"), ("refusal", "content", "refusal")),
+    "reasoning": (
+        ("reasoning_summary_text", "summary", "text"),
+        ("reasoning_text", "content", "text"),
+    ),
 }
 _SOURCES = {"reasoning_summary_text": "summary", "reasoning_text": "reasoning_text"}
 
 
 def ids_of(item: Object) -> list[str]:
     """Return the names that deltas may know an item by, the surest first."""
-    return [id for key in ("call_id", "id") if (id := field(item, key, str))]
+    return [id for key in ("call_id", "id") if key in item and (id := field(item, key, str))]
 
 
 class Item:
+    index: int | None = None
+    is_done = is_cut = has_refusal = has_logprobs = False
+    _opening: Object | None = None  # the item as it was added
+    _ciphertext: object = None  # of that, which may not be whole
+
     def __init__(self, kind: str, answer: AnswerBuilder, is_stored: bool) -> None:
         self.kind = kind
-        self._is_stored = is_stored  # by the server, which can then find the item by its id
-        self.index: int | None = None
         self.ids: set[str] = set()
-        self.is_done = self.is_cut = self.has_refusal = self.has_logprobs = False
         self._answer = answer
-        self.streamed: dict[str, list[str]] = {}  # by channel, as it came
-        self._opening: dict[str, str] = {}
+        self._is_stored = is_stored  # by the server, which can then find the item by its id
+        self._streamed: dict[str, list[str]] = {}  # by channel, as it came
         self._restated: set[str] = set()
         self._said_twice = SaidTwice()
-        self._ciphertext: object = None  # of the item as it was added, which may not be whole
         self.part: PendingPart
         if kind == "function_call":
             self.part = answer.begin_call()
@@ -56,7 +58,7 @@ class Item:
 
     def add(self, channel: str, text: str) -> bool:
         """Add a delta. Say whether it went to the builder, and was not held back."""
-        self.streamed.setdefault(channel, []).append(text)
+        self._streamed.setdefault(channel, []).append(text)
         part = self.part
         if isinstance(part, PendingCall):
             self._answer.add_to_call(part, text)
@@ -75,30 +77,25 @@ class Item:
 
     def release(self) -> None:
         """Deliver the reasoning that is held back, unless it only repeats the rest."""
-        if self._said_twice.is_holding and isinstance(part := self.part, PendingText):
+        if self._said_twice.held and isinstance(part := self.part, PendingText):
             for source, text in self._said_twice.release("".join(part.pieces)):
                 self._answer.add_reasoning(part, source, text)
 
     def appender(self, channel: str) -> Append:
         """Return a quicker `add` for the channel that was just added to."""
-        answer, part, streamed = self._answer, self.part, self.streamed[channel]
+        answer, part, streamed = self._answer, self.part, self._streamed[channel]
+        if isinstance(part, PendingCall):
+            return answer.call_appender(part, streamed)
         if not isinstance(part, PendingText) or channel == "refusal":
             return partial(self.add, channel)
         if channel == "output_text":
-            add_to_part = answer.text_appender(part)
-        else:
-            add_to_part = answer.reasoning_appender(part, _SOURCES[channel])
-
-        def append(text: str) -> None:
-            streamed.append(text)
-            add_to_part(text)
-
-        return append
+            return answer.text_appender(part, streamed)
+        return answer.reasoning_appender(part, _SOURCES[channel], streamed)
 
     def open(self, item: Object) -> None:
         """Read the item as it is added."""
         self._name(item)
-        self._opening = self._texts(item)
+        self._opening = item
         self._ciphertext = item.get("encrypted_content")
 
     def read_restatement(self, channel: str, text: str) -> None:
@@ -141,43 +138,48 @@ class Item:
             kept.pop("stored", None)
 
     def _read_status(self, item: Object) -> None:
-        is_cut = item.get("status") in ("incomplete", "failed", "cancelled")
-        self.is_cut |= is_cut and self.kind in CHANNELS.values()
+        if item.get("status") in ("incomplete", "failed", "cancelled"):
+            self.is_cut = self.kind in CHANNELS.values()
 
     def end(self) -> None:
         """What the item had when it was added counts if nothing else came."""
-        if not self.streamed:
-            for channel, text in self._opening.items():
+        if self._opening and not self._streamed:
+            for channel, text in self._texts(self._opening).items():
                 self._catch_up(channel, text)
         self.release()
 
     def _name(self, item: Object) -> None:
         if isinstance(call := self.part, PendingCall):
             id, name = field(item, "call_id", str), field(item, "name", str)
-            self._answer.add_to_call(
-                call, "", None if call.id else id, None if call.names else name
-            )
+            id, name = None if call.id else id, None if call.names else name
+            if id or name:
+                self._answer.add_to_call(call, "", id, name)
 
     def _texts(self, item: Object) -> dict[str, str]:
         """Return what the item says on each of its channels."""
         if self.kind == "function_call":
             return {"function_call_arguments": read_arguments(item, self._answer)}
-        places = {c: place for c, place in _PLACES.items() if CHANNELS[c] == self.kind}
         return {
-            channel: "".join(field(part, key, str) or "" for part in objects(item, parts))
-            for channel, (parts, key) in places.items()
+            channel: "".join([field(part, key, str) or "" for part in objects(item, parts)])
+            for channel, parts, key in _PLACES.get(self.kind, ())
+            if item.get(parts) is not None
         }
 
     def _has(self, text: str) -> bool:
         """Say whether `text` came in deltas, on any channel: some servers finish on another."""
+        if not text or text in map("".join, self._streamed.values()):
+            return True
         # They also trim a finished text, and put white space between the parts of reasoning.
         bare = _squeeze if self.kind == "reasoning" else str.strip
-        streamed = (bare(well_formed("".join(pieces))) for pieces in self.streamed.values())
-        return not text or bare(well_formed(text)) in streamed
+        streamed = (bare(well_formed("".join(pieces))) for pieces in self._streamed.values())
+        return bare(well_formed(text)) in streamed
 
     def _catch_up(self, channel: str, whole: str) -> bool:
         """Deliver the end of `whole` that no delta brought. Say whether the deltas agree."""
-        streamed, whole = well_formed("".join(self.streamed.get(channel, ()))), well_formed(whole)
+        streamed = "".join(self._streamed.get(channel, ()))
+        if whole == streamed:
+            return True
+        streamed, whole = well_formed(streamed), well_formed(whole)
         if len(whole) > len(streamed) and whole.startswith(streamed):
             self.add(channel, whole[len(streamed) :])
             return True

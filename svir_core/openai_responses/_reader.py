@@ -176,15 +176,19 @@ class ResponsesReader(Reader):
         finish = self._read_finish(status, response)
         self._answer.identify(response)
         self._read_output(objects(response, "output"))
+        has_refusal = is_cut = False
         for item in self._items:
-            item.end()
+            if not item.is_done:
+                item.end()
+            has_refusal |= item.has_refusal
+            is_cut |= item.is_cut
         answer.usage = read_usage(usage, "input_tokens", "output_tokens", answer)
         if tier := response.get("service_tier"):
             answer.extra["service_tier"] = safe_copy(tier)
 
-        if any(item.has_refusal for item in self._items):
+        if has_refusal:
             finish.record(FinishReason.REFUSAL)
-        elif finish.reason is FinishReason.STOP and any(item.is_cut for item in self._items):
+        elif is_cut and finish.reason is FinishReason.STOP:
             answer.repair(Repair.CUT_ARGUMENTS)
             finish.record(FinishReason.LENGTH)
         # llama.cpp and Ollama report an answer as completed when the limit cut it.
@@ -203,31 +207,41 @@ class ResponsesReader(Reader):
         return finish
 
     def _read_output(self, output: list[Object]) -> None:
-        """Read what only the last event has. Ids may change, so the rest pairs up in order."""
-        by_id = {(item.kind, id): item for item in self._items for id in item.ids}
-        known: list[Item | None] = []
-        paired: set[Item | None] = set()
-        for raw in output:  # two that share an id are still two
-            same = (by_id.get((_kind_of(raw), id)) for id in ids_of(raw))
-            known.append(next((item for item in same if item and item not in paired), None))
-            paired.add(known[-1])
-        unpaired: dict[str, deque[Item]] = {}
-        for item in self._items:
-            if item not in paired:
-                unpaired.setdefault(item.kind, deque()).append(item)
-
+        """Read what only the last event has."""
         position = -1, 0  # before all parts
-        for raw, found in zip(output, known, strict=True):
-            kind = _kind_of(raw)
-            found = found or (unpaired[kind].popleft() if unpaired.get(kind) else None)
+        for raw, found in zip(output, self._pair_up(output), strict=True):
             if found is None:  # it goes right after the item that is listed before it
-                self._items.append(found := Item(kind, self._answer, self._is_stored))
+                self._items.append(found := Item(_kind_of(raw), self._answer, self._is_stored))
                 found.part.position = position[0], position[1] + 1
             position = found.part.position
             if found.is_done:
                 found.review(raw)
             else:
                 found.finish(raw)
+
+    def _pair_up(self, output: list[Object]) -> list[Item | None]:
+        """Find the item for each of the last event's. Ids may change, so the rest go in order."""
+        by_id = {(item.kind, id): item for item in self._items for id in item.ids}
+        unpaired = dict.fromkeys(self._items)
+        found: list[Item | None] = []
+        for raw in output:
+            kind, item = _kind_of(raw), None
+            for id in ids_of(raw):
+                same = by_id.get((kind, id))
+                if same and same in unpaired:  # two that share an id are still two
+                    item = same
+                    del unpaired[same]
+                    break
+            found.append(item)
+        if not unpaired:
+            return found
+        queues: dict[str, deque[Item]] = {}
+        for rest in unpaired:
+            queues.setdefault(rest.kind, deque()).append(rest)
+        return [
+            item or (queue.popleft() if (queue := queues.get(raw["type"])) else None)
+            for raw, item in zip(output, found, strict=True)
+        ]
 
 
 class Decoder(BaseDecoder):

@@ -15,6 +15,7 @@ from ..wire import (
     WHOLE_ANSWERS,
     block,
     chat,
+    chunk,
     drive,
     item,
     item_delta,
@@ -222,6 +223,37 @@ def test_the_fast_path_is_taken_unless_it_is_switched_off(protocol, monkeypatch)
     make, body = PROTOCOLS[protocol].Decoder, LONG_ANSWERS[protocol]
     assert count_parsed_events(make(), body, monkeypatch) < 10
     assert count_parsed_events(without_fast_path(make()), body, monkeypatch) > 100
+
+
+def mirrored(word, again):
+    entry = {"type": "reasoning.text", "text": again}
+    return chunk(reasoning=word, reasoning_details=[entry])
+
+
+def counted(word, count):
+    usage = {"prompt_tokens": 9, "completion_tokens": count, "total_tokens": 9 + count}
+    return text(word) | {"usage": usage, "stats": {"total_tokens": count}}
+
+
+def test_the_fast_path_takes_mirrored_reasoning_and_running_usage(monkeypatch):
+    thoughts = [mirrored(word, word) for word in WORDS]
+    body = chat(*thoughts, *(counted(word, n) for n, word in enumerate(WORDS, 1)))
+    assert count_parsed_events(PROTOCOLS["chat"].Decoder(), body, monkeypatch) < 10
+    assert check_stream("chat", body, [], "lenient").completion.usage.output == 100
+
+
+@examples(200)
+@given(
+    steps=st.lists(st.tuples(st.booleans(), *[st.sampled_from(["a", "a", "a", "é", ""])] * 2)),
+    ends=st.booleans(),
+    sizes=cuts,
+)
+def test_mirrors_and_counts_may_change_at_any_event(steps, ends, sizes):
+    events = [
+        mirrored(word, other) if is_thought else counted(word, n * len(other))
+        for n, (is_thought, word, other) in enumerate(sorted(steps, key=lambda s: not s[0]))
+    ]
+    check_stream("chat", chat(*events) if ends else sse(*events), sizes, "lenient")
 
 
 def test_the_fast_path_tells_items_apart_that_share_an_index():
