@@ -63,6 +63,14 @@ class Constructors(ABC):
         return cls._speaking("responses", base_url, options)
 
     @classmethod
+    def gemini(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
+        """Make a client of Gemini's own protocol. Without `base_url`, it calls the Gemini API.
+
+        A URL that ends in `/publishers/google` is Vertex. With a project in it, the key is a token.
+        """
+        return cls._speaking("gemini", base_url, options)
+
+    @classmethod
     def _speaking(cls, name: str, base_url: str | EllipsisType, options: Options) -> Self:
         protocol = protocol_named(name)  # imported now, so that no program pays for the others
         url = api_of(protocol).vendor_url if base_url is ... else base_url

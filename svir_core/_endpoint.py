@@ -134,6 +134,11 @@ class Endpoint:
         return self._key_header in headers or any(map(is_key_header, names))
 
 
+def vendor_of(endpoint: Endpoint) -> str:
+    """Return the vendor's name in OpenTelemetry's conventions."""
+    return endpoint._api.vendor_at(endpoint._base)
+
+
 def is_key_header(name: str) -> bool:
     """Say whether a header or a query parameter holds a secret, going by the words in its name."""
     name = name.lower()

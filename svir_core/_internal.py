@@ -9,7 +9,7 @@ from ._encoding.adjustments import Adjuster
 from ._encoding.body import FileSpan, ImageBytes, segments_of
 from ._encoding.context import Layout
 from ._encoding.encoder import BaseEncoder, lay_out, make_body
-from ._endpoint import is_key_header, is_loopback
+from ._endpoint import is_key_header, is_loopback, vendor_of
 from ._exports import publish
 from ._http.error_body import MAX_BODY, is_failure
 from ._http.status import first_bytes_say, request_id_of
@@ -104,6 +104,7 @@ __all__ = [
     "segments_of",
     "to_json",
     "translate",
+    "vendor_of",
     "write_failure",
     "write_models",
     "write_scripted",

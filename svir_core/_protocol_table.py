@@ -4,6 +4,7 @@ PACKAGES = {
     "chat": "openai_chat",
     "messages": "anthropic_messages",
     "responses": "openai_responses",
+    "gemini": "gemini",
 }
 
 PROTOCOL_NAMES = tuple(PACKAGES)

@@ -1,20 +1,21 @@
-"""The recorded responses in tests/cases, and those in $SVIR_HOSTED_CASES if it is set."""
+"""The recorded responses in tests/cases, and in $SVIR_HOSTED_CASES and $SVIR_GEMINI_CASES."""
 
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from svir_core import anthropic_messages, is_event_stream, openai_chat, openai_responses
+from svir_core import anthropic_messages, gemini, is_event_stream, openai_chat, openai_responses
 
 # A protocol that is added here joins the cases, the properties and the fuzzer.
 PROTOCOLS = {
     package.PROTOCOL.name: package.PROTOCOL
-    for package in (openai_chat, anthropic_messages, openai_responses)
+    for package in (openai_chat, anthropic_messages, openai_responses, gemini)
 }
 
 FOLDER = Path(__file__).parent / "cases"
 HOSTED = os.environ.get("SVIR_HOSTED_CASES")
+GEMINI = os.environ.get("SVIR_GEMINI_CASES")
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +56,12 @@ def load(path):
     )
 
 
-OWN = [load(p) for name in ("reports", "local") for p in sorted((FOLDER / name).glob("*.json"))]
-CASES = OWN + [load(path) for path in (sorted(Path(HOSTED).glob("*.json")) if HOSTED else [])]
+def load_all(*folders):
+    paths = (path for folder in folders if folder for path in sorted(Path(folder).glob("*.json")))
+    return [*map(load, paths)]
+
+
+OWN = load_all(FOLDER / "reports", FOLDER / "local", FOLDER / "written")
+CASES = OWN + load_all(HOSTED, GEMINI)
 BY_NAME = {case.name: case for case in CASES}
 ANSWERS = [case for case in CASES if "error" not in case.expect]

@@ -67,6 +67,18 @@ def messages(*events, stop="end_turn", output=4):
     )
 
 
+def candidate(*parts, usage=None, **fields):
+    """An event of Gemini. A string is a part of text."""
+    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
+    event = {"candidates": [{"content": {"role": "model", "parts": parts}, **fields}]}
+    return event | {"responseId": "a1"} | ({"usageMetadata": usage} if usage else {})
+
+
+def gemini(*events, finish="STOP", **fields):
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 4}
+    return sse(*events, candidate(finishReason=finish, usage=usage, **fields))
+
+
 def item(stage, index, **fields):
     return {"type": f"response.output_item.{stage}", "output_index": index, "item": fields}
 
@@ -127,6 +139,13 @@ WHOLE_ANSWERS = {
         ],
         "usage": {"input_tokens": 9, "output_tokens": 4},
     },
+    "gemini": candidate(
+        {"text": "Hm.", "thought": True},
+        {"text": "Hi."},
+        {"functionCall": {"id": "c1", "name": "f", "args": {"x": 1}}, "thoughtSignature": "c2ln"},
+        finishReason="STOP",
+        usage={"promptTokenCount": 9, "candidatesTokenCount": 4},
+    ),
 }
 
 

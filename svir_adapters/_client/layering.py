@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import anyio
 
 from svir_core import Endpoint, Request
-from svir_core._internal import api_of, check, check_choice
+from svir_core._internal import check, check_choice, vendor_of
 
 from .._streams import EventStream
 from .._transport.base import check_duration
@@ -74,7 +74,7 @@ class Call:
     @property
     def vendor(self) -> str | None:
         """Whose protocol the endpoint speaks, as OpenTelemetry's conventions name the vendor."""
-        return api_of(self.endpoint.protocol).vendor if self.endpoint else None
+        return vendor_of(self.endpoint) if self.endpoint else None
 
     @property
     def options(self) -> Mapping[str, Any]:

@@ -10,6 +10,8 @@ from .._values.request import Schema, Tool
 
 # Says whether a vendor takes a keyword with this value.
 Takes: TypeAlias = Callable[[str, Any], bool]
+# Says one schema, without those inside it, in a vendor's own terms.
+Reshape: TypeAlias = Callable[[Object], Object]
 
 _HOLD_ONE = ("items", "additionalProperties")
 _HOLD_A_LIST = ("anyOf", "allOf", "oneOf", "prefixItems")
@@ -37,14 +39,14 @@ def is_common_format(keyword: str, value: Any) -> bool:
     return keyword == "format" and value in _FORMATS
 
 
-def fit(holder: Schema | Tool, takes: Takes) -> Mapping[str, Any]:
+def fit(holder: Schema | Tool, takes: Takes, reshape: Reshape = dict) -> Mapping[str, Any]:
     """Return the JSON Schema to send. A bound that the vendor rejects moves to the description.
 
     That is only for a schema made from a type, which checks the answer afterwards. Such a one is
     strict and has a title. Any other is sent as it is, since nothing else would keep its bounds.
     """
     schema = holder.schema if isinstance(holder, Schema) else holder.parameters
-    return _fit(schema, takes) if holder.strict and "title" in schema else schema
+    return _fit(schema, takes, reshape) if holder.strict and "title" in schema else schema
 
 
 def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str, Any]:
@@ -52,24 +54,24 @@ def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str
     return _tell(dict(schema), description) if description else schema
 
 
-def _fit(schema: Any, takes: Takes) -> Any:
+def _fit(schema: Any, takes: Takes, reshape: Reshape) -> Any:
     if not isinstance(schema, dict):
         return schema
     fitted: Object = {}
     dropped = []
     for keyword, value in schema.items():
         if keyword in _HOLD_NAMED and isinstance(value, dict):
-            fitted[keyword] = {name: _fit(inner, takes) for name, inner in value.items()}
+            fitted[keyword] = {name: _fit(inner, takes, reshape) for name, inner in value.items()}
         elif keyword in _HOLD_A_LIST and isinstance(value, list):
-            fitted[keyword] = [_fit(inner, takes) for inner in value]
+            fitted[keyword] = [_fit(inner, takes, reshape) for inner in value]
         elif keyword in _HOLD_ONE:
-            fitted[keyword] = _fit(value, takes)
+            fitted[keyword] = _fit(value, takes, reshape)
         elif keyword in _STRUCTURE or takes(keyword, value):
             fitted[keyword] = value
         else:
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             dropped.append(f"{keyword}: {shown}")
-    return _tell(fitted, f"({', '.join(dropped)})") if dropped else fitted
+    return reshape(_tell(fitted, f"({', '.join(dropped)})") if dropped else fitted)
 
 
 def _tell(schema: Object, words: str) -> Object:

@@ -9,7 +9,7 @@ from .._values.answer import Model
 from .._values.errors import Error
 from .._values.jsontext import count, well_formed
 
-_HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")
+HAS_VERSION = re.compile(r"/v\d+(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?:/|$)|/deployments/")
 _CONTEXT_KEYS = (
     ["context_length"],
     ["context_window"],
@@ -40,7 +40,7 @@ class HttpApi:
         path = given.path.rstrip("/")
         if path.endswith(self.path):
             path = path.removesuffix(self.path)
-        elif not _HAS_VERSION.search(path):
+        elif not HAS_VERSION.search(path):
             path += self.version
         return given._replace(path=path)
 
@@ -49,6 +49,9 @@ class HttpApi:
 
     def key_header_at(self, base: SplitResult) -> str:
         return self.key_header
+
+    def vendor_at(self, base: SplitResult) -> str:
+        return self.vendor
 
     def models_url(self, base: SplitResult, cursor: str | None) -> str:
         return extend_url(base, "/models", after_id=cursor)

@@ -11,8 +11,8 @@ from .._protocol_table import PACKAGES
 from .._values.answer import Model
 from .._values.checks import replace_unchecked
 from .._values.jsontext import Object
-from .._values.parts import Reasoning
-from .._values.request import Request
+from .._values.parts import Attachment, Image, Reasoning
+from .._values.request import Request, map_attachments
 from .fields import Fields, Notes, read_body
 
 if TYPE_CHECKING:
@@ -83,6 +83,19 @@ class ServerRole(ABC):
 
 
 _BARE = Request("-")
+
+
+def without_detail(request: Request, dropped: list[str]) -> Request:
+    """For the `take_in` of a protocol whose images have no `detail`."""
+
+    def plain(attachment: Attachment) -> Attachment:
+        if not isinstance(attachment, Image) or attachment.detail in (None, "auto"):
+            return attachment
+        dropped.append("detail")
+        return replace_unchecked(attachment, detail=None)
+
+    messages = tuple(map_attachments(message, plain) for message in request.messages)
+    return replace_unchecked(request, messages=messages)
 
 
 @cache

@@ -7,11 +7,12 @@ from .._http.api import HttpApi
 from .._protocol import WireProtocol
 from ._encoder import Encoder
 from ._reader import Decoder
+from ._vertex import VERTEX
 
 if TYPE_CHECKING:
     from ._server import Writer, read_request
 
-__all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
+__all__ = ["PROTOCOL", "VERTEX", "Decoder", "Encoder", "Writer", "read_request"]
 
 _API = HttpApi(
     path="/messages",

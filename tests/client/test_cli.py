@@ -33,7 +33,8 @@ def test_ask(svir, mock, monkeypatch, protocol):
     )
     assert (status, out) == (0, "Hello there.\n")
     assert err.startswith("Hm.\n") and "9 in, 4 out" in err
-    assert server.requests[1].json()["model"] == "mock" and b'"S"' in server.requests[1].body
+    sent = server.requests[1]
+    assert ("/mock:" in sent.path or sent.json()["model"] == "mock") and b'"S"' in sent.body
     status, out, _ = svir("ask", "Hi", "--protocol", protocol, "--json", "--model", "m")
     assert Completion.from_dict(json.loads(out)).text == "Hello there."
 

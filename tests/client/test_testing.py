@@ -44,6 +44,8 @@ def outcome(url, protocol, transport=None):
 )
 def test_one_vocabulary(mock, protocol, reply, expected):
     server, transport = mock(reply), ScriptedTransport(reply)
+    if (protocol.name, expected) == ("gemini", "refusal"):
+        expected = "content_filter"  # it has one word for both
     assert outcome(server.url, protocol) == expected
     assert outcome("http://models.test", protocol, transport) == expected
     assert server.requests[0].body == transport.requests[0].body

@@ -220,7 +220,7 @@ def test_extra(protocol):
     request = HI.replace(tools=[TOOL], extra={"top_k": 3, "tools": [{"type": "search"}]})
     body = encode(request, protocol)
     assert (body["top_k"], len(body["tools"]), body["tools"][1]) == (3, 2, {"type": "search"})
-    for extra in {"stream": True}, {"n": 1}, {"model": "other"}:
+    for extra in {"stream": True}, {"n": 1}, {"contents" if protocol == "gemini" else "model": ""}:
         assert kind_of(HI.replace(extra=extra), protocol) == "config"
 
 
@@ -246,7 +246,7 @@ def test_options():
     assert "Hi" not in repr(Encoder().encode(HI))
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])
 def test_text_files_go_inside_the_text(protocol):
     body = encode(HI.user("Read:", TextFile.from_bytes("é\r\n".encode(), name='a">.txt')), protocol)
     content = body.get("messages", body.get("input"))[1]["content"]
@@ -328,7 +328,7 @@ def test_messages_gets_no_blank_text():
     assert [block["type"] for block in message["content"]] == ["tool_use"]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", ["chat", "messages", "responses"])
 def test_a_users_text_keeps_its_own_protocols_fields(protocol):
     def content(owner):
         text = Text("a", opaque=Opaque(owner, {"cache_control": {}}))

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from svir_core import Completion, Request, ToolResult
+from svir_core import Completion, Image, Request, ToolResult
 
 from ..recordings import ANSWERS, PROTOCOLS
 from ..wire import drive
@@ -111,10 +111,12 @@ def test_responses_sends_back_every_item(case):
 @pytest.mark.parametrize("case", ANSWERS, ids=repr)
 def test_an_answer_moves_to_other_protocols(case):
     answer = answer_of(case)
+    images = [part for part in answer.parts if isinstance(part, Image)]  # their `data` is no secret
     for protocol in PROTOCOLS.keys() - {case.protocol}:
         body = json.loads(body_of(next_turn(answer), protocol))
         body.pop("include", None)  # which asks for encrypted reasoning
-        assert not secrets_in(body)
+        assert len(secrets_in(body)) == (len(images) if protocol == "gemini" else 0)
+        assert "thoughtSignature" not in json.dumps(body) or protocol == "gemini"
         assert json.dumps(body).count('"done"') == len(answer.calls)
         assert "reasoning" not in json.dumps(body) or "reasoning" in answer.text
 

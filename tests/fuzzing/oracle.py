@@ -221,6 +221,60 @@ def responses(answer, dialect, random):
     return [*events, *dones, {"type": "response.completed", "response": response}]
 
 
+def gemini(answer, dialect, random):
+    parts = [{"text": piece, "thought": True} for piece in split(answer.reasoning, random)]
+    parts += [{"text": piece} for piece in split(answer.text, random)]
+    for id, name, value in answer.calls:
+        head = {"name": name} if dialect == "without ids" else {"name": name, "id": id}
+        calls = [{**head, "args": value}]
+        if dialect == "partial arguments":
+            calls = [{**head, "willContinue": True}]
+            for key, inner in value.items():
+                path = f"$[{json.dumps(key)}]"
+                pieces = _partial_arguments(path, inner, random)
+                # A path leads only to a string, a number, a boolean or null.
+                more = [{"args": {key: inner}}] if None in pieces else pieces
+                calls += [{**piece, "willContinue": True} for piece in more]
+            calls.append({})
+        parts += [{"functionCall": call} for call in calls]
+    if dialect == "signed":
+        parts.append({"text": "", "thoughtSignature": "c2ln"})
+    if dialect == "code":
+        parts.insert(0, {"executableCode": {"code": "1"}})
+
+    candidates = [{"content": {"parts": [part]}} for part in parts]
+    if dialect == "one event":
+        candidates = [{"content": {"parts": parts}}]
+    for candidate in candidates if dialect == "stop on all" else candidates[: dialect == "code"]:
+        candidate["finishReason"] = "STOP"
+    candidates.append({"finishReason": "end_turn" if dialect == "synonym" else "STOP"})
+    events = []
+    for n, candidate in enumerate(candidates):
+        usage = {"promptTokenCount": 5, "candidatesTokenCount": n, "totalTokenCount": 5 + n}
+        others = [{"index": 1, "content": {"parts": [{"text": "x"}]}}] * (dialect == "other choice")
+        id = f"a{n}" if dialect == "changing id" else "a"
+        events.append(
+            {"candidates": [candidate, *others], "usageMetadata": usage, "responseId": id}
+        )
+    input, output = answer.usage
+    thoughts = random.randrange(output + 1)
+    counts = {"candidatesTokenCount": output - thoughts, "thoughtsTokenCount": thoughts}
+    counts |= {"totalTokenCount": input + output}
+    counts |= {} if dialect == "no prompt count" else {"promptTokenCount": input}
+    return [*events, {"usageMetadata": counts}]
+
+
+def _partial_arguments(path, value, random):
+    """Return the pieces of a value, with None for an empty list or object."""
+    if isinstance(value, dict | list):
+        steps = value.items() if isinstance(value, dict) else enumerate(value)
+        nested = [_partial_arguments(f"{path}[{json.dumps(k)}]", v, random) for k, v in steps]
+        return [piece for pieces in nested for piece in pieces] or [None]
+    kind = {str: "string", bool: "bool", type(None): "null"}.get(type(value), "number")
+    values = [*split(value, random), ""] if kind == "string" else [value]
+    return [{"partialArgs": [{"jsonPath": path, f"{kind}Value": each}]} for each in values]
+
+
 # For each protocol: its writer, the dialects that strict mode reads too, and the others.
 WRITERS = {
     "chat": (
@@ -236,6 +290,12 @@ WRITERS = {
         responses,
         "plain, no deltas, changing ids, empty output, only the end, overlap",
         "no opening, no index, index 0",
+    ),
+    "gemini": (
+        gemini,
+        "plain, without ids, partial arguments, signed, code, one event, stop on all, "
+        "no prompt count",
+        "synonym, other choice, changing id",
     ),
 }
 DIALECTS = [

@@ -46,7 +46,8 @@ def test_a_body_has_its_length_and_what_was_set(protocol, words, value):
     assert len(body) == len(bytes(body))
     parsed = json.loads(bytes(body).decode())
     assert parsed["x"] == value
-    assert {json.loads(json.dumps(word)) for word in words} <= set(strings_in(parsed))
+    in_body = words[1:] if protocol == "gemini" else words  # its model is in the URL
+    assert {json.loads(json.dumps(word)) for word in in_body} <= set(strings_in(parsed))
     assert Request.from_dict(request.to_dict()) == request
 
 

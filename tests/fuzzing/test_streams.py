@@ -14,9 +14,11 @@ from ..recordings import OWN, PROTOCOLS
 from ..wire import (
     WHOLE_ANSWERS,
     block,
+    candidate,
     chat,
     chunk,
     drive,
+    gemini,
     item,
     item_delta,
     messages,
@@ -115,7 +117,8 @@ def test_an_answer_reads_back(protocol, dialect, is_plain, answer, framing, rand
         assert (found.text, found.reasoning) == (answer.text, answer.reasoning)
         assert (found.usage.input, found.usage.output) == answer.usage
         assert [(c.name, c.json()) for c in found.calls] == [call[1:] for call in answer.calls]
-        assert dialect == "no ids" or [c.id for c in found.calls] == [c[0] for c in answer.calls]
+        has_ids = dialect not in ("no ids", "without ids")
+        assert not has_ids or [c.id for c in found.calls] == [c[0] for c in answer.calls]
         assert found.finish == ("tool_calls" if answer.calls else "stop")
         assert not (is_plain and found.repairs)
 
@@ -150,7 +153,7 @@ def test_any_whole_answer_at_any_cut(protocol, random, hits, sizes, mode, option
 def test_a_stream_cut_before_its_finish_is_no_success(protocol, data, mode):
     body = data.draw(streams(protocol))
     finish = re.search(
-        rb'"(finish|stop)_reason": ?"\w|response\.(completed|incomplete|done)|\[DONE', body
+        rb'"(finish|stop)_?[rR]eason": ?"\w|response\.(completed|incomplete|done)|\[DONE', body
     )
     end = data.draw(st.integers(0, finish.end() if finish else len(body)))
     assert drive(PROTOCOLS[protocol].Decoder(mode), [body[:end]]).error
@@ -174,6 +177,21 @@ def test_the_fast_path_changes_nothing(holes, sizes, mode):
     for position, raw in holes:
         events += [event % (*usual[:position], raw, *usual[position + 1 :]), *events[:2]]
     check_stream("chat", chat(*events), sizes, mode)
+
+
+@examples(400)
+@given(holes=st.lists(st.tuples(st.integers(0, 2), RAW), max_size=3), sizes=cuts, mode=modes)
+def test_the_fast_path_keeps_a_running_usage(holes, sizes, mode):
+    event = (
+        b'data: {"candidates":[{"content":{"parts":[{"text":"%s"}]},"finishReason":"STOP"}],'
+        b'"usageMetadata":{"candidatesTokenCount":%s,"totalTokenCount":%s}}\r\n\r\n'
+    )
+    usual = [b"word", b"7", b"20"]
+    events = [event % tuple(usual), event % (b"more", b"10", b"123")]
+    for position, raw in holes:
+        events += [event % (*usual[:position], raw, *usual[position + 1 :]), *events[:2]]
+    outcome = check_stream("gemini", sse(*events), sizes, mode)
+    assert outcome.error or outcome.completion.usage.input == 113
 
 
 @pytest.mark.parametrize(
@@ -205,6 +223,12 @@ LONG_ANSWERS = {
     ),
     "responses": responses(
         item("added", 0, type="message"), *(item_delta("output_text", 0, word) for word in WORDS)
+    ),
+    "gemini": gemini(
+        *(
+            candidate(word, usage={"promptTokenCount": 9, "candidatesTokenCount": n})
+            for n, word in enumerate(WORDS)
+        )
     ),
 }
 

@@ -16,6 +16,7 @@ MODULES = [
     "svir_core.openai_chat",
     "svir_core.anthropic_messages",
     "svir_core.openai_responses",
+    "svir_core.gemini",
     "svir_adapters",
     "svir_adapters.httpx",
     "svir_adapters.aiohttp",

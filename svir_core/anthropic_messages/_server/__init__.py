@@ -1,16 +1,15 @@
 """Messages in the server's role: `request` reads, and `writer` answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from ..._serving.fields import Fields
-from ..._serving.role import Action, ServerRole
+from ..._serving.role import Action, ServerRole, without_detail
 from ..._values.answer import Model
 from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object
-from ..._values.parts import Attachment, Image, Opaque, Reasoning, Text
-from ..._values.request import Message, Request, map_attachments
+from ..._values.parts import Opaque, Reasoning, Text
+from ..._values.request import Message, Request
 from .._encoder import LACKED_EFFORTS
 from .request import read_fields
 from .writer import Writer
@@ -27,6 +26,7 @@ class _Role(ServerRole):
     routes: ClassVar[Mapping[str, Action]] = {
         "/messages": "answer",
         "/messages/count_tokens": "count",
+        "/models/(?P<model>.{1,256}):streamRawPredict": "stream",  # as Vertex has it
     }
     carried: ClassVar = {
         Reasoning: {"type": ("thinking", "redacted_thinking"), "signature": str, "data": str}
@@ -49,20 +49,14 @@ class _Role(ServerRole):
         return request
 
     def take_in(self, request: Request, dropped: list[str]) -> Request:
-        def without_detail(attachment: Attachment) -> Attachment:
-            if not isinstance(attachment, Image) or attachment.detail in (None, "auto"):
-                return attachment
-            dropped.append("detail")
-            return replace(attachment, detail=None)
-
         changes: Object = {}
         if request.reasoning_effort in LACKED_EFFORTS:
             changes["reasoning_effort"] = None
         if request.response_format == "json":
             changes["response_format"] = None
         dropped += changes
-        messages = tuple(map_attachments(message, without_detail) for message in request.messages)
-        return super().take_in(replace_unchecked(request, messages=messages, **changes), dropped)
+        request = without_detail(replace_unchecked(request, **changes), dropped)
+        return super().take_in(request, dropped)
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         opaque = Opaque(self.name, {"type": "thinking", "signature": signature})

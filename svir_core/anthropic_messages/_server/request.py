@@ -31,6 +31,7 @@ _TRACES = ("_tool_use", "_tool_result", "tool_addition", "tool_removal", "tool_l
 
 def read_fields(body: Fields, model: str | None) -> Request:
     body.get("stream", bool)
+    body.skip("anthropic_version")  # which only Vertex takes
     refuse_several_answers(body)
     body.note_stored("container")
     model = model or body.name("model")

@@ -1,0 +1,35 @@
+"""Google's own protocol, on the Gemini API and on Vertex.
+
+A request's options are written by `_encoder`, and its history by `_contents`. An answer's events
+are read by `_reader`, which gives their parts to `_parts`. `_arguments` puts together a call that
+Vertex sends in pieces. `_server` has the server's role.
+
+A part's opaque data is the part as it came, without what svir has a field for.
+"""
+
+from typing import TYPE_CHECKING
+
+from .._exports import publish
+from .._http.google import GoogleApi
+from .._protocol import WireProtocol
+from ._encoder import Encoder
+from ._reader import Decoder
+
+if TYPE_CHECKING:
+    from ._server import Writer, read_request
+
+__all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
+
+_API = GoogleApi(
+    path="/models/{model}:streamGenerateContent",
+    alt="sse",
+    vendor="gcp.gemini",
+    vendor_url="https://generativelanguage.googleapis.com",
+    version="/v1beta",
+    vertex_version="/v1beta1",
+    key_header="x-goog-api-key",
+)
+
+PROTOCOL = WireProtocol("gemini", Encoder, Decoder, _API)
+
+publish(globals(), lazy={"Writer": "._server", "read_request": "._server"})

@@ -1,0 +1,202 @@
+"""Writing a history as Gemini's `contents`."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, groupby
+from typing import Any, NamedTuple
+
+from .._encoding.context import EncodingContext, arguments_object, attachments_as_parts, present
+from .._encoding.rules import CALL_IDS
+from .._values.jsontext import Object, parse
+from .._values.parts import (
+    IMAGE_TYPES,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    TextFile,
+    ToolCall,
+    ToolResult,
+    split_data_url,
+)
+from .._values.request import Message, Request
+
+SIGNATURE = "thoughtSignature"
+CONTINUATION = "continuationToken"
+STAND_IN_SIGNATURE = "stand_in_signature"  # the name of an adjustment
+STAND_IN = "skip_thought_signature_validator"  # Google's word for a call that Gemini did not make
+
+_Written = Mapping[str, Any]
+
+
+class _Call(NamedTuple):
+    """What a result needs of its call."""
+
+    number: int  # in the whole history
+    fields: Object  # its name, and its id if Gemini gave it one
+
+
+def write_history(request: Request, context: EncodingContext) -> Object:
+    messages = deque(request.messages)
+    system: list[Part] = [Text(request.system)] if request.system else []
+    while messages and messages[0].role == "system":
+        system += messages.popleft().parts
+
+    # A paused answer goes on from its token, with the request as it was before that answer.
+    token = None
+    while messages and (earlier := _continuation(messages[-1], context)):
+        token = token or earlier
+        messages.pop()
+
+    history = _History(context)
+    instruction = history.said(system)
+    return {
+        "systemInstruction": {"parts": instruction} if instruction else None,
+        "contents": history.contents(messages),
+        CONTINUATION: token,
+    }
+
+
+def _continuation(message: Message, context: EncodingContext) -> object:
+    last = message.parts[-1] if message.parts else None
+    return isinstance(last, Opaque) and context.own(last).get(CONTINUATION)
+
+
+class _History:
+    def __init__(self, context: EncodingContext) -> None:
+        self._context = context
+        self._calls: dict[str, deque[_Call]] = {}  # by svir's id, which two may share
+        self._call_count = 0
+
+    def contents(self, messages: Iterable[Message]) -> list[Object]:
+        """A step's calls must be in one content, and so must its results."""
+        contents: list[tuple[str, list[_Written]]] = []
+        for role, run in groupby(messages, lambda message: message.role):
+            if role in ("user", "system"):  # there is no role for a later system message
+                contents += [("user", self.said(message.parts)) for message in run]
+                continue
+            parts = list(chain.from_iterable(message.parts for message in run))
+            if role == "assistant":
+                contents.append(("model", self._answer(parts)))
+            else:
+                contents += [("user", written) for written in self._results(parts)]
+        # A content without parts is refused.
+        return [{"role": role, "parts": parts} for role, parts in contents if parts]
+
+    def said(self, parts: Iterable[Part]) -> list[_Written]:
+        """Write what a user or a system says."""
+        written = (self._part(part, self._context.own(_opaque_of(part))) for part in parts)
+        return list(filter(None, written))
+
+    def _answer(self, parts: Sequence[Part]) -> list[_Written]:
+        context = self._context
+        calls = [part for part in parts if isinstance(part, ToolCall)]
+        is_foreign = not any(context.own(call.opaque) for call in calls)
+        needs_signature = is_foreign or STAND_IN_SIGNATURE in context.adjustments
+        for call in calls:
+            self._calls[call.id] = deque()
+
+        written: list[_Written] = []
+        for part in parts:
+            echo = context.echo(_opaque_of(part))
+            if isinstance(part, ToolCall):
+                written.append(self._call(part, echo))
+                if needs_signature and SIGNATURE not in echo:
+                    written[-1] = {**written[-1], SIGNATURE: STAND_IN}
+                needs_signature = is_foreign  # of its own calls, Gemini signs only the first
+            elif CONTINUATION not in echo:
+                written.append(self._part(part, echo))
+        return list(filter(None, written))
+
+    def _part(self, part: Part, own: _Written) -> _Written:
+        """Return nothing for a part that is empty, or another protocol's."""
+        if isinstance(part, Text) and (part.text or own):
+            return self._join({"text": part.text}, own)
+        if isinstance(part, Reasoning) and own:
+            return self._join({"text": part.text, "thought": True}, own)
+        if isinstance(part, TextFile):
+            return {"text": self._context.text_file(part)}
+        if isinstance(part, Image | Document):
+            return self._join(self._media(part), own)
+        return own
+
+    def _media(self, part: Image | Document) -> Object:
+        context = self._context
+        if isinstance(part, Image) and part.detail not in (None, "auto"):
+            raise context.cannot_carry("an Image's `detail`")
+        if isinstance(part, Document) or part.url is None:
+            return {"inlineData": {"mimeType": part.media_type, "data": context.base64(part)}}
+        if inline := split_data_url(part.url):
+            return {"inlineData": {"mimeType": inline[0], "data": context.image_text(inline[1])}}
+        if part.url[:5].lower() == "data:":
+            raise context.cannot_carry("an Image's data URL that is not in base64")
+        media_type = part.media_type or type_of_url(part.url)
+        return {"fileData": {"mimeType": media_type, "fileUri": part.url}}
+
+    def _call(self, call: ToolCall, echo: _Written) -> Object:
+        written = self._join(
+            {"functionCall": {"name": call.name, "args": arguments_object(call)}}, echo
+        )
+        function = written["functionCall"]
+        if CALL_IDS in self._context.adjustments:
+            function.pop("id", None)
+        fields = present({"name": call.name, "id": function.get("id")})
+        self._calls[call.id].append(_Call(self._call_count, fields))
+        self._call_count += 1
+        return written
+
+    def _results(self, parts: Sequence[Part]) -> tuple[list[_Written], list[_Written]]:
+        """Return the results, and what is attached to them."""
+        results = [(self._call_of(part), part) for part in parts if isinstance(part, ToolResult)]
+        # Without ids, only its place tells which call a result is for.
+        results.sort(key=lambda pair: pair[0].number)
+        written: list[_Written] = []
+        attached: list[Part] = []
+        for call, result in results:
+            own = self._context.own(result.opaque)
+            response = self._join({"functionResponse": {**call.fields}}, own)
+            function = response["functionResponse"]
+            function["response"] = _response(result, is_json="response" in function)
+            if "parts" in function:  # which only the newer models take
+                function["parts"] = [*function["parts"], *self.said(result.attachments)]
+            else:
+                attached += attachments_as_parts(result, f"{result.call_id} ({function['name']})")
+            written.append(response)
+        written += self.said(part for part in parts if isinstance(part, Opaque))
+        return written, self.said(attached)
+
+    def _call_of(self, result: ToolResult) -> _Call:
+        calls = self._calls.get(result.call_id)
+        if not calls:
+            raise self._context.cannot_carry("a result whose call is not in the history")
+        return calls.popleft() if len(calls) > 1 else calls[0]
+
+    def _join(self, fields: Object, own: _Written) -> Object:
+        """Add opaque data, also inside the object that holds the part's content."""
+        if not own:
+            return fields
+        inner = {key for key in fields if type(fields[key]) is dict}
+        for key in inner:
+            if isinstance(own.get(key), dict):
+                self._context.join(fields[key], own[key])
+                own = {other: value for other, value in own.items() if other != key}
+        return self._context.join(fields, own)
+
+
+def _opaque_of(part: Part) -> Opaque | None:
+    return part if isinstance(part, Opaque) else getattr(part, "opaque", None)
+
+
+def _response(result: ToolResult, is_json: bool) -> Object:
+    """A result stays a string unless it asks otherwise: a key such as `$ref` in it is refused."""
+    if is_json and isinstance(whole := parse(result.content), dict):
+        return whole
+    return {"error" if result.is_error else "output": result.content}
+
+
+def type_of_url(url: str) -> str:
+    """Gemini wants a type with a URL, and svir fetches nothing. JPEG is the likeliest."""
+    path = url.partition("#")[0].partition("?")[0]
+    return IMAGE_TYPES.get(path[path.rfind(".") :].lower(), "image/jpeg")

@@ -1,0 +1,163 @@
+"""Writing a Gemini request: its options and its tools."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .._encoding.context import EncodingContext, present
+from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.rules import (
+    CALL_IDS,
+    ECHOED_FIELD_RULES,
+    REASONING_EFFORT,
+    REQUIRED,
+    UNKNOWN,
+    Rule,
+    near,
+)
+from .._encoding.schemas import described, fit, is_common_format
+from .._values.errors import Error
+from .._values.jsontext import Object
+from .._values.request import Request, Schema, Tool
+from ._contents import STAND_IN_SIGNATURE, write_history
+
+JSON = "application/json"
+MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+# Every model that thinks takes these budgets, but for 0.
+BUDGETS = {
+    "none": 0,
+    "minimal": 512,
+    "low": 1024,
+    "medium": 8192,
+    "high": 24576,
+    "xhigh": 24576,
+    "max": 24576,
+}
+_THINKING_BUDGET = "thinking_budget"
+_KEYWORDS = ("minimum", "maximum", "minItems", "maxItems", "$id", "$anchor", "propertyOrdering")
+
+_RULES = (
+    # Of the efforts, only the request's own changes the body, so only that one is remembered.
+    Rule(_THINKING_BUDGET, r"thinking.?level", fields=lambda words, echoes: BUDGETS),
+    Rule(REASONING_EFFORT, r"thinking|include.?thoughts|\bbudget"),
+    Rule(STAND_IN_SIGNATURE, near(r"thought.?signature", REQUIRED)),
+    Rule(CALL_IDS, rf"\A(?=.*function.?(call|response))(?=.*\bid\b)(?=.*{UNKNOWN})"),
+    *ECHOED_FIELD_RULES,
+)
+
+
+def _write(request: Request, context: EncodingContext) -> Object:
+    if request.parallel_tool_calls is False and request.tool_choice != "none":
+        raise context.cannot_carry("`parallel_tool_calls=False`")
+    declarations = [_declaration(tool, context) for tool in request.tools]
+    calling = _function_calling(request)
+    return {
+        **write_history(request, context),
+        "tools": [{"functionDeclarations": declarations}] if declarations else None,
+        "toolConfig": calling and {"functionCallingConfig": calling},
+        "generationConfig": _generation_config(request, context) or None,
+    }
+
+
+FORMAT = RequestFormat(
+    protocol="gemini",
+    write=_write,
+    fixed={"stream": None, "n": None},
+    rules=_RULES,
+    lean=frozenset({"stream_options", REASONING_EFFORT}),
+    option_names=(
+        r"(?i:max_?output_?tokens|top_?p|stop_?sequences|(response_?)?logprobs|tool_?config)",
+        r"(?i:function_?declarations|response_?(json_?schema|mime_?type))",
+    ),
+)
+
+
+class Encoder(BaseEncoder):
+    """Turns requests into Gemini bodies. The model's name is in the URL, and not in them."""
+
+    _format = FORMAT
+
+
+def _generation_config(request: Request, context: EncodingContext) -> Object:
+    extra = _object_at(context.extra, "generationConfig")
+    if extra.get("candidateCount") not in (None, 1):
+        raise Error("config", "svir streams one answer; take `candidateCount` out of extra")
+    format = request.response_format
+    config: Object = {
+        "maxOutputTokens": request.max_tokens,
+        "temperature": request.temperature,
+        "topP": request.top_p,
+        "stopSequences": request.stop or None,
+        "seed": request.seed,
+        "responseLogprobs": None if request.logprobs is None else True,
+        "logprobs": request.logprobs or None,
+        "responseMimeType": format and JSON,
+        "thinkingConfig": _thinking(request, context, _object_at(extra, "thinkingConfig")),
+    }
+    if isinstance(format, Schema) and "responseSchema" not in extra:  # its older form
+        config["responseJsonSchema"] = described(fit(format, _takes, _reshape), format.description)
+    return present(config)
+
+
+def _object_at(source: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return value if isinstance(value := source.get(key), dict) else {}
+
+
+def _thinking(
+    request: Request, context: EncodingContext, extra: Mapping[str, Any]
+) -> Object | None:
+    """A level and a budget together are refused, so one in `extra` stands for the effort."""
+    effort = context.effort(request)
+    if effort is None or "thinkingLevel" in extra or "thinkingBudget" in extra:
+        return None
+    was_refused = effort in context.adjusted_fields(_THINKING_BUDGET)
+    config = thinking_config(effort, takes_levels(request.model) and not was_refused)
+    return {key: value for key, value in config.items() if key not in extra}
+
+
+def takes_levels(model: str) -> bool:
+    return not re.search(r"gemini-[12]\.", model)
+
+
+def thinking_config(effort: str, as_level: bool) -> Object:
+    if effort == "none":
+        return {"thinkingBudget": 0}
+    if not as_level:
+        return {"includeThoughts": True, "thinkingBudget": BUDGETS[effort]}
+    level = "XHIGH" if effort == "max" else effort.upper()
+    return {"includeThoughts": True, "thinkingLevel": level}
+
+
+def _declaration(tool: Tool, context: EncodingContext) -> Object:
+    own, schema = context.own(tool.opaque), fit(tool, _takes, _reshape)
+    fields = present({"name": tool.name, "description": tool.description or None})
+    if "parameters" not in own:  # the older form of a schema, which excludes the newer
+        fields["parametersJsonSchema"] = (
+            schema if "type" in schema else {"type": "object", **schema}
+        )
+    return context.join(fields, own)
+
+
+def _function_calling(request: Request) -> Object | None:
+    choice = request.tool_choice
+    if not request.tools:  # the mode is for functions alone, and is refused without any
+        return None
+    if isinstance(choice, Tool):
+        return {"mode": "ANY", "allowedFunctionNames": [choice.name]}
+    if choice in (None, "auto") and any(tool.strict for tool in request.tools):
+        return {"mode": "VALIDATED"}
+    return {"mode": MODES[choice]} if choice else None
+
+
+def _takes(keyword: str, value: Any) -> bool:
+    return keyword in _KEYWORDS or is_common_format(keyword, value)
+
+
+def _reshape(schema: Object) -> Object:
+    """Gemini has no `const` and no `default`, and takes nothing beside a `$ref`."""
+    schema = {key: value for key, value in schema.items() if key not in ("default", "$schema")}
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if "$ref" in schema and not all(key.startswith("$") for key in schema):
+        schema["anyOf"] = [{"$ref": schema.pop("$ref")}]
+    return schema

@@ -1,0 +1,83 @@
+"""Gemini in the server's role: `request` reads, with `contents`, and `writer` answers.
+
+`spelling` brings the many ways in which Google lets a body be written down to one.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from ..._serving.fields import Fields
+from ..._serving.role import Action, Route, ServerRole, without_detail
+from ..._values.answer import Model
+from ..._values.checks import check, replace_unchecked
+from ..._values.jsontext import Object
+from ..._values.parts import Opaque, Reasoning, Text, ToolCall
+from ..._values.request import Request
+from .._contents import SIGNATURE
+from .._parts import SOURCE
+from .request import read_fields
+from .writer import Writer
+
+__all__ = ["ROLE", "Writer", "read_request"]
+
+_MODEL = "/models/(?P<model>.{1,256})"
+
+
+class _Role(ServerRole):
+    name = "gemini"
+    Writer = Writer
+    routes: ClassVar[Mapping[str, Action]] = {
+        f"{_MODEL}:generateContent": "answer",
+        f"{_MODEL}:streamGenerateContent": "stream",
+        f"{_MODEL}:countTokens": "count",
+    }
+    carried: ClassVar = {
+        Text: {SIGNATURE: str},
+        Reasoning: {SIGNATURE: str},
+        ToolCall: {SIGNATURE: str, "functionCall": {"id": str}},
+    }
+    key_parameter = "key"
+
+    def read_fields(self, body: Fields, model: str | None) -> Request:
+        return read_fields(body, model)
+
+    def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
+        return route.action == "stream"
+
+    def take_in(self, request: Request, dropped: list[str]) -> Request:
+        if request.parallel_tool_calls is False:
+            dropped.append("parallel_tool_calls")
+            request = replace_unchecked(request, parallel_tool_calls=None)
+        return without_detail(request, dropped)
+
+    def signed_reasoning(self, text: str, signature: str) -> Reasoning:
+        opaque = Opaque(self.name, {"thought": True, SIGNATURE: signature})
+        return Reasoning(text, SOURCE, opaque=opaque)
+
+    def write_models(self, models: Sequence[Model]) -> Object:
+        return {"models": [*map(_model, models)]}
+
+    def write_count(self, tokens: int) -> Object:
+        return {"totalTokens": tokens}
+
+
+def _model(model: Model) -> Object:
+    return {
+        "name": f"models/{model.id}",
+        "displayName": model.name or "",
+        "inputTokenLimit": model.context_tokens,
+        "supportedGenerationMethods": ["generateContent", "countTokens"],
+    }
+
+
+ROLE = _Role()
+
+
+def read_request(body: Mapping[str, Any], *, model: str | None = None) -> Request:
+    """Read the parsed JSON of a Gemini request, as a server does. `model` is that of its URL.
+
+    What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A bad
+    body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
+    """
+    check("model", model, str | None)
+    return ROLE.read(body, model)[0]

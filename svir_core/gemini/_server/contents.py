@@ -1,0 +1,217 @@
+"""Reading the history of a Gemini request."""
+
+from collections import defaultdict, deque
+from itertools import groupby
+from urllib.parse import urlsplit
+
+from ..._serving.carrier import Carrier, is_carrier, restore
+from ..._serving.fields import Fields
+from ..._serving.pieces import UNKNOWN_CONTENT, UNNAMED_PDF, read_arguments
+from ..._values.jsontext import Object, serialise
+from ..._values.parts import (
+    PDF,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    TextFile,
+    ToolCall,
+    ToolResult,
+    make_call_id,
+)
+from ..._values.request import Message
+from .._contents import SIGNATURE
+from .._parts import SOURCE, from_base64
+
+_ROLES = ("user", "model", "tool", "function")  # results have come under all but `model`
+# What a hosted tool leaves in a history. The model's own words follow, so others can do without.
+_TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
+_GOOGLES_STORES = (".googleapis.com", ".cloud.google.com")
+
+
+def read_system(body: Fields) -> list[Message]:
+    parts = body.object("systemInstruction").objects("parts")
+    texts = [Text(part.need("text", str), opaque=part.opaque()) for part in parts]
+    return [Message("system", texts)] if texts else []
+
+
+def read_contents(body: Fields) -> list[Message]:
+    messages: list[Message] = []
+    calls = _Calls()
+    contents = body.objects("contents", needed=True)
+    for is_model, run in groupby(contents, lambda c: c.choice("role", _ROLES, "user") == "model"):
+        if is_model:
+            messages.append(Message("assistant", _answer(list(run), calls)))
+            continue
+        for content in run:
+            parts = content.objects("parts")
+            if results := [_result(p, calls) for p in parts if "functionResponse" in p.raw]:
+                messages.append(Message("tool", results))
+            said = [_said(part) for part in parts if "functionResponse" not in part.raw]
+            if said or not results:
+                messages.append(Message("user", said or [""]))
+    return messages
+
+
+class _Calls:
+    """Gives calls the ids that they may lack, and finds the call of each result."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._by_name: defaultdict[str, deque[str]] = defaultdict(deque)  # of the last answer
+        self._unanswered: set[str] = set()
+
+    def begin_answer(self) -> None:
+        self._by_name.clear()
+
+    def add(self, name: str, id: str | None) -> str:
+        """An id depends only on what came before, so it is the same on every turn."""
+        self._count += 1
+        id = id or make_call_id(self._count, name)
+        self._by_name[name].append(id)
+        self._unanswered.add(id)
+        return id
+
+    def answer(self, name: str, id: str | None) -> str | None:
+        """Without a known id, a result is for the first call of its name that has none yet."""
+        ids = self._by_name[name]
+        while len(ids) > 1 and ids[0] not in self._unanswered:
+            ids.popleft()
+        if id not in self._unanswered:
+            id = ids[0] if ids else None
+        self._unanswered.discard(id or "")
+        return id
+
+
+def _answer(contents: list[Fields], calls: _Calls) -> list[Part]:
+    """Google's SDK keeps each event of a streamed answer as a content of its own."""
+    calls.begin_answer()
+    runs: list[list[Part | Carrier]] = []  # each is one item, or the pieces of a text
+    for content in contents:
+        items = [item for part in content.objects("parts") for item in _answered(part, calls)]
+        for position, item in enumerate(items):
+            if not position and runs and _is_plain(item) and _is_plain(runs[-1][-1]):
+                runs[-1].append(item)
+            else:
+                runs.append([item])
+    items = [_joined(run) for run in runs]
+    if any(isinstance(item, Carrier) for item in items):  # which has all of the reasoning
+        items = [item for item in items if not _is_unsigned_thought(item)]
+    return restore(items)
+
+
+def _is_plain(item: Part | Carrier) -> bool:
+    return isinstance(item, Text) and not item.opaque
+
+
+def _joined(run: list[Part | Carrier]) -> Part | Carrier:
+    return Text("".join(t.text for t in run if isinstance(t, Text))) if run[1:] else run[0]
+
+
+def _is_unsigned_thought(item: Part | Carrier) -> bool:
+    return isinstance(item, Reasoning) and not (item.opaque and SIGNATURE in item.opaque.data)
+
+
+def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
+    carriers = [Carrier(part.take(SIGNATURE))] if is_carrier(part.raw.get(SIGNATURE)) else []
+    is_thought = part.get("thought", bool)
+    if "functionCall" in part.raw:
+        return [*carriers, _call(part, calls)]
+    if "inlineData" in part.raw or "fileData" in part.raw:
+        media = part.as_hint("thought") if is_thought else _media(part)
+        return [media if isinstance(media, Image | Opaque) else part.as_content()]
+    if trace := next((key for key in _TRACES if key in part.raw), None):
+        return [part.as_hint(trace)]
+    if "text" not in part.raw and not part.raw.keys() <= {"thought", SIGNATURE}:
+        raise part.fault("", UNKNOWN_CONTENT)
+    text = part.get("text", str) or ""
+    if is_thought:
+        return [Reasoning(text, SOURCE, opaque=part.opaque(thought=True)), *carriers]
+    opaque = part.opaque()
+    return [Text(text, opaque=opaque), *carriers] if text or opaque else [*carriers]
+
+
+def _call(part: Fields, calls: _Calls) -> ToolCall:
+    function = part.object("functionCall")
+    name, arguments = function.name("name"), read_arguments(function, "args")
+    given = function.get("id", str)
+    own = function.rest() | ({"id": given} if given else {})
+    return ToolCall(calls.add(name, given), name, arguments, opaque=part.opaque(functionCall=own))
+
+
+def _result(part: Fields, calls: _Calls) -> ToolResult | Opaque:
+    function = part.object("functionResponse")
+    call_id = calls.answer(function.name("name"), function.get("id", str))
+    if call_id is None:
+        raise function.fault("name", "is that of no call in the answer before it")
+    attached = [*map(_media, function.objects("parts"))]
+    attachments = [each for each in attached if isinstance(each, Image | Document)]
+    if len(attachments) < len(attached):
+        return part.as_content()
+
+    # The empty values tell the encoder to put these fields back as they were.
+    own: Object = {"parts": []} if attachments else {}
+    response = function.get("response", dict) or {}
+    content = response.get("output", response.get("error"))
+    if len(response) != 1 or not isinstance(content, str):
+        content, own["response"] = function.build("response", serialise, response), {}
+    own |= function.rest()
+    return ToolResult(
+        call_id,
+        content,
+        is_error=response.keys() == {"error"},
+        attachments=attachments,
+        opaque=part.opaque(functionResponse=own) if own else part.opaque(),
+    )
+
+
+def _said(part: Fields) -> Part:
+    if "text" in part.raw:
+        return Text(part.need("text", str), opaque=part.opaque())
+    if trace := next((key for key in _TRACES if key in part.raw), None):
+        return part.as_hint(trace)
+    return _media(part)
+
+
+def _media(part: Fields) -> Image | Document | Opaque:
+    if "fileData" in part.raw:
+        return _file(part, part.object("fileData"))
+    if "inlineData" not in part.raw:
+        raise part.fault("", UNKNOWN_CONTENT)
+    blob = part.object("inlineData")
+    media_type = blob.name("mimeType")
+    data = blob.build("data", from_base64, blob.need("data", str))
+    if media_type.startswith("text/"):
+        text = data.decode(errors="replace").encode()
+        return part.as_content([TextFile.from_bytes(text, name="document")])
+    if media_type == PDF:
+        return Document.from_bytes(data, name=UNNAMED_PDF, opaque=_rest(part, "inlineData", blob))
+    if not media_type.startswith("image/"):
+        return part.as_content()
+    opaque = _rest(part, "inlineData", blob)
+    return blob.build("mimeType", Image.from_bytes, data, media_type=media_type, opaque=opaque)
+
+
+def _file(part: Fields, file: Fields) -> Image | Opaque:
+    uri, media_type = file.name("fileUri"), file.get("mimeType", str)
+    if not _is_public(file, uri):
+        file.note_stored("fileUri")
+        return part.as_content()
+    if not (media_type or "").startswith("image/"):
+        return part.as_content()
+    opaque = _rest(part, "fileData", file)
+    return file.build("fileUri", Image, url=uri, media_type=media_type, opaque=opaque)
+
+
+def _is_public(file: Fields, uri: str) -> bool:
+    """Google reads an uploaded file or a bucket with the rights of the key's owner."""
+    url = file.build("fileUri", urlsplit, uri)
+    host = (url.hostname or "").rstrip(".")
+    is_plain_host = host.isascii() and "%" not in host and "\\" not in url.netloc
+    return url.scheme in ("http", "https") and is_plain_host and not host.endswith(_GOOGLES_STORES)
+
+
+def _rest(part: Fields, key: str, inner: Fields) -> Opaque | None:
+    return part.opaque(**{key: others}) if (others := inner.rest()) else part.opaque()
