@@ -195,8 +195,8 @@ def drive(decoder, pieces):
 
 def without_fast_path(decoder):
     """Make the decoder parse every event."""
-    del decoder._fast_path  # fails after a rename, where an assignment alone would do nothing
-    decoder._fast_path = None
+    assert decoder._fast_path.learn  # fails after a rename, where an assignment would do nothing
+    decoder._fast_path.learn = lambda *template: None
     return decoder
 
 

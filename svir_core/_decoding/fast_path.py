@@ -9,7 +9,7 @@ since it may change what the next event means.
 A template's regular expression has only the lengths of the literals; their bytes are compared
 apart. So the cache of compiled expressions holds nothing of any response.
 
-A decoder without a `FastPath` gives the same results, more slowly.
+A decoder whose `FastPath` learns nothing gives the same results, more slowly.
 """
 
 import re
