@@ -8,8 +8,17 @@ import trustme
 from .sockets import RawServer
 from .stacks import SETUPS
 
+# These folders test the adapters. To trace the core's coverage there would double their CPU time.
+UNTRACED = {"contract", "layers", "manual"}
+
 # The other four still have each transport, both event loops and the blocking client.
 SLOW = {"httpx-trio", "httpx2-asyncio", "httpx2-trio"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in UNTRACED:
+            item.add_marker(pytest.mark.no_cover)
 
 
 @pytest.fixture(
