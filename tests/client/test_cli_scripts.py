@@ -15,7 +15,7 @@ import pytest
 from svir_adapters.testing import Reply
 from svir_core import Usage
 
-from ..recordings import BY_NAME
+from ..recordings import BY_NAME, PROTOCOLS
 
 COMMAND = [sys.executable, "-m", "svir_adapters.cli"]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -56,6 +56,15 @@ def test_version(svir, capsys):
 def test_models_as_json(svir, mock):
     status, out, _ = svir("models", "--json", "--url", mock(models=["a", "b"]).url)
     assert (status, [model["id"] for model in json.loads(out)]) == (0, ["a", "b"])
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_models_and_check_speak_every_protocol(svir, mock, protocol):
+    options = "--url", mock().url, "--protocol", protocol
+    assert svir("models", *options) == (0, "mock\n", "")
+    rows = json.loads(svir("check", "--json", *options)[1])
+    assert [row["name"] for row in rows if row["ok"]] == ["text", "usage"]
+    assert {row["error"] for row in rows} == {None, "invalid_output"}
 
 
 def test_sampling_options(svir, mock):

@@ -112,6 +112,7 @@ async def test_only_a_refusal_of_the_body_is_adjusted(status, tries):
     assert len(transport.requests) == tries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_oldest_of_too_many_adjustments_is_forgotten(anyio_backend, caplog):
     async def count_tries(model):

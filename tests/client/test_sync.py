@@ -244,7 +244,10 @@ print(client.complete(Request("m")).text)
 }
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize(
+    "transport",
+    [TRANSPORTS[0], *(pytest.param(other, marks=pytest.mark.slow) for other in TRANSPORTS[1:])],
+)
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_in_a_process_of_its_own(mock, transport, name):
     replies = {
