@@ -20,7 +20,18 @@ def responses_delta(event):
     return event["delta"] if event["type"].endswith("text.delta") else None
 
 
-DELTAS = {"chat": chat_delta, "messages": messages_delta, "responses": responses_delta}
+def gemini_delta(event):
+    candidates = event.get("candidates")
+    parts = candidates and candidates[0].get("content", {}).get("parts")
+    return parts[0].get("text") if parts else None
+
+
+DELTAS = {
+    "chat": chat_delta,
+    "messages": messages_delta,
+    "responses": responses_delta,
+    "gemini": gemini_delta,
+}
 
 
 class Loop:

@@ -9,8 +9,10 @@ from tests.recordings import PROTOCOLS
 from tests.wire import (
     block,
     block_delta,
+    candidate,
     chat,
     chunk,
+    gemini,
     item,
     item_delta,
     messages,
@@ -52,6 +54,17 @@ def said(index, words=1):
     return sse(item("added", index, type="message"), events, whole)
 
 
+def cited(index):
+    return candidate("word ", citationMetadata={"citationSources": [{"startIndex": index}]})
+
+
+def function(**fields):
+    return candidate({"functionCall": fields})
+
+
+SIGNED = {"text": "word ", "thoughtSignature": "c2ln"}
+MORE = function(partialArgs=[{"jsonPath": "$.a", "stringValue": "xy"}], willContinue=True)
+
 # Each gives the pushes for a size.
 STREAMS = {
     "chat": {
@@ -82,6 +95,14 @@ STREAMS = {
     "responses": {
         "deltas": lambda n: [responses(said(0, n))],
         "items": lambda n: [responses(*map(said, range(n // 8)))],
+    },
+    "gemini": {
+        "deltas": lambda n: [gemini(sse(candidate("word ")) * n)],
+        "signed parts": lambda n: [gemini(sse(candidate(SIGNED)) * (n // 4))],
+        "citations": lambda n: [gemini(*map(cited, range(n // 4)))],
+        "arguments in pieces": lambda n: [
+            gemini(function(name="f", willContinue=True), sse(MORE) * (n // 4), function())
+        ],
     },
 }
 ERROR_BODIES = [b"prompt exceeds ", b"input ", b"context ", b"[", b"9"]

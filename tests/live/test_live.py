@@ -32,7 +32,10 @@ def url(request):
     return os.environ[f"SVIR_{request.param.upper()}_URL"]
 
 
-@pytest.fixture(params=PROTOCOLS)
+SPOKEN = ["chat", "messages", "responses"]  # neither server speaks Gemini's
+
+
+@pytest.fixture(params=SPOKEN)
 async def client(request, setup, url):
     layers = [Retry.connect(1), Timeout.first_token(90), Trace()]
     async with setup.client(url, protocol=PROTOCOLS[request.param], layers=layers) as client:
@@ -75,7 +78,7 @@ async def test_a_history_from_every_protocol(setup, url):
     notes = TextFile.from_bytes(b"Rome is warm.", name="notes.txt")
     request = base(4).replace(system="Be brief.").user("Hi", notes).assistant("Hello.")
     read = 0
-    for protocol in [*PROTOCOLS.values()] * 2:
+    for protocol in [PROTOCOLS[name] for name in SPOKEN] * 2:
         async with setup.client(url, protocol=protocol) as client:
             answer = await client.complete(request := request.user("Name a city."))
         assert answer.text and answer.usage.input > read

@@ -1,6 +1,7 @@
 """The official SDKs, through the gateway, on back ends of every protocol."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -150,7 +151,7 @@ SIGNED = {
         *CALLS,
     ],
     "gemini": [
-        Reasoning("Think  é.\n", "thought"),
+        Reasoning("Think  é.\n", "summary", opaque=Opaque("gemini", {"thought": True})),
         Text("Looking.", opaque=Opaque("gemini", {"thoughtSignature": "VGV4dA=="})),
         ToolCall("c1", "weather", "{}", opaque=Opaque("gemini", {"thoughtSignature": SIGNATURE})),
         CALLS[1],
@@ -169,6 +170,8 @@ def answer_in(body):
                 content = value["content"]
                 return content if isinstance(content, str) else content[0]["text"]
             return {k: plain(v) for k, v in value.items() if k not in NOT_CARRIED - kept}
+        if value == SIGNATURE.replace("/", "_"):  # Google's SDK has the other base64 alphabet
+            return SIGNATURE
         if isinstance(value, str) and value.startswith("{"):
             return json.loads(value)
         return [*map(plain, value)] if isinstance(value, list) else value
@@ -188,6 +191,11 @@ def test_signed_reasoning_survives_a_tool_loop(gateway, front, back, stream):
         talk.ask(stream)
         talk.give_results("Sunny")
         assert talk.ask(stream) == ("Done.", [])
+    if front == back == "gemini" and stream:  # the text is sent before its signature is known
+        thought, text, *calls = answer.parts
+        answer = Completion(
+            "tool_calls", [thought, Text(text.text), replace(text, text=""), *calls]
+        )
     direct = body_of(back, Request("m", max_tokens=1).user("Hi").assistant(answer))
     second = served.backend.requests[1]
     assert answer_in(second.json()) == answer_in(direct)

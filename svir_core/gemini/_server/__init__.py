@@ -33,7 +33,7 @@ class _Role(ServerRole):
     }
     carried: ClassVar = {
         Text: {SIGNATURE: str},
-        Reasoning: {SIGNATURE: str},
+        Reasoning: {"thought": (True,), SIGNATURE: str},
         ToolCall: {SIGNATURE: str, "functionCall": {"id": str}},
     }
     key_parameter = "key"
