@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._building.think import Think
 from ._decoding.decoder import DEFAULT_LIMITS, BaseDecoder, Mode
-from ._decoding.think import Think
 from ._encoding.adjustments import Adjuster
 from ._encoding.body import FileSpan, ImageBytes, segments_of
 from ._encoding.context import Layout

@@ -7,14 +7,14 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
 
+from .._building.builder import AnswerBuilder
+from .._building.finish import Ending, make_completion
+from .._building.think import Think
 from .._values.answer import Event, Timing
 from .._values.checks import check, check_choice, check_number, make_unchecked
 from .._values.errors import Error, Partial
-from .builder import AnswerBuilder
-from .finish import Ending, make_completion
 from .parser import EventParser
 from .reader import Reader
-from .think import Think
 
 Mode: TypeAlias = Literal["lenient", "strict"]
 

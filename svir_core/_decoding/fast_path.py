@@ -19,8 +19,8 @@ from json.decoder import scanstring  # type: ignore[attr-defined]
 from operator import itemgetter
 from typing import TypeAlias
 
+from .._building.builder import Append
 from .._values.jsontext import SURROGATE, Object, parse
-from .builder import Append
 from .reader import Repeat
 from .sse import read_fields
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NoReturn
 
+from .._building.builder import AnswerBuilder
+from .._building.calls import is_cut
+from .._building.finish import Ending
 from .._http.error_body import is_failure, parse_body
 from .._http.status import error_in_stream
 from .._values.errors import Error
 from .._values.jsontext import Object, parse_at
 from .._values.repairs import Repair
-from .builder import AnswerBuilder
-from .calls import is_cut
 from .fast_path import FastPath
-from .finish import Ending
 from .reader import Reader
 from .sse import Framer, Token, check_value_count, event_too_long, read_fields, split_data
 

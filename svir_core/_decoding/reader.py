@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from .._building.builder import AnswerBuilder, Append
+from .._building.finish import Ending
 from .._values.errors import Error
 from .._values.jsontext import Object, field
 from .._values.repairs import Repair
-from .builder import AnswerBuilder, Append
-from .finish import Ending
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -202,8 +202,8 @@ def _why_not_json(text: str) -> str:
     if not text.strip():
         return "the answer has no text; see whether the model only reasoned"
     if "```" in text:
-        return "the answer has a Markdown fence; the server did not hold it to a response_format"
-    return "the answer is not JSON; the server did not hold it to a response_format"
+        return "the answer is in a Markdown fence, so the server did not hold it to a schema"
+    return "the answer is not JSON, so the server did not hold it to a schema"
 
 
 @dataclass(frozen=True, slots=True)

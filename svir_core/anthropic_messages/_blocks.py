@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.calls import whole_arguments
+from .._building.builder import AnswerBuilder
+from .._building.calls import whole_arguments
 from .._decoding.reader import Repeat
 from .._values.errors import Error
 from .._values.jsontext import (

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.counts import find_cached, is_senseless, make_usage
+from .._building.builder import AnswerBuilder
+from .._building.counts import find_cached, is_senseless, make_usage
+from .._building.finish import Ending, FinishTracker, is_graver
 from .._decoding.decoder import BaseDecoder
-from .._decoding.finish import Ending, FinishTracker, is_graver
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._values.answer import FinishReason
 from .._values.errors import Error

@@ -3,8 +3,8 @@
 from binascii import a2b_base64
 from contextlib import suppress
 
-from .._decoding.builder import AnswerBuilder, Append
-from .._decoding.pending import PendingCall, PendingText
+from .._building.builder import AnswerBuilder, Append
+from .._building.pending import PendingCall, PendingText
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, other_fields, safe_copy, serialise
 from .._values.parts import Image, Opaque

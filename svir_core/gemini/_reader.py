@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.counts import is_senseless, make_usage, read_logprobs
+from .._building.builder import AnswerBuilder
+from .._building.counts import is_senseless, make_usage, read_logprobs
+from .._building.finish import Ending, FinishTracker
 from .._decoding.decoder import BaseDecoder
-from .._decoding.finish import Ending, FinishTracker
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import clip, is_failure
 from .._http.status import error_in_stream

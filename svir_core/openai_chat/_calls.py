@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.pending import PendingCall
+from .._building.builder import AnswerBuilder
+from .._building.pending import PendingCall
 from .._values.jsontext import Object, well_formed
 from .._values.repairs import Repair
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.calls import read_arguments
-from .._decoding.counts import read_logprobs
+from .._building.builder import AnswerBuilder
+from .._building.calls import read_arguments
+from .._building.counts import read_logprobs
 from .._values.answer import TokenLogprob
 from .._values.checks import EMPTY
 from .._values.errors import Error

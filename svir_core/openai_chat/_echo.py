@@ -1,6 +1,6 @@
 """What a server sends beside the answer and wants back on the next turn."""
 
-from .._decoding.builder import AnswerBuilder
+from .._building.builder import AnswerBuilder
 from .._values.jsontext import Object, is_blank, well_formed
 
 _TEXTS = ("text", "summary")

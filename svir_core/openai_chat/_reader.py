@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.counts import read_usage
+from .._building.builder import AnswerBuilder
+from .._building.counts import read_usage
+from .._building.finish import Ending, FinishTracker
+from .._building.think import SaidTwice
 from .._decoding.decoder import BaseDecoder
-from .._decoding.finish import Ending, FinishTracker
 from .._decoding.reader import Reader, Repeat, no_answer
-from .._decoding.think import SaidTwice
 from .._http.error_body import is_filled
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason

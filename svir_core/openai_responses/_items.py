@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from .._decoding.builder import AnswerBuilder, Append
-from .._decoding.calls import canonical, read_arguments
-from .._decoding.counts import read_logprobs
-from .._decoding.pending import PendingCall, PendingPart, PendingText
-from .._decoding.think import SaidTwice
+from .._building.builder import AnswerBuilder, Append
+from .._building.calls import canonical, read_arguments
+from .._building.counts import read_logprobs
+from .._building.pending import PendingCall, PendingPart, PendingText
+from .._building.think import SaidTwice
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed
 

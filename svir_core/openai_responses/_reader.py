@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._decoding.builder import AnswerBuilder
-from .._decoding.calls import read_arguments
-from .._decoding.counts import read_logprobs, read_usage
+from .._building.builder import AnswerBuilder
+from .._building.calls import read_arguments
+from .._building.counts import read_logprobs, read_usage
+from .._building.finish import Ending, FinishTracker, is_graver
 from .._decoding.decoder import BaseDecoder
-from .._decoding.finish import Ending, FinishTracker, is_graver
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import is_filled
 from .._http.status import error_in_stream
