@@ -1,5 +1,6 @@
 """Every check, each in an environment of its own. `nox -l` lists them."""
 
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -112,6 +113,27 @@ def live(session):
         session.run("pytest", "-m", "live", *session.posargs, env=env)
     finally:
         session.run(servers, "stop", external=True)
+
+
+@nox.session
+def codex(session):
+    """The real Codex CLI through `svir serve`. Needs Linux, npm, unshare and ip."""
+    install_for_tests(session)
+    folder = Path(session.create_tmp()).resolve()
+    package = "@openai/codex@0.177.3"
+    session.run("npm", "install", "--ignore-scripts", "--prefix", folder, package, external=True)
+    # Codex calls home, so it runs where there is no network but loopback.
+    isolated = ["unshare", "-n" if os.geteuid() == 0 else "-rn", "sh", "-c"]
+    tests = 'ip link set lo up && exec pytest -m live tests/live/test_codex.py "$@"'
+    env = {"SVIR_CODEX": str(folder / "node_modules" / ".bin" / "codex")}
+    session.run(*isolated, tests, "sh", *session.posargs, env=env, external=True)
+
+
+@nox.session(reuse_venv=False, venv_backend="venv")
+def serve(session):
+    """The wheel with the extra `serve` alone, which must bring all that `svir serve` needs."""
+    session.install(f"{build_wheel(session)}[serve]")
+    session.run("python", "-I", "-W", "error", str(INSTALLED), "serve")
 
 
 @nox.session

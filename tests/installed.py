@@ -30,7 +30,9 @@ def check_core():
     capture = Path(__file__).parents[1] / "svir_adapters/cli/recordings/reasoning.sse"
     command = [Path(sys.executable).with_name("svir"), "decode", capture]
     assert subprocess.check_output(command, text=True).startswith("Yes, wet.\n")
-    for part, extra in (PARTS | {"svir_adapters:Client": "httpx"}).items():
+    for part, extra in (
+        PARTS | {"svir_adapters:Client": "httpx", "svir_adapters.gateway": "serve"}
+    ).items():
         assert f"svir[{extra}]" in refusal(part), part
     for package in "svir_core", "svir_adapters":
         assert (resources.files(package) / "py.typed").is_file()
@@ -53,4 +55,26 @@ def check_stack(extra):
         assert extra.startswith(needed) or f"svir[{needed}]" in refusal(part), part
 
 
-check_stack(sys.argv[1]) if sys.argv[1:] else check_core()
+def check_serve():
+    from svir_adapters import SyncClient
+    from svir_adapters.testing import MockServer, Reply
+    from svir_core import Request
+
+    with MockServer(Reply("Fine.")) as server:
+        svir = Path(sys.executable).with_name("svir")
+        command = [svir, "serve", "--port", "0", "--url", server.url]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                url = process.stderr.readline().split()[2].rstrip(".")
+                with SyncClient.responses(url) as client:
+                    assert client.complete(Request("m").user("Hi")).text == "Fine."
+            finally:
+                process.terminate()
+
+
+if sys.argv[1:] == ["serve"]:
+    check_serve()
+elif sys.argv[1:]:
+    check_stack(sys.argv[1])
+else:
+    check_core()

@@ -27,6 +27,10 @@ class Echo:
         self.last_text: list[str] = []  # the pieces of the text that was last added to
         self._by_index: dict[int | None, tuple[Object, dict[str, list[str]]]] = {}
 
+    @property
+    def has_details(self) -> bool:
+        return bool(self._entries)
+
     def add_extra_content(self, content: Object) -> None:
         merge(self._data, {"extra_content": content})
 

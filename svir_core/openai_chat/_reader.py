@@ -182,8 +182,9 @@ class ChatReader(Reader):
             self._note_content(choice, pieces)
 
         repeat = None
-        for source, text in choice.prose:
-            repeat = self._add_prose(source, text, choice)
+        if not (choice.details and self._restates_reasoning(choice)):
+            for source, text in choice.prose:
+                repeat = self._add_prose(source, text, choice)
         if pieces or has_more:
             self._release_reasoning()
             for image in choice.images:
@@ -196,6 +197,12 @@ class ChatReader(Reader):
         if not repeat or has_more or len(choice.prose) + len(pieces) > 1:
             return None
         return self._with_echo(repeat, choice) if choice.details else repeat
+
+    def _restates_reasoning(self, choice: Choice) -> bool:
+        """A relay, such as svir's gateway, may send the details only once they are whole."""
+        if self._echo.has_details or len(choice.prose) != 1:
+            return False
+        return choice.prose[0] == ("reasoning_details", self._answer.partial().reasoning)
 
     def _note_content(self, choice: Choice, pieces: Sequence[Piece]) -> None:
         if self._finish.reason:

@@ -5,6 +5,7 @@ A finding is saved under .fuzz/, and libFuzzer prints its bytes. `nox -s fuzz --
 
 import json
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import atheris
@@ -15,12 +16,22 @@ with atheris.instrument_imports(include=["svir_core"]):
 
     from ..recordings import OWN, PROTOCOLS
 
+    for protocol in PROTOCOLS.values():  # the server's role is imported on first use
+        import_module(protocol.Encoder.__module__).read_request  # noqa: B018
+
 from svir_core import Limits
 
+from ..server.bodies import BODIES
 from ..wire import WHOLE_ANSWERS
-from .invariants import check_endpoint, check_error, check_readers, check_stream
+from .invariants import (
+    check_endpoint,
+    check_error,
+    check_readers,
+    check_request_reader,
+    check_stream,
+)
 
-TARGETS = [*PROTOCOLS, "error", "endpoint", "value"]
+TARGETS = [*PROTOCOLS, "error", "endpoint", "value", "request"]
 HEAD = 6  # bytes that choose the target, the mode, the options and the cuts
 
 
@@ -50,7 +61,10 @@ def run(data):
             value = json.loads(body)
         except (ValueError, RecursionError):
             return
-        check_readers(value)
+        if target == "value":
+            check_readers(value)
+        else:
+            check_request_reader([*PROTOCOLS][flags % len(PROTOCOLS)], value)
 
 
 def seed(corpus):
@@ -72,6 +86,8 @@ def seed(corpus):
         (Path(__file__).parents[1] / "cases/local/llama-chat-tools.json").read_bytes()
     )
     save("request", "value", json.dumps(request["request"]).encode())
+    for name, body in BODIES.items():
+        save(f"request-{name}", "request", json.dumps(body).encode(), [*PROTOCOLS].index(name))
     save("url", "endpoint", b"https://example.com:8/v1?a=b|key|x-name|value")
 
 

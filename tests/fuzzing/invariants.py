@@ -2,9 +2,11 @@
 
 import json
 import math
+from importlib import import_module
 from itertools import cycle
 
 from svir_core import (
+    Completed,
     Completion,
     Encoder,
     Endpoint,
@@ -129,3 +131,21 @@ def check_readers(value):
             Encoder().encode(found if isinstance(found, Request) else Request("m").assistant(found))
         except Error as error:
             assert error.kind in ("config", "unsupported")
+
+
+def check_request_reader(protocol, value):
+    """Whatever JSON it is given, `read_request` gives a request that works, or `Error`."""
+    package = import_module(PROTOCOLS[protocol].Encoder.__module__)
+    try:
+        request = package.read_request(value, **({"model": "m"} if protocol == "gemini" else {}))
+    except Error as error:
+        assert error.kind == "invalid_request" and str(error).isprintable()
+        assert error.param or not isinstance(value, dict)
+        return
+    assert Request.from_dict(request.to_dict()) == request  # which refuses a path
+    package.Writer(request).push(Completed(Completion("stop", [])))
+    for other in PROTOCOLS.values():
+        try:
+            json.loads(bytes(other.Encoder().encode(request)))
+        except Error as error:
+            assert error.kind == "unsupported"

@@ -26,8 +26,8 @@ _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # to load the certificates would
 class Conversation:
     """`ask` returns the text and the calls, as pairs of name and arguments."""
 
-    def __init__(self, sdk, model, prompt, with_tool):
-        self.sdk, self.model, self.with_tool = sdk, model, with_tool
+    def __init__(self, sdk, prompt, with_tool):
+        self.sdk, self.with_tool = sdk, with_tool
         self.history = [{"role": "user", "content": prompt}]
 
     @staticmethod
@@ -42,7 +42,7 @@ class Conversation:
 class Chat(Conversation):
     def ask(self, stream):
         function = {"name": NAME, "description": DESCRIPTION, "parameters": SCHEMA}
-        options = {"model": self.model, "messages": self.history}
+        options = {"model": "m", "messages": self.history, "temperature": 0}
         options |= {"tools": [{"type": "function", "function": function}]} if self.with_tool else {}
         if stream:
             with self.sdk.chat.completions.stream(**options) as events:
@@ -65,7 +65,7 @@ class Chat(Conversation):
 class Responses(Conversation):
     def ask(self, stream):
         tool = {"type": "function", "name": NAME, "description": DESCRIPTION, "parameters": SCHEMA}
-        options = {"model": self.model, "input": self.history, "store": False}
+        options = {"model": "m", "input": self.history, "store": False, "temperature": 0}
         options |= {"tools": [tool | {"strict": False}]} if self.with_tool else {}
         if stream:
             with self.sdk.responses.stream(**options) as events:
@@ -89,7 +89,8 @@ class Messages(Conversation):
 
     def ask(self, stream):
         tool = {"name": NAME, "description": DESCRIPTION, "input_schema": SCHEMA}
-        options = {"model": self.model, "messages": self.history, "max_tokens": 3001}
+        options = {"model": "m", "messages": self.history, "max_tokens": 3001}
+        options["extra_body"] = {"temperature": 0}
         options |= {"tools": [tool]} if self.with_tool else {}
         if stream:
             with self.sdk.messages.stream(**options) as events:
@@ -109,8 +110,8 @@ class Messages(Conversation):
 
 
 class Gemini(Conversation):
-    def __init__(self, sdk, model, prompt, with_tool):
-        super().__init__(sdk, model, prompt, with_tool)
+    def __init__(self, sdk, prompt, with_tool):
+        super().__init__(sdk, prompt, with_tool)
         self.history = [types.UserContent(prompt)]
 
     @staticmethod
@@ -124,7 +125,7 @@ class Gemini(Conversation):
     def ask(self, stream):
         function = {"name": NAME, "description": DESCRIPTION, "parameters_json_schema": SCHEMA}
         config = {"tools": [{"function_declarations": [function]}]} if self.with_tool else {}
-        options = {"model": self.model, "contents": self.history, "config": config}
+        options = {"model": "m", "contents": self.history, "config": config | {"temperature": 0}}
         if stream:
             chunks = list(self.sdk.models.generate_content_stream(**options))
         else:
@@ -152,6 +153,6 @@ SDKS = {name: _ALL[name] for name in PROTOCOLS}
 
 
 @contextmanager
-def conversation(protocol, url, *, model="m", prompt="Hi", key="k", with_tool=True):
+def conversation(protocol, url, *, prompt="Hi", key="k", with_tool=True):
     with SDKS[protocol].connect(url, key) as sdk:
-        yield SDKS[protocol](sdk, model, prompt, with_tool)
+        yield SDKS[protocol](sdk, prompt, with_tool)

@@ -1,0 +1,45 @@
+"""The official SDKs, through `svir serve`, on real llama.cpp and Ollama: `nox -s live`."""
+
+import os
+
+import pytest
+
+from ..server.hosting import svir_serve
+from ..server.sdks import ERRORS, SDKS, conversation
+
+pytestmark = pytest.mark.live
+
+BACK_ENDS = [(s, p) for s in ("llama", "ollama") for p in ("chat", "messages", "responses")]
+
+
+@pytest.fixture(scope="module", params=BACK_ENDS, ids="-".join)
+def url(request):
+    server, protocol = request.param
+    options = "--protocol", protocol, "--model", os.environ["SVIR_MODEL"]
+    with svir_serve("--url", os.environ[f"SVIR_{server.upper()}_URL"], *options) as process:
+        yield process.url
+
+
+@pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+@pytest.mark.parametrize("sdk", SDKS)
+def test_an_answer(url, sdk, stream):
+    prompt = "What is the capital of France?"
+    with conversation(sdk, url, prompt=prompt, with_tool=False) as talk:
+        text, calls = talk.ask(stream)
+    assert "Paris" in text and not calls
+
+
+@pytest.mark.parametrize("sdk", SDKS)
+def test_the_models(url, sdk):
+    with conversation(sdk, url) as talk:
+        assert os.environ["SVIR_MODEL"] in [id.removesuffix(":latest") for id in talk.models()]
+
+
+@pytest.mark.parametrize("url", BACK_ENDS[:3], ids="-".join, indirect=True)
+@pytest.mark.parametrize("sdk", SDKS)
+def test_an_overflow(url, sdk):
+    with (
+        conversation(sdk, url, prompt="word " * 2000) as talk,
+        pytest.raises(ERRORS, match="prompt is too long"),
+    ):
+        talk.ask(stream=True)

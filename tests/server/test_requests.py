@@ -1,0 +1,301 @@
+"""What a back end gets of a request, and what is refused."""
+
+import json
+from base64 import urlsafe_b64encode
+
+import pytest
+
+from svir_adapters.testing import Reply
+from svir_core import Error, Reasoning, Request, Tool, ToolCall, ToolResult
+
+from ..recordings import PROTOCOLS
+from .bodies import BODIES, MESSAGES, PATCH, PATH, PNG, RESPONSES
+from .hosting import HTTP, body_of, read_request, url_for
+
+HI = Request("m", max_tokens=9).user("Hi")
+
+
+def post(served, protocol, body, **options):
+    return HTTP.post(url_for(served.url, protocol, HI), json=body, **options)
+
+
+def sent(served, protocol):
+    """Return the last request of the back end, as svir reads it."""
+    return read_request(protocol, served.backend.requests[-1].json())
+
+
+def dropped(response):
+    return set(response.headers.get("x-svir-dropped", "").split(", "))
+
+
+@pytest.mark.parametrize("protocol", BODIES)
+def test_on_one_protocol_the_body_goes_through(gateway, protocol):
+    served = gateway(protocol)
+    response = post(served, protocol, BODIES[protocol])
+    assert served.backend.requests[0].json() == BODIES[protocol]
+    assert "x-svir-dropped" not in response.headers
+
+
+HINTS = {
+    "chat": {"metadata", "top_k", "cache_control", "web_search", "name"},
+    "messages": {"thinking", "metadata", "context_management", "cache_control"}
+    | {"web_search_20250305", "x-anthropic-billing-header"},
+    "responses": {"include", "store", "prompt_cache_key", "web_search", "reasoning.summary"},
+}
+
+
+@pytest.mark.parametrize("protocol", BODIES)
+def test_between_protocols_hints_are_dropped_and_content_is_kept(gateway, protocol, back):
+    if protocol == back:
+        return
+    served = gateway(back)
+    response = post(served, protocol, BODIES[protocol])
+    assert response.status_code == 200
+    assert HINTS[protocol] <= dropped(response)
+    body, request = served.backend.requests[0].body, sent(served, back)
+    for word in b"cache_control", b"web_search", b"metadata", b"billing", b"c2VjcmV0":
+        assert word not in body
+    assert request.system == "Be brief.\n\nBe kind."
+    roles = [message.role for message in request.messages]
+    assert [role for role in roles if role != "tool"][:3] == ["user", "assistant", "user"]
+    assert roles[2] == "tool" and "system" not in roles
+    assert "Late." in request.messages[-1].text
+    assert request.pending_calls == ()
+    assert body.count(PNG.encode()) == 1
+    assert protocol != "messages" or b"Notes." in body
+
+
+def test_results_go_before_the_text_that_shared_their_message(gateway):
+    calls = [{"type": "tool_use", "id": id, "name": "f", "input": {}} for id in "ab"]
+    first, second = ({"type": "tool_result", "tool_use_id": id, "content": id} for id in "ab")
+    history = [
+        {"role": "user", "content": "Hi"},
+        *({"role": "assistant", "content": [call]} for call in calls),
+        {"role": "user", "content": [first, {"type": "text", "text": "And?"}, second]},
+    ]
+    served = gateway("chat")
+    post(served, "messages", {"model": "m", "max_tokens": 9, "messages": history})
+    messages = served.backend.requests[0].json()["messages"]
+    assert [m["role"] for m in messages] == ["user", "assistant", "tool", "tool", "user"]
+
+
+def test_options_that_a_back_end_lacks_are_dropped(gateway):
+    served = gateway("messages", max_tokens=77)
+    body = {k: v for k, v in BODIES["chat"].items() if k != "max_tokens"}
+    lacked = {"seed", "logprobs", "detail", "reasoning_effort", "response_format"}
+    assert lacked <= dropped(post(served, "chat", body))
+    assert sent(served, "messages").max_tokens == 77
+    assert {"seed", "stop"} <= dropped(post(gateway("responses"), "chat", body))
+
+
+def test_only_plain_names_get_into_the_header(gateway):
+    fields = {"a\r\nx-evil: 1": 1, "é": 1, "z" * 999: 1, "new": 1}
+    response = post(gateway("messages"), "chat", body_of("chat", HI) | fields)
+    assert response.headers["x-svir-dropped"] == "new, other"
+    many = {f"field{n}": 1 for n in range(5000)}
+    response = post(gateway("messages"), "chat", body_of("chat", HI) | many)
+    assert len(response.headers["x-svir-dropped"]) < 3000
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_freeform_tools_and_namespaces(gateway, back, stream):
+    if back == "responses":
+        return  # it has both itself
+    calls = [
+        ToolCall("a", "apply_patch", json.dumps({"input": '*** "é"\n'})),
+        ToolCall("b", "goals__get_goal", "{}"),
+        ToolCall("c", "goals__note", '{"text": "misnamed"}'),
+        ToolCall("d", "late", "{}"),
+    ]
+    served = gateway(back, Reply(calls=calls))
+    response = post(served, "responses", RESPONSES | {"stream": stream})
+    last = json.loads(response.text.rpartition("data: ")[2])
+    items = [item for item in last.get("response", last)["output"] if "call_id" in item]
+    assert [(i["type"], i.get("namespace"), i["name"], i.get("input")) for i in items] == [
+        ("custom_tool_call", None, "apply_patch", '*** "é"\n'),
+        ("function_call", "goals", "get_goal", None),
+        ("custom_tool_call", "goals", "note", "misnamed"),
+        ("function_call", None, "late", None),
+    ]
+    request = sent(served, back)
+    tools = {tool.name: tool for tool in request.tools}
+    assert tools.keys() == {"read", *(call.name for call in calls)}
+    assert PATCH["format"]["definition"] in tools["apply_patch"].description
+    assert request.tool_choice.name == "apply_patch"
+    assert [(call.name, call.json()) for call in request.messages[1].calls] == [
+        ("apply_patch", {"input": '*** "a"\n'}),
+        ("goals__get_goal", {}),
+    ]
+
+
+def test_a_responses_function_is_strict_unless_it_says_otherwise():
+    tools = read_request("responses", RESPONSES).tools
+    assert {tool.name for tool in tools if tool.strict} == {"read"}
+
+
+def test_long_names_are_shortened_alike_on_every_turn(gateway, front, back):
+    if front == back:
+        return
+    names = ["a." + "x" * 80, "b." + "x" * 80]
+    tools = [Tool(name, "", PATH) for name in names]
+
+    def call_the_second(received):
+        return Reply(calls=[ToolCall("c", read_request(back, received.json()).tools[1].name, "{}")])
+
+    served, request = gateway(back, call_the_second), HI.replace(tools=tools, tool_choice=tools[1])
+    for _ in range(2):
+        stream = post(served, front, body_of(front, request)).content
+        *_, last = PROTOCOLS[front].Decoder().decode([stream])
+        assert [call.name for call in last.completion.calls] == names[1:]
+        result = ToolResult(last.completion.calls[0].id, "Done.")
+        request = request.assistant(last.completion).tool_results([result])
+    first, second = (read_request(back, each.json()) for each in served.backend.requests)
+    short = [tool.name for tool in first.tools]
+    assert short == [tool.name for tool in second.tools] and max(map(len, short)) <= 64
+    assert second.messages[1].calls[0].name == second.tool_choice.name == short[1]
+
+
+def user(key, *parts):
+    return {key: [{"role": "user", "content": [*parts]}]}
+
+
+FILE = {"type": "document", "source": {"type": "file", "file_id": "f"}}
+IN_A_RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [FILE]}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields", "named"),
+    [
+        ("responses", {"previous_response_id": "r"}, "previous_response_id"),
+        ("responses", {"conversation": {"id": "c"}}, "conversation"),
+        ("responses", {"input": [{"type": "item_reference", "id": "i"}]}, "input[0]"),
+        ("responses", {"input": [{"id": "i"}]}, "input[0]"),
+        ("responses", user("input", {"type": "input_image", "file_id": "f"}), "file_id"),
+        ("responses", user("input", {"type": "input_file", "file_id": "f"}), "file_id"),
+        ("responses", {"tools": [{"type": "code_interpreter", "container": "c"}]}, "container"),
+        ("responses", {"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]}, "vector"),
+        ("messages", {"container": "c"}, "container"),
+        ("messages", user("messages", FILE), "file_id"),
+        ("messages", user("messages", IN_A_RESULT), "file_id"),
+        ("chat", user("messages", {"type": "file", "file": {"file_id": "f"}}), "file_id"),
+    ],
+)
+def test_what_a_server_stores_is_refused(gateway, protocol, fields, named):
+    served = gateway(protocol)
+    response = post(served, protocol, body_of(protocol, HI) | fields)
+    assert response.status_code == 400 and named in response.json()["error"]["message"]
+    assert served.backend.requests == []
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields"),
+    [
+        ("chat", user("messages", {"type": "input_audio", "input_audio": {"data": "AA=="}})),
+        ("messages", user("messages", {"type": "search_result", "content": []})),
+        ("responses", user("input", {"type": "input_file", "file_url": "https://a.test/a.pdf"})),
+        ("responses", {"input": [{"type": "compaction", "encrypted_content": "x"}]}),
+    ],
+)
+def test_content_is_carried_on_its_own_protocol_and_refused_on_others(
+    gateway, protocol, fields, back
+):
+    served = gateway(back)
+    response = post(served, protocol, body_of(protocol, HI) | fields)
+    if back == protocol:
+        assert fields.items() <= served.backend.requests[0].json().items()
+    else:
+        assert (response.status_code, served.backend.requests) == (400, [])
+        assert f"`{next(iter(fields))}[0]" in response.json()["error"]["message"]
+
+
+def nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+def image(**source):
+    return user("messages", {"type": "image", "source": source})
+
+
+@pytest.mark.parametrize(
+    ("protocol", "fields", "param"),
+    [
+        ("chat", {"model": ""}, "model"),
+        ("chat", {"n": 2}, "n"),
+        ("chat", {"stream": "yes"}, "stream"),
+        ("chat", {"temperature": True}, "temperature"),
+        ("chat", {"top_p": 1e999}, "top_p"),
+        ("chat", {"messages": [{"role": "boss", "content": ""}]}, "messages[0].role"),
+        ("chat", {"deep": nested(400)}, "deep"),
+        ("chat", user("messages", {"type": "hologram"}), "messages[0].content[0].type"),
+        ("chat", {"tools": [{"function": {"name": "f"}}] * 2}, "tools"),
+        (
+            "chat",
+            user("messages", {"type": "image_url", "image_url": {"url": "file:///etc/hosts"}}),
+            "messages[0].content[0].image_url.url",
+        ),
+        ("messages", {"max_tokens": 0}, "max_tokens"),
+        ("messages", {"system": 5}, "system"),
+        ("messages", {"tool_choice": {"type": "tool", "name": "f"}}, "tool_choice"),
+        ("messages", user("messages", {"type": "hologram"}), "messages[0].content[0].type"),
+        ("messages", image(type="path"), "messages[0].content[0].source.type"),
+        ("messages", image(type="base64", data="?"), "messages[0].content[0].source.data"),
+        (
+            "messages",
+            {"tools": [{"name": "f", "input_schema": {"a": nested(400)}}]},
+            "tools[0].input_schema",
+        ),
+        ("responses", {"input": None}, "input"),
+        ("responses", {"input": [{"type": "hologram"}]}, "input[0].type"),
+        ("responses", {"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
+    ],
+)
+def test_a_bad_body_names_its_field(protocol, fields, param):
+    with pytest.raises(Error) as caught:
+        read_request(protocol, body_of(protocol, HI) | fields)
+    assert (caught.value.kind, caught.value.param) == ("invalid_request", param)
+
+
+def with_signature(signature):
+    blocks = [{"type": "thinking", "thinking": "Hm.", "signature": signature}]
+    history = [{"role": "assistant", "content": [*blocks, {"type": "text", "text": "Hi"}]}]
+    return read_request("messages", MESSAGES | {"messages": history, "system": None}).messages[0]
+
+
+def forged(*entries):
+    return "svir0001" + urlsafe_b64encode(json.dumps(entries).encode()).decode()
+
+
+def test_a_forged_carrier_restores_only_the_listed_strings():
+    item = {"type": "reasoning", "encrypted_content": "e", "id": 5, "stored": True, "x": "y"}
+    message = with_signature(
+        forged(
+            {"kind": "reasoning", "source": "summary", "protocol": "responses", "data": item},
+            {"kind": "opaque", "protocol": "messages", "data": {"container": "c"}},
+            {"kind": "opaque", "protocol": "chat", "data": {"role": "system", "audio": {}}},
+            {"kind": "opaque", "protocol": ["os"], "data": {}},
+            {
+                "kind": "reasoning",
+                "source": "summary",
+                "protocol": "responses",
+                "data": {"type": "item_reference", "id": "i"},
+            },
+        )
+    )
+    first, second, _ = message.parts
+    assert (first.text, first.opaque.data) == (
+        "Hm.",
+        {"type": "reasoning", "encrypted_content": "e"},
+    )
+    assert second == Reasoning("", "summary")
+
+
+@pytest.mark.parametrize("signature", ["svir0001", "svir0001é", "svir0001W3si", forged(5, {})])
+def test_a_damaged_carrier_restores_nothing(signature):
+    assert [part.text for part in with_signature(signature).parts] == ["Hi"]
+
+
+def test_a_carrier_of_this_version_stays_readable():
+    signature = (
+        "svir0001W3sia2luZCI6InJlYXNvbmluZyIsInNvdXJjZSI6InJlYXNvbmluZ19jb250ZW50In1d"  # pinned
+    )
+    assert with_signature(signature).parts[0] == Reasoning("Hm.", "reasoning_content")

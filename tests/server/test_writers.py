@@ -1,0 +1,199 @@
+"""The shapes that clients depend on, beyond what svir's own decoders ask for."""
+
+import json
+import math
+
+import pytest
+from anthropic.types import Message, RawMessageStreamEvent
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
+
+from svir_core import (
+    Completed,
+    Completion,
+    CutCall,
+    Error,
+    Image,
+    Opaque,
+    PartCompleted,
+    Reasoning,
+    ReasoningDelta,
+    Request,
+    Text,
+    TextDelta,
+    TokenLogprob,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+    error_for,
+)
+
+from ..recordings import PROTOCOLS
+from ..wire import drive
+from .hosting import PACKAGES, body_of, read_request
+
+CALL = ToolCall("the_call", "f", '{"a": 1}')
+PARTS = [Reasoning("Hm.", "think"), Text("Hi"), Reasoning("So.", "think"), Text("!"), CALL]
+ANSWER = Completion("tool_calls", PARTS, usage=Usage(20, 9, cached=5, cache_write=3))
+EVENTS = [
+    ReasoningDelta("Hm.", "think"),
+    TextDelta("Hi"),
+    ToolCallDelta(0, "the_call", "f", '{"a"'),
+    ReasoningDelta("So.", "think"),
+    TextDelta("!"),
+    ToolCallDelta(0, None, None, ": 1}"),
+    Completed(ANSWER),
+]
+TYPES = {
+    "chat": (ChatCompletionChunk, ChatCompletion),
+    "messages": (RawMessageStreamEvent, Message),
+    "responses": (ResponseStreamEvent, Response),
+}
+
+
+def writer(protocol):
+    return PACKAGES[protocol].Writer(Request("m", include_usage=True))
+
+
+def written(protocol, *items):
+    return b"".join(map(writer(protocol).push, items))
+
+
+def data_of(stream):
+    lines = stream.decode().splitlines()
+    return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+
+
+def decoded(protocol, stream, mode="strict"):
+    return drive(PROTOCOLS[protocol].Decoder(mode), [stream])
+
+
+@pytest.mark.parametrize("protocol", TYPES)
+def test_the_official_types_take_every_event_and_the_whole(protocol):
+    event_type, whole_type = TYPES[protocol]
+    adapter = TypeAdapter(event_type)
+    for event in data_of(written(protocol, *EVENTS)):
+        adapter.validate_python(event)
+    whole_type.model_validate_json(writer(protocol).whole(ANSWER))
+
+
+def test_messages_has_one_block_at_a_time_and_the_counts_at_the_end():
+    start, *blocks, end, _ = data_of(written("messages", *EVENTS))
+    steps = [(event["index"], event["type"].removeprefix("content_block_")) for event in blocks]
+    order = ["start", "delta", "stop"]
+    assert steps == sorted(steps, key=lambda step: (step[0], order.index(step[1])))
+    assert [step for step in steps if step[1] != "delta"] == [
+        (index, edge) for index in range(5) for edge in ("start", "stop")
+    ]
+    assert start["message"]["usage"] == {"input_tokens": 0, "output_tokens": 0}
+    assert end["usage"] == {
+        "input_tokens": 12,
+        "cache_read_input_tokens": 5,
+        "cache_creation_input_tokens": 3,
+        "output_tokens": 9,
+    }
+
+
+def test_responses_numbers_its_events_and_keeps_its_ids():
+    responses = writer("responses")
+    events = data_of(b"".join(responses.keep_alive() + responses.push(item) for item in EVENTS))
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    output = events[-1]["response"]["output"]
+    assert [item["id"].partition("_")[0] for item in output] == ["rs", "msg", "rs", "msg", "fc"]
+    assert len({item["id"] for item in output}) == 5
+    assert [e["item"] for e in events if e["type"].endswith("output_item.done")] == output
+    for event in events:
+        if "output_index" in event:
+            id = event.get("item_id") or event["item"]["id"]
+            assert id == output[event["output_index"]]["id"]
+
+
+def test_chat_streams_the_usage_only_if_asked():
+    unasked = PACKAGES["chat"].Writer(Request("m")).push(Completed(ANSWER))
+    assert b"usage" not in unasked and b"usage" in written("chat", Completed(ANSWER))
+
+
+def test_no_piece_of_a_call_is_written_before_the_end(front):
+    assert b"the_call" not in written(front, *EVENTS[:-1], Error("truncated_stream", "cut"))
+    cut = Completion("length", [Text("Hi")], cut_calls=[CutCall("the_call", "f", '{"a"')])
+    stream = written(front, *EVENTS[1:3], Completed(cut))
+    assert b"the_call" not in stream and decoded(front, stream).result == "length"
+
+
+def test_an_item_that_asks_the_client_to_act_waits_too():
+    item = Opaque("responses", {"type": "custom_tool_call", "call_id": "the_call", "input": "rm"})
+    assert b"the_call" not in written("responses", PartCompleted(item), Error("server", "no"))
+    assert b"the_call" not in written("responses", Completed(Completion("length", [item])))
+    assert b"the_call" in written(
+        "responses", PartCompleted(item), Completed(Completion("stop", [item]))
+    )
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter", "refusal", "paused"])
+def test_an_answer_that_is_not_whole_never_passes_for_one(front, finish):
+    end = Completed(Completion(finish, [Text("No")]))
+    for items in [end], [TextDelta("No"), end]:
+        outcome = decoded(front, written(front, *items))
+        assert outcome.text == "No"
+        assert outcome.result in ("length", "content_filter", "refusal", "paused")
+
+
+@pytest.mark.parametrize(
+    "kind", ["rate_limited", "quota_exceeded", "context_overflow", "unavailable", "authentication"]
+)
+def test_an_errors_kind_survives(front, kind):
+    error = Error(kind, "no", retry_after=1.5)
+    outcome = decoded(front, written(front, TextDelta("Hi"), error))
+    assert (outcome.text, outcome.result) == ("Hi", kind)
+    read = error_for(*PACKAGES[front].Writer.error_response(error))
+    assert (read.kind, read.retry_after) == (kind, 1.5)
+
+
+def test_responses_says_a_failure_twice():
+    *_, error, failed = data_of(written("responses", Error("context_overflow", "no")))
+    assert error["error"]["message"] == "prompt is too long: no"
+    assert failed["response"]["error"]["code"] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    "part", [ToolCall("c", "f", "[1]"), Image.from_bytes(b"png", media_type="image/png")]
+)
+def test_what_messages_cannot_say_is_an_error(part):
+    answer = Completion("stop", [part])
+    assert decoded("messages", written("messages", Completed(answer))).result == "server"
+    with pytest.raises(Error, match="invalid_output"):
+        writer("messages").whole(answer)
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+def test_images_and_logprobs(protocol):
+    top = TokenLogprob("Ho", -2.5, None, [])
+    tokens = [TokenLogprob("Hi", -0.5, b"Hi", [top])]
+    image = Image.from_bytes(b"png", media_type="image/png")
+    answer = Completion("stop", [Text("Hi"), image], logprobs=tokens)
+    read = decoded(protocol, writer(protocol).whole(answer), "lenient").completion
+    assert [*read.logprobs] == tokens and [made.data for made in read.images] == [b"png"]
+    streamed = written(protocol, TextDelta("Hi"), Completed(answer))
+    assert decoded(protocol, streamed, "lenient").completion.images == read.images
+    never = Completion("stop", [Text("Hi")], logprobs=[TokenLogprob("Hi", -math.inf, None, [])])
+    assert b"Infinity" not in writer(protocol).whole(never)
+
+
+def test_a_signature_that_comes_late_is_not_lost(front):
+    """Without `PartCompleted`, the block is closed before its signature is known."""
+    signed = Opaque("messages", {"type": "thinking", "signature": "c2ln"})
+    answer = Completion(
+        "tool_calls", [Reasoning("Hm.", "thinking", opaque=signed), Text("Hi"), CALL]
+    )
+    seen = decoded(front, written(front, *EVENTS[:2], Completed(answer))).completion
+    history = Request("m", max_tokens=9).user("Go")
+    back = read_request(front, body_of(front, history.assistant(seen)))
+    assert body_of("messages", back) == body_of("messages", history.assistant(answer))
+
+
+def test_a_writer_writes_one_answer(front):
+    used = writer(front)
+    used.start()
+    with pytest.raises(Error, match="config"):
+        used.whole(ANSWER)
