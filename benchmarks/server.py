@@ -23,6 +23,8 @@ async def serve(reader, writer):
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
+            if not head.startswith(b"POST"):  # litellm asks for the models
+                break
             left = int(re.search(rb"content-length: (\d+)", head.lower())[1])
             while left:
                 left -= len(await reader.readexactly(min(left, 1 << 16)))

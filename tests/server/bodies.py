@@ -184,4 +184,32 @@ RESPONSES = {
     "prompt_cache_key": "k",
 }
 
-BODIES = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES}
+GEMINI = {
+    "systemInstruction": {"parts": [{"text": "Be brief.\n\nBe kind."}]},
+    "contents": [
+        {"role": "user", "parts": [{"text": "Look."}]},
+        {
+            "role": "model",
+            "parts": [
+                {"executableCode": {"language": "PYTHON", "code": "1"}},
+                {"functionCall": {"name": "read", "args": {}}, "thoughtSignature": "c2VjcmV0"},
+            ],
+        },
+        {
+            "role": "user",
+            "parts": [{"functionResponse": {"name": "read", "response": {"lines": [1]}}}],
+        },
+        {
+            "role": "user",
+            "parts": [{"text": "Late."}, {"inlineData": {"mimeType": "image/png", "data": PNG}}],
+        },
+    ],
+    "tools": [
+        {"functionDeclarations": [{"name": "read", "parametersJsonSchema": PATH}]},
+        {"googleSearch": {}},
+    ],
+    "generationConfig": {"maxOutputTokens": 50, "topK": 5},
+    "safetySettings": [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "OFF"}],
+}
+
+BODIES = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES, "gemini": GEMINI}

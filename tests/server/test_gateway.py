@@ -191,7 +191,7 @@ def test_keep_alives_and_a_status_that_waits_no_longer(gateway, front):
     assert (response.status_code, response.headers["x-accel-buffering"]) == (200, "no")
     assert len(response.text.splitlines()) > 6
     *_, error = PROTOCOLS[front].Decoder("strict").push(response.content)
-    assert error.kind == "unavailable"
+    assert (error.server_message, error.retryable) == ("Busy", True)
 
 
 def test_text_is_passed_on_as_it_comes(gateway, front, back):

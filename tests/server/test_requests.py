@@ -41,6 +41,7 @@ HINTS = {
     "messages": {"thinking", "metadata", "context_management", "cache_control"}
     | {"web_search_20250305", "x-anthropic-billing-header"},
     "responses": {"include", "store", "prompt_cache_key", "web_search", "reasoning.summary"},
+    "gemini": {"safetySettings", "generationConfig.topK", "googleSearch"},
 }
 
 
@@ -174,6 +175,7 @@ IN_A_RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [FILE]}
         ("responses", user("input", {"type": "input_file", "file_id": "f"}), "file_id"),
         ("responses", {"tools": [{"type": "code_interpreter", "container": "c"}]}, "container"),
         ("responses", {"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]}, "vector"),
+        ("gemini", {"cachedContent": "cachedContents/c"}, "cachedContent"),
         ("messages", {"container": "c"}, "container"),
         ("messages", user("messages", FILE), "file_id"),
         ("messages", user("messages", IN_A_RESULT), "file_id"),

@@ -181,5 +181,4 @@ def test_nothing_is_lost_on_one_protocol(protocol):
 @given(random=randoms)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_damaged_body_is_read_or_refused(protocol, random):
-    sound = BODIES.get(protocol) or body_of(protocol, read_request("chat", BODIES["chat"]))
-    check_request_reader(protocol, damage_value(json.loads(json.dumps(sound)), random))
+    check_request_reader(protocol, damage_value(json.loads(json.dumps(BODIES[protocol])), random))

@@ -182,8 +182,8 @@ def answer_in(body):
 
 @both_ways
 def test_signed_reasoning_survives_a_tool_loop(gateway, front, back, stream):
-    if front == back == "chat":
-        pytest.skip("this client drops reasoning_content, as it would without a gateway")
+    if front == back in ("chat", "gemini"):
+        pytest.skip("this client rewrites its own protocol's fields, as without a gateway")
     answer = Completion("tool_calls", SIGNED[back])
     first = PACKAGES[back].Writer(Request("m")).push(Completed(answer))
     served = gateway(back, Reply(body=first), Reply("Done."))
@@ -201,6 +201,18 @@ def test_signed_reasoning_survives_a_tool_loop(gateway, front, back, stream):
     assert answer_in(second.json()) == answer_in(direct)
     assert second.body.count(b"Sunny") == 2
     assert b"svir0" not in second.body
+
+
+@both_ways
+def test_geminis_signature_comes_back_through_its_own_sdk(gateway, stream):
+    call = ToolCall("c", "weather", "{}", opaque=Opaque("gemini", {"thoughtSignature": "c2lnbmVk"}))
+    served = gateway("gemini", Reply(calls=[call]), Reply("Done."))
+    with conversation("gemini", served.url) as talk:
+        talk.ask(stream)
+        talk.give_results("Sunny")
+        talk.ask(stream)
+    [part] = served.backend.requests[1].json()["contents"][1]["parts"]
+    assert part["thoughtSignature"] == "c2lnbmVk"
 
 
 def test_no_back_end_gets_anothers_signature(gateway, front, back):
