@@ -8,7 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -29,8 +29,13 @@ def current_loop() -> object:
 def timekeeping() -> Timekeeping:
     """Return the running loop's `current_time` and `CancelScope`."""
     if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
-        return loop.time, anyio.CancelScope
+        return loop.time, _scope_on_asyncio()
     return sys.modules["trio"].current_time, sys.modules["trio"].CancelScope
+
+
+@cache
+def _scope_on_asyncio() -> type[anyio.CancelScope]:
+    return type(anyio.CancelScope())
 
 
 def call_soon(loop: Any, fn: Callable[[], object]) -> None:

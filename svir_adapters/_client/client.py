@@ -39,7 +39,7 @@ from svir_core._internal import (
     parse,
 )
 
-from .._native import current_loop
+from .._native import current_loop, timekeeping
 from .._options import ApiKey, Constructors
 from .._streams import ByteStream, EventStream, Opening, Stream
 from .._streams.source import ResponseSource
@@ -226,7 +226,8 @@ class Client(Constructors):
 
     async def _unless_closed(self, open: Callable[[], Awaitable[S]]) -> S:
         """Open a stream in such a way that closing the client ends the wait for it."""
-        with anyio.CancelScope() as scope:
+        _, make_scope = timekeeping()
+        with make_scope() as scope:
             self._starting.add(scope)
             try:
                 if not self._is_closed:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 DeadlineKind: TypeAlias = Literal["first_token", "idle", "stall", "total"]
 
-_TIMER_SECONDS = 0.001  # no event loop keeps time more finely, and to move a timer costs
+_PRECISION = 0.001  # of the duration; to move a timer by less is not worth its cost
 
 
 class Deadline:
@@ -64,7 +64,7 @@ class Deadline:
             self._move_to(math.inf)
 
     def _move_to(self, due: float) -> None:
-        if self._is_waiting and abs(due - self._scope.deadline) > _TIMER_SECONDS:
+        if self._is_waiting and abs(due - self._scope.deadline) > self._seconds * _PRECISION:
             self._scope.deadline = due
 
     def _error(self) -> Error:

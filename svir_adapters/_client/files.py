@@ -39,17 +39,20 @@ def stream_body(body: Body) -> AsyncIterable[bytes]:
 
 def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[bytes]:
     """`on_block` shows that an upload advances, also through a transport that does not tell."""
-    has_files = any(isinstance(segment, FileSpan) for segment in segments_of(body))
-    return _Repeatable(body, on_block) if has_files else bytes(body)
+    for segment in segments_of(body):
+        if isinstance(segment, FileSpan):
+            return _Repeatable(body, on_block)
+    return bytes(body)
 
 
 async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan]:
-    return [
-        s
-        if isinstance(s, bytes)
-        else await anyio.to_thread.run_sync(_span, s, abandon_on_cancel=True)
-        for s in layout
-    ]
+    segments: list[bytes | FileSpan] = []
+    for item in layout:
+        if isinstance(item, bytes):
+            segments.append(item)
+        else:
+            segments.append(await anyio.to_thread.run_sync(_span, item, abandon_on_cancel=True))
+    return segments
 
 
 class _Repeatable:

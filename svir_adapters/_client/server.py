@@ -11,7 +11,7 @@ from functools import partial
 import anyio
 
 from svir_core import Body, Endpoint, Error, Request, error_for, is_event_stream
-from svir_core._internal import MAX_BODY, Adjuster, check, make_body
+from svir_core._internal import MAX_BODY, Adjuster, Headers, check, make_body
 
 from .._streams.source import as_cut, label
 from .._transport import Transport
@@ -42,6 +42,9 @@ class Server:
         self._adjuster = adjuster
         self._get_key = get_key
         self._idle = idle
+        # Most calls differ only in their length, and to check the rest anew for each is slow.
+        self._usual_headers = _HEADERS | endpoint.headers(b"")
+        self._last_url = "", ""  # with its model
 
     async def post(
         self, request: Request, deadlines: Sequence[Deadline] = (), most_unlabelled: int = 0
@@ -52,16 +55,17 @@ class Server:
         label. With 0, it is an error.
         """
         tries = self._adjuster.tries(request)
-        url, failure = self._endpoint.url_for(request), None
+        failure = None
         try:
             while not failure:
                 try:
-                    body = make_body(
-                        self._adjuster.encoder, request, await measure(tries.lay_out())
-                    )
-                    headers = self._endpoint.headers(
-                        body, request.headers, api_key=await self._key()
-                    )
+                    segments = await measure(tries.lay_out())
+                    body = make_body(self._adjuster.encoder, request, segments)
+                    if self._get_key or request.headers:
+                        headers = await self._headers(body, request.headers)
+                    else:
+                        headers = self._usual_headers | {"content-length": str(len(body))}
+                    url = self._url_for(request)
                     started = await self._try(url, headers, body, deadlines, most_unlabelled)
                 except Error as error:
                     failure = tries.rejected(error)
@@ -73,15 +77,20 @@ class Server:
             del failure, tries  # they hold errors, which hold this frame and the body
 
     async def get(self, url: str) -> Started:
-        return await self._try(url, self._endpoint.headers(None, api_key=await self._key()))
+        return await self._try(url, await self._headers(None))
 
-    async def _key(self) -> str | None:
-        if self._get_key is None:
-            return None
-        key = self._get_key()
-        key = await key if inspect.isawaitable(key) else key
-        check("what the api_key function returns", key, str)
-        return key
+    def _url_for(self, request: Request) -> str:
+        if self._last_url[1] != request.model:
+            self._last_url = self._endpoint.url_for(request), request.model
+        return self._last_url[0]
+
+    async def _headers(self, body: Body | None, extra: Headers = ()) -> dict[str, str]:
+        key = None
+        if self._get_key:
+            given = self._get_key()
+            key = await given if inspect.isawaitable(given) else given
+            check("what the api_key function returns", key, str)
+        return _HEADERS | self._endpoint.headers(body, extra, api_key=key)
 
     async def _try(
         self,
@@ -99,7 +108,7 @@ class Server:
             request = TrackedRequest(
                 "GET" if body is None else "POST",
                 url,
-                tuple((_HEADERS | headers).items()),
+                tuple(headers.items()),
                 b"" if body is None else payload(body, progress.note_bytes),
                 progress,
             )

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import ssl
+from collections.abc import Awaitable
 from contextlib import suppress
 
 import aiohttp
@@ -85,12 +86,12 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
                 if upload:
                     upload.end()
 
-    async def _request(
+    def _request(
         self, pool: aiohttp.ClientSession, attempt: Attempt, upload: Upload | None
-    ) -> aiohttp.ClientResponse:
+    ) -> Awaitable[aiohttp.ClientResponse]:
         request, is_own = attempt.request, pool is not self._session
         uses_tls = attempt.url.scheme == "https" or (attempt.proxy or "").startswith("https")
-        return await pool.request(
+        return pool.request(
             request.method,
             yarl.URL(request.url, encoded=True),
             headers=request.headers,
@@ -211,8 +212,7 @@ async def _close(response: aiohttp.ClientResponse) -> None:
     connection = response.connection  # which it has no more after a clean end
     if connection:
         abort(connection.transport)
-    response.close()
-    if connection:
+        response.close()
         with anyio.CancelScope(shield=True):
             await asyncio.sleep(0)  # asyncio closes the socket in its next step
 

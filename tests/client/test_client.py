@@ -37,6 +37,7 @@ from ..wire import chat, chunk
 pytestmark = pytest.mark.anyio
 
 REQUEST = Request("m", max_tokens=99).user("Hi")
+GOOGLE = "https://generativelanguage.googleapis.com"
 STALLS = Reply("One two", stall_after=2)
 
 
@@ -395,6 +396,7 @@ async def test_answers_and_errors_have_the_responses_headers(mock, protocol):
         ("openai", "https://api.openai.com/v1/chat/completions"),
         ("responses", "https://api.openai.com/v1/responses"),
         ("anthropic", "https://api.anthropic.com/v1/messages"),
+        ("gemini", f"{GOOGLE}/v1beta/models/m:streamGenerateContent?alt=sse"),
     ],
 )
 @pytest.mark.parametrize("kind", [Client, SyncClient])

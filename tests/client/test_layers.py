@@ -14,6 +14,7 @@ from svir_adapters.layers import Concurrency, Fallback, OpenTelemetry, Retry, Ti
 from svir_adapters.testing import Reply
 from svir_core import Completed, Error, Request, Usage
 
+from ..recordings import PROTOCOLS
 from ..sockets import eventually
 
 pytestmark = pytest.mark.anyio
@@ -291,3 +292,25 @@ async def test_a_call_is_unsent_only_if_every_try_was():
 def test_nonsense_fails_where_it_is_built(make):
     with pytest.raises((TypeError, ValueError)):
         make()
+
+
+@pytest.mark.parametrize(
+    ("name", "operation", "provider"),
+    [("messages", "chat", "anthropic"), ("gemini", "generate_content", "gcp.gemini")],
+)
+async def test_a_span_follows_the_conventions(mock, name, operation, provider):
+    tracers, exporter = TracerProvider(), InMemorySpanExporter()
+    tracers.add_span_processor(SimpleSpanProcessor(exporter))
+    server = mock(Reply("a", usage=Usage(9, 4, reasoning=1, cached=2)))
+    async with Client(
+        server.url, protocol=PROTOCOLS[name], layers=[OpenTelemetry(tracers)]
+    ) as client:
+        await client.complete(REQUEST.replace(max_tokens=9, stop=["END"]))
+    (span,) = exporter.get_finished_spans()
+    assert span.name == f"{operation} m"
+    assert {
+        "gen_ai.provider.name": provider,
+        "gen_ai.request.stop_sequences": ("END",),
+        "gen_ai.usage.reasoning.output_tokens": 1,
+        "gen_ai.usage.cache_read.input_tokens": 2,
+    }.items() <= span.attributes.items()
