@@ -15,7 +15,8 @@ class Concurrency(BaseLayer):
     """At most `n` calls in flight on an event loop, each until its stream closes.
 
     It belongs outside `Timeout`, or the wait for a slot counts against the deadline. A call
-    that passes it twice, as on a client and on its fallback, takes one slot.
+    that passes it twice, as on a client and on its fallback, takes one slot. That fails, and can
+    deadlock, if a layer between the two calls on from another task or from within its stream.
     """
 
     def __init__(self, n: int) -> None:

@@ -26,6 +26,7 @@ from svir_core import (
     ToolCall,
     ToolResult,
     anthropic_messages,
+    gemini,
     openai_responses,
 )
 
@@ -68,6 +69,7 @@ SAMPLES = {
         {"protocol": anthropic_messages.PROTOCOL},
     ),
     "responses": (HI, {"protocol": openai_responses.PROTOCOL}),
+    "gemini": (HI, {"protocol": gemini.PROTOCOL}),
     "client's headers": (HI, {"headers": {"X-Team": "a", "x-api-key": "secret"}}),
     "mode": (HI, {"mode": "strict"}),
     "think": (HI, {"think": "keep"}),

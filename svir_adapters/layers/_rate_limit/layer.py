@@ -80,12 +80,13 @@ class RateLimit(BaseLayer):
             if self._tokens:
                 output = request.max_tokens or min(_USUAL_OUTPUT, self._tokens // 10)
                 reservation.tokens = await input_tokens(request) + output
-            while not line.is_first(reservation):
-                await line.wait(reservation, math.inf)
+            if not line.is_first(reservation):
+                await line.signal_for(reservation).wait()
             while (due := self._window.admit(reservation, line.now())) is not None:
                 if not self._has_one_loop:  # another loop cannot wake this one when it settles
                     due = min(due, line.now() + self._per / 60) + 0.001
-                await line.wait(reservation, due)
+                with line.until(due):
+                    await line.signal_for(reservation).wait()
         finally:
             line.leave(reservation)
         return reservation
@@ -122,10 +123,13 @@ class _Line:
     def is_first(self, call: Reservation) -> bool:
         return next(iter(self._waiting)) is call
 
-    async def wait(self, call: Reservation, until: float) -> None:
+    def signal_for(self, call: Reservation) -> anyio.Event:
+        """Return an event that is set when the call is first and should look for room."""
         self._waiting[call] = woken = anyio.Event()
-        with anyio.CancelScope(deadline=until - self._clock_offset):
-            await woken.wait()
+        return woken
+
+    def until(self, due: float) -> anyio.CancelScope:
+        return anyio.CancelScope(deadline=due - self._clock_offset)
 
     def leave(self, call: Reservation) -> None:
         was_first = self.is_first(call)
