@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-PARTS = ["decoder", "traffic", "gemini", "client", "footprint", "growth", "gateway"]
+PARTS = ["decoder", "traffic", "gemini", "client", "footprint", "growth", "gateway", "layers"]
 
 parser = argparse.ArgumentParser(prog="benchmarks", description=__doc__)
 parser.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
