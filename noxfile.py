@@ -101,12 +101,17 @@ def stack(session, extra):
 
 @nox.session
 def live(session):
-    """The tests against real llama.cpp and Ollama. Needs Linux, micromamba and curl."""
+    """The tests against real llama.cpp, Ollama and Redis. Needs Linux, micromamba and curl."""
     if not shutil.which("micromamba"):
         session.error("the live servers are installed with micromamba, which is not on PATH")
     servers = str(ROOT / "tests" / "live" / "live-servers")
     install_for_tests(session)
     session.run(servers, "setup", external=True)
+    redis = Path(session.create_tmp()).resolve() / "redis"  # its tests start and stop it
+    channel = "--override-channels", "-c", "conda-forge"
+    session.run("micromamba", "create", "-qy", *channel, "-p", redis, "redis-server", external=True)
+    (Path(session.bin) / "redis-server").unlink(missing_ok=True)
+    (Path(session.bin) / "redis-server").symlink_to(redis / "bin" / "redis-server")
     try:
         exports = session.run(servers, "start", external=True, silent=True, stderr=None)
         env = dict(word.split("=", 1) for word in shlex.split(exports) if "=" in word)

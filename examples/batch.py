@@ -1,84 +1,78 @@
-"""Answer every line of a file. After a kill, the same command goes on where it stopped.
+"""Print a line of JSON for each prompt of a file. Run again, it asks only what has no answer yet.
 
-Run it with: SVIR_URL=http://localhost:8080/v1 SVIR_MODEL=m python batch.py prompts.txt answers.db
+Usage: SVIR_URL=http://localhost:8080/v1 SVIR_MODEL=m python batch.py prompts.txt answers.db
 """
 
-import argparse
 import asyncio
 import json
+import logging
 import os
-import sqlite3
 import sys
-from contextlib import closing
-from pathlib import Path
+from collections import Counter
+from weakref import WeakValueDictionary
 
 from tqdm import tqdm
 
 from svir_adapters import Client
-from svir_adapters.layers import Concurrency, Retry, Timeout
+from svir_adapters.layers import Cache, RateLimit, Retry, Timeout
 from svir_core import Error, Request
 
-URL, MODEL = os.environ["SVIR_URL"], os.environ["SVIR_MODEL"]
 IN_FLIGHT = 32
+LIMIT = RateLimit(requests=1000, per=1)  # put your account's limits here
+OUTCOMES = {"stop": "whole", "content_filter": "filtered", "refusal": "filtered"}
 
 
-def paths():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompts", help="a text file with one prompt on each line")
-    parser.add_argument("answers", help="an SQLite file, which is made if it is missing")
-    arguments = parser.parse_args()
-    return arguments.prompts, os.path.abspath(arguments.answers)
+def read_prompts(path):
+    with open(path, encoding="utf-8-sig") as lines:
+        yield from (line.removesuffix("\n") for line in lines if line.strip())
 
 
-def connect(path):
-    store = sqlite3.connect(path, isolation_level=None, timeout=60)  # each row commits by itself
-    store.executescript("""
-        PRAGMA journal_mode = WAL;
-        PRAGMA synchronous = NORMAL;
-        CREATE TABLE IF NOT EXISTS answers (model, prompt, completion, PRIMARY KEY (model, prompt));
-    """)
-    return closing(store)
+def stop_if_the_store_fails(record):
+    """The cache would only warn, but a batch should not pay for answers that it cannot keep."""
+    if getattr(record, "store_error", None):
+        raise OSError(record.getMessage())
+    return True
 
 
-def unanswered(prompts_path, path):
-    prompts = Path(prompts_path).read_text(encoding="utf-8-sig").split("\n")
-    with connect(path) as store:
-        rows = store.execute("SELECT prompt FROM answers WHERE model = ?", [MODEL])
-        answered = {prompt for (prompt,) in rows}
-    return [prompt for prompt in dict.fromkeys(prompts) if prompt and prompt not in answered]
+async def answer_all(prompts, store, on_row):
+    async def work():
+        for prompt in prompts:  # an iterator, which the workers share
+            try:
+                async with turns.setdefault(prompt, asyncio.Lock()):  # an equal line is then a hit
+                    answer = await client.complete(base.user(prompt))
+                outcome, text = OUTCOMES.get(answer.finish, "cut"), answer.text
+            except Error as error:
+                outcome, text = "failed", f"{error} {error.server_message or ''}"
+            on_row({"prompt": prompt, "outcome": outcome, "text": text})
+
+    logging.getLogger("svir").addFilter(stop_if_the_store_fails)
+    base, turns = Request(os.environ["SVIR_MODEL"], max_tokens=512), WeakValueDictionary()
+    layers = [Cache(store), Retry.transient(5, until="end"), LIMIT, Timeout.total(600)]
+    async with Client.openai(os.environ["SVIR_URL"], layers=layers) as client:
+        await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
 
 
-async def answer_all(prompts, path, on_progress=lambda: None):
-    """Store each answer as it comes, and return the errors. Those prompts stay unanswered."""
-    base = Request(MODEL, max_tokens=512)
-    layers = [Concurrency(IN_FLIGHT), Retry.transient(5), Timeout.total(600)]
-    errors = []
+def main(run):
+    def on_row(row):
+        print(json.dumps(row))
+        if row["outcome"] == "failed" and not counts["failed"]:
+            bar.write(f"The first failure: {row['text']!r}", sys.stderr)
+        counts[row["outcome"]] += 1
+        bar.update()
 
-    async def answer(prompt):
-        try:
-            completion = await client.complete(base.user(prompt))
-        except Error as error:
-            errors.append(error)
-        else:
-            row = MODEL, prompt, json.dumps(completion.to_dict())
-            store.execute("INSERT INTO answers VALUES (?, ?, ?)", row)
-        on_progress()
-
-    with connect(path) as store:
-        async with Client.openai(URL, layers=layers) as client:
-            await asyncio.gather(*map(answer, prompts))
-    return errors
-
-
-def report(errors):
-    if errors:
-        first = f"{errors[0]}\nserver_message: {errors[0].server_message!r}"
-        sys.exit(f"{len(errors)} prompts failed; run this again. The first: {first}")
+    if len(sys.argv) != 3 or not {"SVIR_URL", "SVIR_MODEL"} <= os.environ.keys():
+        sys.exit(__doc__)
+    counts = Counter(whole=0, cut=0, filtered=0, failed=0)
+    try:
+        with tqdm(total=sum(1 for _ in read_prompts(sys.argv[1]))) as bar:
+            run(read_prompts(sys.argv[1]), sys.argv[2], on_row)
+    except UnicodeDecodeError:
+        sys.exit(f"Stopped: save {sys.argv[1]} as UTF-8.")
+    except (Error, OSError, ValueError, KeyboardInterrupt) as reason:
+        sys.exit(f"Stopped: {str(reason) or 'interrupted'}")
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()), file=sys.stderr)
+    sys.exit(1 if counts["failed"] else 0)
 
 
 if __name__ == "__main__":
-    prompts_path, path = paths()
-    prompts = unanswered(prompts_path, path)
-    with tqdm(total=len(prompts)) as bar:
-        errors = asyncio.run(answer_all(prompts, path, bar.update))
-    report(errors)
+    main(lambda *arguments: asyncio.run(answer_all(*arguments)))

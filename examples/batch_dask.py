@@ -1,27 +1,44 @@
-"""batch.py over a local Dask cluster, for when one process is not enough. Run it the same way."""
+"""batch.py over a local Dask cluster. Run it the same way, or with a redis:// URL as the store."""
 
 import asyncio
+import logging
+from itertools import islice
 
-from batch import answer_all, paths, report, unanswered
-from dask.distributed import Client, as_completed
-from tqdm import tqdm
+from batch import answer_all, main
+from dask.distributed import Client, KilledWorker, as_completed
 
 SHARE = 500
+SHARES_AHEAD = 4
 
 
-def answer_share(prompts, path):
-    """An svir client belongs to one event loop, so each task makes its own. Errors pickle."""
-    return len(prompts), asyncio.run(answer_all(prompts, path))
+def answer_share(prompts, store):
+    """If its worker dies, Dask runs this again, and what was answered comes from the cache."""
+    if "://" in store:
+        from redis import Redis
+
+        store = Redis.from_url(store, socket_timeout=5)
+    rows = []
+    asyncio.run(answer_all(iter(prompts), store, rows.append))
+    return rows
+
+
+def run(prompts, store, on_row):
+    def submit_a_share():
+        if share := list(islice(prompts, SHARE)):
+            tasks.add(cluster.submit(answer_share, share, store, pure=False))
+
+    quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL}  # main() reports failures
+    with Client(n_workers=2, threads_per_worker=1, **quiet) as cluster:
+        tasks = as_completed()
+        for _ in range(SHARES_AHEAD):
+            submit_a_share()
+        for task in tasks:
+            if isinstance(task.exception(), KilledWorker):
+                raise OSError("workers keep dying; run this again to go on")
+            for row in task.result():
+                on_row(row)
+            submit_a_share()
 
 
 if __name__ == "__main__":
-    prompts_path, path = paths()
-    prompts, errors = unanswered(prompts_path, path), []
-    shares = [prompts[start : start + SHARE] for start in range(0, len(prompts), SHARE)]
-    cluster = Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
-    with cluster, tqdm(total=len(prompts)) as bar:
-        tasks = cluster.map(answer_share, shares, path=path)
-        for _, (count, failed) in as_completed(tasks, with_results=True):
-            bar.update(count)
-            errors += failed
-    report(errors)
+    main(run)

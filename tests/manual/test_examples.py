@@ -1,13 +1,10 @@
 """The programs in examples/, each in a process of its own."""
 
-import json
 import os
 import socket
-import sqlite3
 import subprocess
 import sys
-from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
@@ -16,7 +13,7 @@ import pytest
 
 from svir_adapters import Client, SyncClient
 from svir_adapters.testing import MockServer, Reply
-from svir_core import Completion, Error, Request, Usage
+from svir_core import Error, Request
 
 from ..recordings import BY_NAME
 from ..sockets import eventually
@@ -95,58 +92,3 @@ def test_the_relay_stops_the_upstream_when_its_client_leaves(relay, model):
         await eventually(lambda: not upstream.in_flight)
 
     anyio.run(leave)
-
-
-def prompt_of(request):
-    return request.json()["messages"][0]["content"]
-
-
-def stored(path):
-    with closing(sqlite3.connect(path)) as store:
-        rows = store.execute("SELECT prompt, completion FROM answers").fetchall()
-    return {prompt: Completion.from_dict(json.loads(data)).text for prompt, data in rows}
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("program", ["batch.py", "batch_dask.py"])
-def test_a_batch_goes_on_after_a_kill(tmp_path, program):
-    prompts = [f"prompt-{number}" for number in range(10_000)]
-    (tmp_path / "prompts.txt").write_text("\n".join(prompts))
-    arguments = tmp_path / "prompts.txt", tmp_path / "answers.db"
-    asked = Counter()
-
-    def reply(request):
-        asked[prompt := prompt_of(request)] += 1
-        if prompt.endswith("77") and asked[prompt] == 1:
-            return Reply(status=503, headers={"retry-after": "0"})
-        if len(asked) > 3000 and not was_killed:
-            first.kill()
-        return Reply(prompt.upper(), usage=Usage(1, 1))
-
-    with MockServer(reply) as server:
-        was_killed = False
-        with running(server, "batch.py", *arguments) as first:
-            assert first.wait() < 0
-        was_killed, finished, before = True, stored(arguments[1]), asked.copy()
-        with running(server, program, *arguments) as second:
-            assert second.wait() == 0
-    assert 3000 - 100 < len(finished) < 3000 + 100  # all but those in flight
-    assert all(asked[prompt] == before[prompt] for prompt in finished)
-    assert stored(arguments[1]) == {prompt: prompt.upper() for prompt in prompts}
-
-
-def test_a_batch_asks_again_what_failed_and_what_another_model_answered(tmp_path):
-    (tmp_path / "prompts.txt").write_text("a\nb\n")
-    arguments = "batch.py", tmp_path / "prompts.txt", tmp_path / "answers.db"
-    replies = [Reply("No such model", status=404), *[Reply("Fine.")] * 4]
-
-    def run(model):
-        with running(server, *arguments, model=model, stderr=subprocess.PIPE, text=True) as batch:
-            return batch.communicate()[1], batch.returncode, len(server.requests)
-
-    with MockServer(*replies) as server:
-        report, *outcome = run("first")
-        assert "No such model" in report
-        assert outcome == [1, 2]
-        assert [run(model)[1:] for model in ("first", "first", "other")] == [(0, 3), (0, 3), (0, 5)]

@@ -1,0 +1,98 @@
+"""`Cache` on a real `redis-server`, which `nox -s live` puts on the PATH."""
+
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import anyio
+import pytest
+import redis
+
+from svir_adapters.layers import Cache
+
+from ..layers.test_cache_stores import ask_all
+from ..manual.test_batch import Batch, check_that_dask_survives_a_workers_death, numbered
+
+pytestmark = pytest.mark.live
+
+
+class RedisServer:
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.folder = folder
+
+    def start(self):
+        options = "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""
+        self.process = subprocess.Popen(["redis-server", *options], cwd=self.folder)
+        while self.process.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.02)
+        pytest.fail("redis-server did not start")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = RedisServer(tmp_path)
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def store(server):
+    with redis.Redis.from_url(server.url, socket_timeout=5) as store:
+        yield store
+
+
+def hits(cache, numbers):
+    return anyio.run(ask_all, cache, numbers)
+
+
+@pytest.mark.parametrize("decode_responses", [False, True])
+def test_clients_share_the_answers(server, store, decode_responses):
+    assert hits(Cache(store), range(200)) == 0
+    with redis.Redis.from_url(server.url, decode_responses=decode_responses) as other:
+        assert hits(Cache(other, offline=True), range(200)) == 200
+    assert len(store.keys("svir:*")) == store.dbsize() == 200
+
+
+def test_damaged_entries_are_replaced(store):
+    hits(cache := Cache(store), range(3))
+    cut, other_type, _ = store.keys()
+    store[cut] = store[cut][:-5]
+    store.delete(other_type)
+    store.lpush(other_type, "a list")
+    assert [hits(cache, range(3)) for _ in "ab"] == [1, 3]
+
+
+def test_a_full_server_still_gives_its_answers(store, caplog):
+    hits(cache := Cache(store), range(5))
+    store.config_set("maxmemory", 1)
+    assert [hits(cache, range(10)) for _ in "ab"] == [5, 5]
+    assert caplog.messages == ["the cache cannot write to its store (OutOfMemoryError)"]
+
+
+def test_a_server_that_is_down_costs_no_answer_and_is_used_again(server, store, caplog):
+    hits(cache := Cache(store), range(50))
+    server.stop()
+    assert hits(cache, range(50)) == 0 and "the cache cannot read" in caplog.text
+    server.start()
+    assert [hits(cache, range(100, 150)) for _ in "ab"] == [0, 50]
+
+
+def test_a_server_that_hangs_costs_no_answer(store, caplog):
+    store.client_pause(60_000)
+    assert hits(Cache(store), range(200)) == 0 and "takes too long" in caplog.text
+
+
+def test_a_dask_cluster_shares_it(server, store, tmp_path):
+    check_that_dask_survives_a_workers_death(Batch(tmp_path, numbered(3000), server.url))
+    assert store.dbsize() == 3000
