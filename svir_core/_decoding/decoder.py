@@ -118,6 +118,8 @@ class BaseDecoder:
     def partial(self) -> Partial:
         """What has been delivered so far."""
         self._fast_path.catch_up()
+        with suppress(Error):  # the end of the answer reports it
+            self._reader.settle_usage()
         return self._answer.partial()
 
     def decode(self, pieces: Iterable[bytes]) -> Iterator[Event]:

@@ -1,8 +1,8 @@
 """Google's own protocol, on the Gemini API and on Vertex.
 
 A request's options are written by `_encoder`, and its history by `_contents`. An answer's events
-are read by `_reader`, which gives their parts to `_parts`. `_arguments` puts together a call that
-Vertex sends in pieces. `_server` has the server's role.
+are read by `_reader`, which gives their parts to `_parts` and their counts to `_usage`.
+`_arguments` puts together a call that Vertex sends in pieces. `_server` has the server's role.
 
 A part's opaque data is the part as it came, without what svir has a field for.
 """

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._building.builder import AnswerBuilder
-from .._building.counts import is_senseless, make_usage, read_logprobs
+from .._building.counts import read_logprobs
 from .._building.finish import Ending, FinishTracker
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
@@ -11,10 +11,11 @@ from .._http.error_body import clip, is_failure
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, count, field, objects, other_fields
+from .._values.jsontext import Object, field, objects, other_fields
 from .._values.repairs import Repair
 from ._contents import CONTINUATION
 from ._parts import PartReader
+from ._usage import RUNNING_COUNTS, UsageReader
 
 _FILTERS = (
     *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "LANGUAGE"),
@@ -39,14 +40,12 @@ _FAILURES = {
 }
 
 _EVENT_KEYS = frozenset({"candidates", "usageMetadata", "modelVersion", "responseId", "createTime"})
-_CANDIDATE_KEYS = frozenset({"content", "index", "finishReason", "logprobsResult"})
+_PLAIN_KEYS = frozenset({"content", "index", "finishReason"})
+_CANDIDATE_KEYS = _PLAIN_KEYS | {"logprobsResult"}
 # Where an answer came from. A later event adds to the lists in these.
 METADATA = ("citationMetadata", "groundingMetadata", "urlContextMetadata")
-_COUNTS = (
-    *("promptTokenCount", "toolUsePromptTokenCount", "cachedContentTokenCount"),
-    *("candidatesTokenCount", "thoughtsTokenCount", "totalTokenCount"),
-)
-_RUNNING_COUNTS = ("candidatesTokenCount", "thoughtsTokenCount", "totalTokenCount", "tokenCount")
+# To learn a template costs as much as to read several events, and most answers have only a few.
+_EVENTS_BEFORE_REPEATS = 4
 
 
 class GeminiReader(Reader):
@@ -56,6 +55,8 @@ class GeminiReader(Reader):
         super().__init__(answer)
         answer.expects_call_ids = False
         self._parts = PartReader(answer)
+        self._usage = UsageReader(answer)
+        self._plain_events = 0
         self._finish = FinishTracker(answer, FINISHES)
         # The last reason, unless content came after it: some models send one in the middle.
         self._reason: tuple[FinishReason, str] | None = None
@@ -64,9 +65,9 @@ class GeminiReader(Reader):
         answer = self._answer
         if answer.identify(event, "responseId", "modelVersion"):
             answer.repair(Repair.CHANGED_ID)
-        self._read_usage(event)
-        if others := other_fields(event, _EVENT_KEYS):
-            answer.extra |= others
+        self._usage.note(event)
+        if has_others := not _EVENT_KEYS.issuperset(event):
+            answer.extra |= other_fields(event, _EVENT_KEYS)
             _raise_if_blocked(field(event, "promptFeedback", dict) or {})
         repeat = None
         for position, candidate in enumerate(objects(event, "candidates")):
@@ -75,7 +76,7 @@ class GeminiReader(Reader):
                 answer.repair(Repair.OTHER_CHOICES)
             else:
                 repeat = self._read_candidate(candidate)
-        return repeat if repeat and not others and len(event["candidates"]) == 1 else None
+        return repeat if repeat and not has_others and len(event["candidates"]) == 1 else None
 
     def read_whole(self, body: Any) -> Ending | None:
         """Without `alt=sse`, the events come as one array."""
@@ -93,6 +94,7 @@ class GeminiReader(Reader):
     def read_end_of_input(self) -> Ending | None:
         if not self._reason:
             return None
+        self._usage.settle()
         self._parts.end()
         self._finish.record(*self._reason)
         ending, answer = self._finish.ending(), self._answer
@@ -108,30 +110,40 @@ class GeminiReader(Reader):
 
     read_done_marker = read_end_of_input  # which some relays add
 
+    def settle_usage(self) -> None:
+        self._usage.settle()
+
     def salvage(self, event: Object) -> None:
+        self._usage.note(event)
+        self._usage.settle()
         self._parts.end()
-        self._read_usage(event)
 
     def _read_candidate(self, candidate: Object) -> Repeat | None:
         parts = objects(field(candidate, "content", dict) or {}, "parts")
         for part in parts:
             if self._parts.read(part):
                 self._reason = None
-        if logprobs := field(candidate, "logprobsResult", dict):
-            self._read_logprobs(logprobs)
-        if others := other_fields(candidate, _CANDIDATE_KEYS):
-            self._keep(others)
+        if has_others := not _PLAIN_KEYS.issuperset(candidate):
+            self._read_logprobs(field(candidate, "logprobsResult", dict) or {})
+            self._keep(others := other_fields(candidate, _CANDIDATE_KEYS))
             self._finish.read_second_account(others, "finishReason")
+        if "finishReason" in candidate:
+            self._read_reason(candidate)
+        if has_others or len(parts) != 1 or not parts[0].get("text"):
+            return None
+        self._plain_events += 1
+        if self._plain_events < _EVENTS_BEFORE_REPEATS:
+            return None
+        append = self._parts.appender(parts[0])
+        return append and Repeat("text", append, counters=RUNNING_COUNTS, catch_up=self._usage.note)
+
+    def _read_reason(self, candidate: Object) -> None:
         raw = field(candidate, "finishReason", str)
         if raw in _FAILURES:
             message = clip(": ".join(filter(None, [raw, field(candidate, "finishMessage", str)])))
             raise Error("server", _FAILURES[raw], server_message=message)
         if raw and raw != "FINISH_REASON_UNSPECIFIED":
             self._reason = self._finish.read(raw), raw
-        if others or logprobs or len(parts) != 1 or not parts[0].get("text"):
-            return None
-        append = self._parts.appender(parts[0])
-        return append and Repeat("text", append, (), _RUNNING_COUNTS, self._read_usage)
 
     def _keep(self, others: Object) -> None:
         extra = self._answer.extra
@@ -144,32 +156,10 @@ class GeminiReader(Reader):
             for name, new in value.items():
                 extra[key][name] = _grown(extra[key].get(name), new)
 
-    def _read_usage(self, event: Object) -> None:
-        """The last usage that has counts holds. Any of them can be absent."""
-        answer, raw = self._answer, field(event, "usageMetadata", dict)
-        if not raw:
-            return
-        counts = [count(raw, key) for key in _COUNTS]
-        prompt, tool_use, cached, text, thoughts, total = counts
-        if not answer.strict and any(is_senseless(raw, key) for key in _COUNTS):
-            answer.repair(Repair.SENSELESS_COUNT)
-            if text is None and prompt is not None and total is not None:
-                text = max(total - prompt - (tool_use or 0) - (thoughts or 0), 0)
-        if counts.count(None) == len(counts):
-            return
-        answer.output_tokens = output = (text or 0) + (thoughts or 0)
-        if prompt is not None:
-            input = prompt + (tool_use or 0)
-        elif total is not None:
-            input = max(total - output, cached or 0)
-        elif answer.usage:
-            input = answer.usage.input
-        else:
-            return
-        answer.usage = make_usage(input, output, total, thoughts, cached, None, raw)
-
     def _read_logprobs(self, result: Object) -> None:
         chosen, tops = objects(result, "chosenCandidates"), objects(result, "topCandidates")
+        if not chosen:
+            return
         tops += [{}] * (len(chosen) - len(tops))
         entries = [
             _token(token) | {"top_logprobs": [*map(_token, objects(top, "candidates"))]}

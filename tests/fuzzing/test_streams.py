@@ -187,7 +187,7 @@ def test_the_fast_path_keeps_a_running_usage(holes, sizes, mode):
         b'"usageMetadata":{"candidatesTokenCount":%s,"totalTokenCount":%s}}\r\n\r\n'
     )
     usual = [b"word", b"7", b"20"]
-    events = [event % tuple(usual), event % (b"more", b"10", b"123")]
+    events = [event % tuple(usual), event % (b"more", b"10", b"123")] * 3
     for position, raw in holes:
         events += [event % (*usual[:position], raw, *usual[position + 1 :]), *events[:2]]
     outcome = check_stream("gemini", sse(*events), sizes, mode)
