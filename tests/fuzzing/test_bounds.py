@@ -38,6 +38,28 @@ def test_endless_input(name):
     assert output == "response_limit\n"
 
 
+GEMINI_SCRIPT = SCRIPT.replace("import Decoder, Error, Limits", "import Error, Limits, gemini")
+GEMINI_SCRIPT = GEMINI_SCRIPT.replace("in Decoder(", "in gemini.Decoder(").replace(
+    '{"choices":[{"delta":%%s}]}', '{"candidates":[{"content":{"parts":[%%s]}}]}'
+)
+OPEN_CALL = b'{"functionCall":{"id":"c","name":"f","willContinue":true,"partialArgs":[%s]}}'
+PIECE = OPEN_CALL % b'{"jsonPath":"$.a","stringValue":"%s"}' % (b"x" * 1000)
+ENDLESS_ON_GEMINI = {
+    "answer": r"""lambda n: delta % b'{"text":"word "}' * 1000""",
+    "calls": r"""lambda n: delta % b'{"functionCall":{"name":"f"}}'""",
+    "arguments": f"lambda n: delta % {PIECE!r}",
+    "signatures": r"""lambda n: delta % (b'{"thoughtSignature":"%s"}' % (b's' * 1000))""",
+    "image": r"""lambda n: b'A' * 65536 if n else delta[:-7] % b'{"inlineData":{"data":"'""",
+    "array": r"""lambda n: b'[{}' if n == 0 else b',{}\n\n' * 9 + b' ' * 65536""",
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS_ON_GEMINI)
+def test_endless_input_on_gemini(name):
+    script = GEMINI_SCRIPT % ENDLESS_ON_GEMINI[name]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "response_limit\n"
+
+
 @pytest.mark.parametrize(
     "unit", [b"context ", b"prompt exceeds ", b"input ", b"[", b'{"a":', b"9", b" ", b"messages.1"]
 )

@@ -33,7 +33,7 @@ EXAMPLE = re.compile(
 def model(request):
     """Stands in for the model of every example."""
     body = request.json()
-    if body["model"] == "no-such-model":
+    if body.get("model") == "no-such-model":
         return Reply("No such model.", status=404)
     if b'"weather"' in request.body and b"call_1" not in request.body:
         return Reply(calls=[ToolCall("call_1", "weather", '{"city": "Oslo"}')])
