@@ -8,6 +8,7 @@ import json
 import os
 import time
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from json.encoder import encode_basestring_ascii
@@ -22,11 +23,12 @@ from .._values.answer import (
     ReasoningDelta,
     TextDelta,
     TokenLogprob,
+    image_in,
 )
 from .._values.checks import check
 from .._values.errors import Error
 from .._values.jsontext import Object, parse
-from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall
+from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall, split_data_url
 from .._values.request import Request
 from .._values.usage import Usage
 from .carrier import opaque_of, outline, seal
@@ -149,8 +151,8 @@ class BaseWriter(ABC):
     def _write_own(self, data: Mapping[str, Any]) -> None:
         """Write an `Opaque` part of this protocol."""
 
-    def _write_image(self, image: Image) -> None:
-        raise self._cannot_say("an image")
+    @abstractmethod
+    def _write_image(self, image: Image) -> None: ...
 
     @abstractmethod
     def _write_calls(self, calls: Sequence[ToolCall], carrier: str | None) -> None:
@@ -199,6 +201,14 @@ class BaseWriter(ABC):
         if not isinstance(arguments, dict) and not self._split:
             raise self._cannot_say("a call whose arguments are no JSON object")
         return arguments if isinstance(arguments, dict) else {}
+
+    def _inline(self, image: Image) -> tuple[str, str] | None:
+        """Return an image's media type and its base64, or None if it is only at its URL."""
+        if image.path is not None:
+            raise self._cannot_say("an image that is a path")
+        if image.data is None:
+            return split_data_url(image.url or "")
+        return image.media_type or "", b64encode(image.data).decode()
 
     def _cannot_say(self, what: str) -> Error:
         detail = f"the answer has {what}, which the {self._protocol} protocol cannot carry"
@@ -265,14 +275,14 @@ class BaseWriter(ABC):
             self._write_delta(text)
 
     def _end_part(self, part: Text | Reasoning | Image | Opaque) -> None:
-        if isinstance(part, Image):
-            self._close_early()
-            self._write_image(part)
-        elif not isinstance(part, Opaque):
+        if isinstance(part, Text | Reasoning):
             self._end_prose(part)
-        elif self._own(part):
+        elif isinstance(part, Opaque) and self._own(part):
             self._close_early()
             self._write_own(part.data)
+        elif image := image_in(part):
+            self._close_early()
+            self._write_image(image)
         else:
             self._note(part)
 

@@ -105,7 +105,7 @@ def test_every_recording_through_a_writer(front, with_parts):
     for case in ANSWERS:
         outcome = drive(PROTOCOLS[case.protocol].Decoder(parts=with_parts), [case.body])
         answer = outcome.completion
-        if answer and answer.finish in ("stop", "tool_calls", "length") and not answer.images:
+        if answer and answer.finish in ("stop", "tool_calls", "length"):
             try:
                 [call.json() for call in answer.calls]
             except Error:

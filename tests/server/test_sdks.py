@@ -39,13 +39,17 @@ def test_text_and_calls(gateway, front, back, stream):
 
 def finished_recordings(protocol):
     for case in ANSWERS:
-        if case.protocol == protocol and case.is_stream and "decoder" not in case.expect:
+        if case.protocol == protocol and case.is_for_a_decoder:
             answer = drive(PROTOCOLS[protocol].Decoder(), [case.body]).completion
-            if answer and answer.finish in ("stop", "tool_calls") and not answer.images:
+            if answer and answer.finish in ("stop", "tool_calls"):
                 try:
                     yield case, answer.text, [(call.name, call.json()) for call in answer.calls]
                 except Error:  # the model's arguments are no object
                     continue
+
+
+def label(case):
+    return {"content-type": case.headers.get("content-type", "")}
 
 
 @pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 40])
@@ -54,7 +58,9 @@ def test_every_recording(gateway, front, back, step):
     recordings = list(finished_recordings(back))[::step]
     if not recordings:
         pytest.skip("the recordings of this protocol are not here")
-    replies = [Reply(body=case.body) for case, *_ in recordings for _ in range(2)]
+    replies = [
+        Reply(body=case.body, headers=label(case)) for case, *_ in recordings for _ in range(2)
+    ]
     served, wrong = gateway(back, *replies), []
     with conversation(front, served.url) as talk:
         opening = talk.history

@@ -157,11 +157,9 @@ def test_responses_says_a_failure_twice():
     assert failed["response"]["error"]["code"] == "context_length_exceeded"
 
 
-@pytest.mark.parametrize(
-    "part", [ToolCall("c", "f", "[1]"), Image.from_bytes(b"png", media_type="image/png")]
-)
-def test_what_messages_cannot_say_is_an_error(part):
-    answer = Completion("stop", [part])
+def test_what_messages_cannot_say_is_an_error():
+    answer = Completion("tool_calls", [CALL, ToolCall("c", "f", "[1]")])
+    assert b"the_call" not in written("messages", Completed(answer))
     assert decoded("messages", written("messages", Completed(answer))).result == "server"
     with pytest.raises(Error, match="invalid_output"):
         writer("messages").whole(answer)
@@ -179,6 +177,16 @@ def test_images_and_logprobs(protocol):
     assert decoded(protocol, streamed, "lenient").completion.images == read.images
     never = Completion("stop", [Text("Hi")], logprobs=[TokenLogprob("Hi", -math.inf, None, [])])
     assert b"Infinity" not in writer(protocol).whole(never)
+
+
+def test_an_image_reaches_every_caller(front):
+    item = {"type": "image_generation_call", "id": "ig", "result": "cGljdHVyZXM="}
+    for made in Image.from_bytes(b"pictures", media_type="image/png"), Opaque("responses", item):
+        answer = Completion("stop", [made, Text("Here.")])
+        assert b"cGljdHVyZXM=" in writer(front).whole(answer)
+        seen = decoded(front, written(front, Completed(answer)), "lenient").completion
+        again = body_of(front, Request("m", max_tokens=9).user("Draw.").assistant(seen))
+        assert read_request(front, again).messages[1].text == "Here."
 
 
 def test_a_signature_that_comes_late_is_not_lost(front):

@@ -169,6 +169,8 @@ def _answer_block(block: Fields) -> Part | Carrier:
     if kind == "text":
         block.skip("parsed_output")  # which the SDK adds
         return Text(block.need("text", str), opaque=block.opaque())
+    if kind == "image":
+        return _image(block, block.object("source"))
     if kind == "tool_use":
         id, name, arguments = block.name("id"), block.name("name"), read_arguments(block, "input")
         return ToolCall(id, name, arguments, opaque=block.opaque())

@@ -8,7 +8,7 @@ from ..._serving.writer import GAP, BaseWriter, around_gap
 from ..._values.answer import Completion, FinishReason
 from ..._values.errors import ErrorKind
 from ..._values.jsontext import Object
-from ..._values.parts import Reasoning, Text, ToolCall
+from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.usage import Usage
 from .._reader import FINISHES
 
@@ -77,6 +77,13 @@ class Writer(BaseWriter):
         if "type" in data:  # else it is no block, but names what the server stores
             self._start_block(data)
             self._stop_block(data)
+
+    def _write_image(self, image: Image) -> None:
+        """Anthropic's models make none, so this is the block of a request. SDKs pass it on."""
+        source: Object = {"type": "url", "url": image.url}
+        if inline := self._inline(image):
+            source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+        self._write_own({"type": "image", "source": source})
 
     def _write_calls(self, calls: Sequence[ToolCall], carrier: str | None) -> None:
         inputs = [self._arguments_object(call) for call in calls]  # all are checked before any

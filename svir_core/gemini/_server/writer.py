@@ -1,6 +1,5 @@
 """Writing an answer as Gemini's events, or whole."""
 
-from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from ..._serving.failures import Failure
 from ..._serving.writer import GAP, BaseWriter, around_gap
 from ..._values.answer import Completion, FinishReason, TokenLogprob
 from ..._values.jsontext import Object, parse
-from ..._values.parts import Image, Reasoning, Text, ToolCall, split_data_url
+from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.usage import Usage
 from .._contents import CONTINUATION, SIGNATURE, type_of_url
 from .._reader import FINISHES, METADATA
@@ -79,15 +78,11 @@ class Writer(BaseWriter):
             self._write_part(dict(data))
 
     def _write_image(self, image: Image) -> None:
-        if image.data is not None:
-            inline = image.media_type, b64encode(image.data).decode()
+        if inline := self._inline(image):
             key, fields = "inlineData", {"mimeType": inline[0], "data": inline[1]}
-        elif image.url is None:
-            raise self._cannot_say("an image that is a path")
-        elif in_url := split_data_url(image.url):
-            key, fields = "inlineData", {"mimeType": in_url[0], "data": in_url[1]}
         else:
-            key, fields = "fileData", {"mimeType": type_of_url(image.url), "fileUri": image.url}
+            url = image.url or ""
+            key, fields = "fileData", {"mimeType": type_of_url(url), "fileUri": url}
         self._write_part(_around(key, fields, self._own(image.opaque)))
 
     def _write_part(self, part: Object) -> None:

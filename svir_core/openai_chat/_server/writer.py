@@ -1,6 +1,5 @@
 """Writing an answer as Chat Completions chunks, or whole."""
 
-from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,7 +61,8 @@ class Writer(BaseWriter):
         self._send_delta(dict(data))
 
     def _write_image(self, image: Image) -> None:
-        url = image.url or f"data:{image.media_type};base64,{b64encode(image.data or b'').decode()}"
+        inline = self._inline(image)
+        url = f"data:{inline[0]};base64,{inline[1]}" if inline else image.url
         entry = {"type": "image_url", "image_url": {"url": url}}
         images = self._message.setdefault("images", [])
         self._send_delta({"images": [{"index": len(images), **entry}]})

@@ -1,6 +1,5 @@
 """Writing an answer as Responses events, or whole."""
 
-from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -119,12 +118,12 @@ class Writer(BaseWriter):
             self._write_item("item", data)
 
     def _write_image(self, image: Image) -> None:
-        if image.data is None:
+        if not (inline := self._inline(image)):
             raise self._cannot_say("an image that is only a URL")
         item = {
             "type": "image_generation_call",
-            "output_format": (image.media_type or "").partition("/")[2],
-            "result": b64encode(image.data).decode(),
+            "output_format": inline[0].partition("/")[2],
+            "result": inline[1],
         }
         self._write_item("ig", item)
 
