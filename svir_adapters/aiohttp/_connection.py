@@ -43,13 +43,13 @@ class Upload(aiohttp.Payload):
         super().__init__(attempt)
         self.was_stale = False  # the connection had spoken unasked, so nothing was written to it
         self._attempt = attempt
-        self._transport: asyncio.Transport | None = None
+        self.transport: asyncio.Transport | None = None
         self._guard: _HeadGuard | None = None
         attempt.is_reused = True  # until it is known: what was never written is safe to resend
 
     async def write(self, writer: Any) -> None:
         protocol, transport = writer.protocol, writer.transport
-        self._transport = transport
+        self.transport = transport
         self._attempt.is_reused = protocol in _used
         try:
             if transport is None or (protocol in _used and _has_spoken(protocol, transport)):
@@ -69,12 +69,12 @@ class Upload(aiohttp.Payload):
 
     def is_answered_unasked(self, response: aiohttp.ClientResponse) -> bool:
         """aiohttp hands over a response that waits on a connection before it calls `write`."""
-        if self.was_stale or self._transport is not None:
+        if self.was_stale or self.transport is not None:
             return self.was_stale
         return response.connection is not None and response.connection.protocol in _used
 
     def abort(self) -> None:
-        abort(self._transport)
+        abort(self.transport)
 
     def end(self) -> None:
         """The wait for the response's head is over."""

@@ -79,9 +79,10 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
                 if not (upload and upload.was_stale and isinstance(failure, Exception)):
                     raise
             else:
+                transport = upload.transport if upload else None
                 if not (upload and upload.is_answered_unasked(response)):
-                    return _AiohttpResponse(response)
-                await _AiohttpResponse(response).aclose()
+                    return _AiohttpResponse(response, transport)
+                await _close(response, transport)
             finally:
                 if upload:
                     upload.end()
@@ -120,12 +121,15 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
 
 
 class _AiohttpResponse(Response):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, transport: asyncio.Transport | None
+    ) -> None:
         super().__init__(response.status, response.raw_headers)
         self._response = response
+        self._transport = transport
 
     def reader(self) -> Reader[bytes]:
-        return _TimerReader(self._response)
+        return _TimerReader(self._response, self._transport)
 
     async def _read(self) -> bytes:
         try:
@@ -136,7 +140,7 @@ class _AiohttpResponse(Response):
             raise
 
     async def _close(self) -> None:
-        await _close(self._response)
+        await _close(self._response, self._transport)
 
 
 class _TimerReader:
@@ -145,8 +149,11 @@ class _TimerReader:
     A read only notes when it is due. A timer that finds a later time noted sets itself again.
     """
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, transport: asyncio.Transport | None
+    ) -> None:
         self._response = response
+        self._transport = transport
         self._content = response.content
         self._loop = asyncio.get_running_loop()
         self._due = math.inf  # of the read that is under way
@@ -183,7 +190,7 @@ class _TimerReader:
             self._is_closed = True
             self._set_timer(math.inf)
             self._interrupt()
-            await _close(self._response)
+            await _close(self._response, self._transport)
 
     def _set_timer(self, due: float) -> None:
         if self._timer:
@@ -208,13 +215,17 @@ class _TimerReader:
             self._loop.call_soon(self._interrupt)
 
 
-async def _close(response: aiohttp.ClientResponse) -> None:
-    connection = response.connection  # which it has no more after a clean end
-    if connection:
+async def _close(response: aiohttp.ClientResponse, transport: asyncio.Transport | None) -> None:
+    """Close the connection at once, unless the response has ended and the pool keeps it."""
+    if connection := response.connection:  # which it has no more after a clean end
         abort(connection.transport)
         response.close()
-        with anyio.CancelScope(shield=True):
-            await asyncio.sleep(0)  # asyncio closes the socket in its next step
+    elif transport and transport.is_closing():
+        abort(transport)
+    else:
+        return
+    with anyio.CancelScope(shield=True):
+        await asyncio.sleep(0)  # asyncio closes the socket in its next step
 
 
 def _unread(content: aiohttp.StreamReader) -> bytes:

@@ -206,3 +206,11 @@ async def test_a_deadline_that_passes_as_the_connection_fails_is_a_plain_error(s
             with pytest.raises(Error, match=r"^(timeout|transport)"):
                 await client.complete(Request("m", context={"seconds": ms / 1000}))
         tasks.cancel_scope.cancel()
+
+
+async def test_a_connection_that_is_not_kept_is_closed_without_the_peers_help(setup, serve, tls):
+    whole = response(200, ANSWER, content_type=EVENTS, connection="close")
+    server = serve(replying(whole, then=Peer.ignore), tls.server)
+    async with setup.client(server.url, ssl_context=tls.client) as client:
+        await client.complete(REQUEST)
+        await eventually(lambda: not sockets_to(server.port))
