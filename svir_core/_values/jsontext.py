@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from itertools import filterfalse
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from .checks import FrozenDict, FrozenList
@@ -15,6 +16,7 @@ Object: TypeAlias = dict[str, Any]
 MAX_DEPTH = 128
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+_NUMBERS = frozenset({int, float, bool})
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
 
 
@@ -97,7 +99,9 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
             return FrozenList([safe_copy(item, depth + 1) for item in value] if value else ())
         if not "".join(value).isascii():
             value = {well_formed(key): item for key, item in value.items()}
-        copy = FrozenDict(value)
+        copy, items = FrozenDict(value), value.values()
+        if _NUMBERS.issuperset(map(type, items)) and math.inf not in map(abs, items):
+            return copy  # counts and timings, which are most of what is copied
         for key, item in value.items():
             # Most items are one of these, and to call this function for them would double its time.
             if not (type(item) is int or (type(item) is str and item.isascii()) or item is None):
@@ -111,10 +115,11 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
 def other_fields(source: Object, known: frozenset[str]) -> Object:
     """Return a safe copy of the fields that are not `known` and not blank."""
     others = {}
-    for key, value in source.items():
-        if key not in known and (value or value == 0):
-            is_plain = type(value) is str and value.isascii()
-            others[key if key.isascii() else well_formed(key)] = (
-                value if is_plain else safe_copy(value)
-            )
+    for key in filterfalse(known.__contains__, source):
+        value = source[key]
+        if type(value) is str and value.isascii() and key.isascii():
+            if value:
+                others[key] = value
+        elif value or value == 0:
+            others[well_formed(key)] = safe_copy(value)
     return others

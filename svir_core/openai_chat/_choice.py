@@ -30,12 +30,14 @@ _Prose = list[tuple[str | None, str]]  # pieces in order, each with its source, 
 class Choice:
     """All that one choice brings. Most bring one thing, so the rest stay at these defaults."""
 
+    finish: str | None = None
     refusal: str | None = None
     pieces: Sequence[Piece] = ()
     details: Sequence[Object] = ()
     images: Sequence[Image] = ()
     logprobs: Sequence[TokenLogprob] = ()
     extra_content: Object | None = None
+    extra: Mapping[str, Any] = EMPTY
     delta_extra: Mapping[str, Any] = EMPTY
     is_summary = False  # of the reasoning
     # If there is one piece of prose: the keys whose value it is, as the fast path needs them.
@@ -44,7 +46,7 @@ class Choice:
     def __init__(self, choice: Object, delta: Object, answer: AnswerBuilder) -> None:
         self.prose: _Prose = []
         said = {key for key, value in delta.items() if value is not None and value != ""}
-        if "role" in said:
+        if "role" in said and delta["role"] != "assistant":
             field(delta, "role", str)
         if not said.isdisjoint(_ALL_REASONING_KEYS):
             self._read_reasoning(delta)
@@ -52,10 +54,13 @@ class Choice:
             self._read_content(delta, answer)
         if not said <= _KEYS_OF_PROSE:
             self._read_the_rest(delta, said, answer)
-        if logprobs := field(choice, "logprobs", dict):
+        if choice.get("logprobs") is not None:
+            logprobs = field(choice, "logprobs", dict) or {}
             self.logprobs = read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal")
-        self.finish = field(choice, "finish_reason", str)
-        self.extra = other_fields(choice, CHOICE_KEYS)
+        if choice.get("finish_reason") is not None:
+            self.finish = field(choice, "finish_reason", str)
+        if not CHOICE_KEYS.issuperset(choice):
+            self.extra = other_fields(choice, CHOICE_KEYS)
 
     def _read_reasoning(self, delta: Object) -> None:
         """The same text under two keys counts once, under the first."""
@@ -76,12 +81,13 @@ class Choice:
             self.prose_keys = tuple(keys)
 
     def _read_content(self, delta: Object, answer: AnswerBuilder) -> None:
-        if isinstance(delta["content"], list):
+        content = delta["content"]
+        if isinstance(content, str):
+            self.prose.append((None, content))
+        else:
             self.prose += _content_parts(delta, answer)
-            self.images = _images(delta["content"])
+            self.images = _images(content)
             self.prose_keys = ()
-        elif text := field(delta, "content", str):
-            self.prose.append((None, text))
 
     def _read_the_rest(self, delta: Object, said: set[str], answer: AnswerBuilder) -> None:
         if not said <= _KNOWN_KEYS:
@@ -105,6 +111,9 @@ class ChoicePicker:
 
     def pick(self, choices: list[Object]) -> list[Object]:
         """Only the first index seen is read."""
+        if len(choices) == 1 and not self._index and not field(choices[0], "index", int):
+            self._index = 0
+            return choices
         picked = []
         for position, choice in enumerate(choices):
             index = field(choice, "index", int)
@@ -164,9 +173,10 @@ def _text_of(details: list[Object]) -> str:
 
 def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
     """Read `content` that is a list of text and thinking parts."""
+    parts = objects(delta, "content")
     answer.repair(Repair.CONTENT_PARTS)
     prose: list[tuple[str | None, str | None]] = []
-    for part in objects(delta, "content"):
+    for part in parts:
         if part.get("type") in ("text", None):
             prose.append((None, field(part, "text", str)))
         elif part["type"] == "thinking" and isinstance(part.get("thinking"), list):

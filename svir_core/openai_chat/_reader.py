@@ -114,7 +114,7 @@ class ChatReader(Reader):
         raw = field(chunk, "usage", dict)
         if raw is None and not answer.strict:  # to strict mode, these are just extra keys
             for place in (chunk["x_groq"], *choices) if "x_groq" in chunk else choices:
-                if isinstance(place, dict) and isinstance(place.get("usage"), dict):
+                if type(place) is dict and type(place.get("usage")) is dict:
                     answer.repair(Repair.MISPLACED_USAGE)
                     raw = place["usage"]
                     break
