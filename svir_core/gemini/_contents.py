@@ -2,10 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, groupby
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from .._encoding.context import EncodingContext, arguments_object, attachments_as_parts, present
+from .._encoding.context import (
+    EncodingContext,
+    arguments_object,
+    attachments_as_parts,
+    only_text,
+    present,
+)
 from .._encoding.rules import CALL_IDS
 from .._values.jsontext import Object, parse
 from .._values.parts import (
@@ -69,21 +76,30 @@ class _History:
         self._context = context
         self._calls: dict[str, deque[_Call]] = {}  # by svir's id, which two may share
         self._call_count = 0
+        self._contents: list[Object] = []
 
     def contents(self, messages: Iterable[Message]) -> list[Object]:
         """A step's calls must be in one content, and so must its results."""
-        contents: list[tuple[str, list[_Written]]] = []
-        for role, run in groupby(messages, lambda message: message.role):
-            if role in ("user", "system"):  # there is no role for a later system message
-                contents += [("user", self.said(message.parts)) for message in run]
-                continue
-            parts = list(chain.from_iterable(message.parts for message in run))
-            if role == "assistant":
-                contents.append(("model", self._answer(parts)))
-            else:
-                contents += [("user", written) for written in self._results(parts)]
-        # A content without parts is refused.
-        return [{"role": role, "parts": parts} for role, parts in contents if parts]
+        for role, group in groupby(messages, attrgetter("role")):
+            run = list(group)
+            if len(run) == 1 and (text := only_text(run[0])):
+                self._add("model" if role == "assistant" else "user", [{"text": text}])
+            elif role == "assistant":
+                self._add("model", self._answer([part for each in run for part in each.parts]))
+            elif role == "tool":
+                for written in self._results([part for each in run for part in each.parts]):
+                    self._add("user", written)
+            else:  # there is no role for a later system message
+                for message in run:
+                    self._add("user", self.said(message.parts))
+        return self._contents
+
+    def _add(self, role: str, parts: list[_Written]) -> None:
+        contents = self._contents
+        if role == "model" and contents and contents[-1]["role"] == role:
+            contents[-1]["parts"] += parts
+        elif parts:  # a content without any is refused
+            contents.append({"role": role, "parts": parts})
 
     def said(self, parts: Iterable[Part]) -> list[_Written]:
         """Write what a user or a system says."""

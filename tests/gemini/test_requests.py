@@ -205,6 +205,11 @@ def test_a_history_from_another_protocol():
         assert results["parts"][0]["functionResponse"]["name"] == name
 
 
+def test_an_empty_message_leaves_no_content():
+    contents = encode(HI.assistant("a").user("").assistant("b").user("c").assistant(""))["contents"]
+    assert [[part["text"] for part in c["parts"]] for c in contents] == [["Hi"], ["a", "b"], ["c"]]
+
+
 def test_a_paused_answer_goes_on_from_its_token():
     request = HI
     for token in "dDE=", "dDI=":
