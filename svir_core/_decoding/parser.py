@@ -36,9 +36,8 @@ class EventParser:
         while position < size:
             ending = None
             if not self._whole and (plain := framer.cut_plain(data, position)):
-                name, event, end = plain
-                ending = self._read_only_event(event, name, data[position:end])
-                position = end
+                name, event, block, position = plain
+                ending = self._read_only_event(event, name, block)
             else:
                 began_earlier = bool(framer.held)  # so the fast path has not seen this block whole
                 block, position = framer.cut(data, position)

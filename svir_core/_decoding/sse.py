@@ -45,10 +45,10 @@ class Framer:
         self._at_start = True
         self._has_seen_cr = False
 
-    def cut_plain(self, data: bytes, start: int) -> tuple[str, Object, int] | None:
+    def cut_plain(self, data: bytes, start: int) -> tuple[str, Object, bytes, int] | None:
         """Read the usual event: one line with a JSON object, perhaps after a line with its name.
 
-        Return the name, the object and the position after it, or None if anything else is there.
+        Return the name, the object, the block and the position after it, or None for any other.
         This gives the same as `cut`, `read_fields` and a parser would, in half the time.
         """
         head = _PLAIN_HEAD.match(data, start)
@@ -71,7 +71,9 @@ class Framer:
         if size < len(line) or "\r" in line:
             return None
         self._at_start = False
-        return head[1].decode() if head[1] else "", event, end
+        name = head[1].decode() if head[1] else ""
+        has_last_lf = end - line_end == 3 and data.startswith(b"\n", end)  # of CR LF CR LF
+        return name, event, data[start:end], end + has_last_lf
 
     def cut(self, data: bytes, start: int) -> tuple[bytes, int]:
         """Return the next block, empty if `data` completes none, and the position after it."""
