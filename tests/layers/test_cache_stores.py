@@ -282,6 +282,7 @@ def share_while_killed(path, kills):
             kill(worker)
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("kills", [15, pytest.param(300, marks=pytest.mark.slow)])
 def test_four_processes_share_a_database_while_they_are_killed(tmp_path, kills):
     path = str(tmp_path / "cache.db")
