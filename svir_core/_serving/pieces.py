@@ -62,7 +62,8 @@ def read_arguments(fields: Fields, key: str) -> str:
 def read_image_url(fields: Fields, key: str, holder: Fields) -> Image:
     """`holder` is the part, which has the other fields."""
     url = fields.need(key, str)
-    detail = fields.choice("detail", get_args(Detail)) if fields.raw.get("detail") else None
+    has_detail = fields.raw.get("detail") is not None
+    detail = fields.choice("detail", get_args(Detail)) if has_detail else None
     return fields.build(key, Image.from_url, url, detail=detail, opaque=holder.opaque())
 
 
@@ -75,7 +76,9 @@ def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
     if inline[0] != PDF:
         return holder.as_content()
     data, name = fields.base64("file_data", inline[1]), fields.get("filename", str)
-    return Document.from_bytes(data, name=name or UNNAMED_PDF, opaque=holder.opaque())
+    opaque = holder.opaque()
+    fields.rest("file.")
+    return Document.from_bytes(data, name=name or UNNAMED_PDF, opaque=opaque)
 
 
 def make_result(

@@ -26,7 +26,8 @@ def _read(arguments: dict[str, Any]) -> Request:
         arguments["messages"] = [_plain(message) for message in arguments["messages"]]
     body = dict(freeze("the body", _without_omitted(arguments)))
     headers = body.pop("extra_headers", None) or {}
-    body |= freeze("extra_body", body.pop("extra_body", None) or {})  # it wins, as in the SDK
+    extra_body = dict(freeze("extra_body", body.pop("extra_body", None) or {}))
+    body |= {key: extra_body.pop(key) for key in [*extra_body] if key in body}  # as the SDK does
     body.pop("stream", None)
 
     notes = Notes("chat", keeps_roles=False)
@@ -39,7 +40,7 @@ def _read(arguments: dict[str, Any]) -> Request:
     lost += [key for key in ("tool_choice", "reasoning_effort") if key in extra]
     if lost:
         raise ValueError(f"svir cannot keep {lost[0][:80]!r}")
-    return request.replace(extra=extra, extra_for={}, headers=headers)
+    return request.replace(extra={**extra, **extra_body}, extra_for={}, headers=headers)
 
 
 def _plain(value: Any) -> Any:

@@ -23,7 +23,7 @@ def url(request):
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("sdk", SDKS)
 def test_an_answer(url, sdk, stream):
-    prompt = "What is the capital of France?"
+    prompt = "Name the capital of France."  # the small model is brief only when asked so
     with conversation(sdk, url, prompt=prompt, with_tool=False) as talk:
         text, calls = talk.ask(stream)
     assert "Paris" in text and not calls

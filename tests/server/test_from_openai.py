@@ -58,4 +58,5 @@ def test_extra_body_and_extra_headers():
     request = read(extra_body={"top_k": 5}, extra_headers={"X-Secret": "s"}, user="me")
     assert (request.extra, request.extra_for) == ({"top_k": 5, "user": "me"}, {})
     assert request.headers == {"x-secret": "s"}
+    assert read(seed=1, extra_body={"seed": 2}).seed == 2
     assert "ecret" not in str(body_of("chat", request))

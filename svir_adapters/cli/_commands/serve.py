@@ -40,7 +40,8 @@ def run(arguments: Namespace) -> int:
     with socket.create_server(address, family=family, backlog=4096) as listener:
         _show_directions(arguments, listener.getsockname()[1])
         logging.basicConfig(format="%(asctime)s %(message)s")
-        logging.getLogger("svir").setLevel(logging.INFO)
+        logging.getLogger("svir").setLevel(logging.ERROR)  # its warnings name a caller's model
+        logging.getLogger("svir.gateway").setLevel(logging.INFO)
         _Server(gateway, client).run([listener])
     return 0
 

@@ -86,7 +86,7 @@ def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
     choice = body.raw.get("tool_choice")
     if not isinstance(choice, dict):
         return None if choice is None else body.choice("tool_choice", TOOL_MODES)
-    if choice.get("type", "function") != "function":
+    if "function" not in choice:
         return None  # it stays among the rest
     name = body.object("tool_choice").object("function").name("name")
     if not (tool := tool_named(name, tools)):
@@ -127,22 +127,21 @@ def _assistant(message: Fields) -> list[Part | Carrier]:
     for key in REASONING_KEYS:
         if (text := message.get(key, str)) is not None:
             items.append(Reasoning(text, key))
-    if message.raw.get("content") != "":
+    if message.raw.get("content"):
         items += _content(message, is_answer=True)
-    message.skip("content")
     if refusal := message.get("refusal", str):
         items.append(Text(refusal))
     items += [_part(image, is_answer=True) for image in message.objects("images")]
-    for call in message.objects("tool_calls"):
+    for call in message.objects("tool_calls") if message.raw.get("tool_calls") else ():
         items += _call(call)
+    message.skip("content", "tool_calls")  # where they were empty
     if message.raw.get("function_call"):
         raise message.fault("function_call", "is a form that svir does not read; use tool_calls")
     return [*items, opaque] if (opaque := message.opaque()) else items
 
 
 def _call(call: Fields) -> list[Part | Carrier]:
-    call.choice("type", ["function"], "function")
-    call.skip("index")
+    call.skip("type", "index")  # only a function's call has the fields below
     id, carrier = split_id(call.name("id"))
     function = call.object("function")
     name, arguments = function.name("name"), function.need("arguments", str)

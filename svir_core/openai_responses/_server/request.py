@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from ..._encoding.context import present
 from ..._serving.carrier import Carrier, is_carrier, restore
 from ..._serving.fields import Fields
 from ..._serving.pieces import (
@@ -121,20 +122,23 @@ def _tools(entry: Fields, extra: Object) -> list[Tool]:
     if kind == "custom":
         return [_freeform(entry)]
     if kind == NAMESPACE:
-        name = entry.name("name")
-        return [
-            _declared(tool, entry, member, flat_name(name, tool.name))
-            for member in entry.objects("tools")
-            for tool in [_member(member)]
-        ]
+        return [*_members(entry)]
     extra.setdefault("tools", []).append(entry.as_hint(kind).data)
     entry.find_stored()
     return []
 
 
-def _member(entry: Fields) -> Tool:
-    kind = entry.choice("type", ("function", "custom"))
-    return _function(entry) if kind == "function" else _freeform(entry)
+def _members(namespace: Fields) -> Iterator[Tool]:
+    """The declaration of each is its namespace, with no other member."""
+    name, members = namespace.name("name"), namespace.objects("tools")
+    head = {"type": NAMESPACE, "name": name, "description": namespace.get("description", str)}
+    others = namespace.rest()  # with the first member only, or each would have a copy
+    for member in members:
+        is_function = member.choice("type", ("function", "custom")) == "function"
+        tool = _function(member) if is_function else _freeform(member)
+        declaration, others = {**present(head), **others, "tools": [member.raw]}, {}
+        opaque = member.build("", Opaque, "responses", declaration)
+        yield replace_unchecked(tool, name=flat_name(name, tool.name), opaque=opaque)
 
 
 def _function(entry: Fields) -> Tool:
@@ -157,12 +161,6 @@ def _freeform(entry: Fields) -> Tool:
         words.append(f"That text must follow this {syntax} grammar:\n{definition}")
     description = "\n\n".join(filter(None, words))
     return Tool(name, description, FREEFORM_PARAMETERS, opaque=entry.whole())
-
-
-def _declared(tool: Tool, namespace: Fields, member: Fields, name: str) -> Tool:
-    """Return a tool whose declaration is its namespace, with no other member."""
-    declaration = namespace.build("", Opaque, "responses", {**namespace.raw, "tools": [member.raw]})
-    return replace_unchecked(tool, name=name, opaque=declaration)
 
 
 def _added_tools(item: Fields) -> Iterator[Tool]:
