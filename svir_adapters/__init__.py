@@ -2,7 +2,7 @@
 
 A `Client` passes a request through its `layers`, sends it over a `Transport` (`aiohttp`, `httpx` or
 `h11_trio`), and gives the answer as an `EventStream`. `SyncClient` runs a `Client` in a thread.
-`typed`, `testing` and `cli` are built on these.
+`typed`, `testing`, `gateway` and `cli` are built on these.
 """
 
 from typing import TYPE_CHECKING

@@ -141,7 +141,7 @@ async def _through(
     stream = None
     try:
         returned = await layer(request, call)
-        check("what a layer returns", returned, EventStream)
+        check("what a layer returns", returned, EventStream, "; return await call_next(request)")
         stream = returned
     finally:
         opened, call._opened = call._opened, []

@@ -15,7 +15,6 @@ _REWORDINGS = {
     r"\bapi_key_env\b": "--api-key-env",
     r"\bkey_header\b": "--key-header",
     r"\bmax_tokens\b": "--max-tokens",
-    r"set a response_format, and see that the server follows it": "the server follows no schema",
     r"; look at `finish` first": "",
     r"`(seed|temperature)`": r"--\1",
 }

@@ -1,6 +1,7 @@
 """The app: from an HTTP request to a call of the back end."""
 
 import inspect
+import logging
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
@@ -39,6 +40,12 @@ _VERSION = re.compile(r"(/v\d[a-z\d]*)?")  # all that a path may have before its
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _PLAIN_VALUE = re.compile(r"[ -~]{1,4096}")
 _MOST_DROPPED = 32
+_NO_ROUTE = (
+    "there is no such route; this gateway serves answers and the list of models. "
+    "Check the base URL: Anthropic's and Google's clients add the version themselves"
+)
+
+_log = logging.getLogger("svir.gateway")
 
 
 class Gateway:
@@ -112,7 +119,7 @@ class Gateway:
         if not route:
             start, found, end = path_of(scope).rpartition("/models")
             if not found or end or not _VERSION.fullmatch(start):
-                raise refusal(404, "there is no such route")
+                raise refusal(404, _NO_ROUTE)
             _require_method(exchange, scope, "GET")
             exchange.action = "models"
             exchange.watch_caller()
@@ -152,6 +159,8 @@ class Gateway:
             return {}
         context = await _result(self._authenticate(self._key_of(headers, scope, role)))
         if not isinstance(context, Mapping):
+            if context:  # it was meant as a yes, and the 401 alone would not say what is wrong
+                _log.warning("to admit a caller, authenticate must return a mapping, such as {}")
             raise refusal(401, "the API key is wrong or missing")
         return context
 

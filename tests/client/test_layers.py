@@ -96,7 +96,7 @@ async def test_a_layer_that_forgets_to_return(mock):
     async def layer(request, call_next):
         await call_next(request)
 
-    with pytest.raises(TypeError, match="layer"):
+    with pytest.raises(TypeError, match=r"layer.*; return await call_next"):
         await result(mock().url, layer)
 
 

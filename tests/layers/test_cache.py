@@ -112,7 +112,7 @@ async def test_a_fallback_outside_does_not_answer_for_the_first_server():
 
 async def test_offline_a_miss_is_an_error_and_changes_nothing(tmp_path):
     path = tmp_path / "cache.db"
-    with pytest.raises(Error, match=r"^config: the cache is offline") as caught:
+    with pytest.raises(Error, match=r"^config: the cache is offline.*same store, URL") as caught:
         await ask(path, offline=True)
     assert caught.value.unsent and not list(tmp_path.iterdir())
     await ask(path)

@@ -52,12 +52,13 @@ def whole_call(served, fields=()):
 
 
 @pytest.mark.parametrize("verdict", [None, False, True, "yes"])
-def test_a_wrong_key_is_refused_before_the_body(gateway, verdict):
+def test_a_wrong_key_is_refused_before_the_body(gateway, verdict, caplog):
     served = gateway("chat", authenticate=lambda key: verdict)
     with raw_call(served, "content-length: 999") as sock:
         assert sock.recv(12) == b"HTTP/1.1 401"
     assert HTTP.get(f"{served.url}/v1/models").status_code == 401
     assert served.backend.requests == []
+    assert ("must return a mapping" in caplog.text) == bool(verdict)
 
 
 def test_the_context_picks_the_back_end_and_keeps_caches_apart(host):
@@ -123,6 +124,7 @@ def test_bad_json_is_refused_in_the_callers_protocol(gateway, front, body):
 def test_other_routes(gateway):
     served = gateway("chat")
     assert post(served, path="embeddings").status_code == 404
+    assert "Check the base URL" in post(served, path="v1/messages").text
     assert post(served, path="threads/t/messages").status_code == 404
     assert post(served, path="models").status_code == 405
     assert HTTP.get(f"{served.url}/v1/responses").headers["allow"] == "POST"

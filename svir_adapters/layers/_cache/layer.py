@@ -43,7 +43,10 @@ class Cache(BaseLayer):
         if completion := await self._store.read(key.name):
             return EventStream.of(completion, headers={"x-svir-cache": "hit"})
         if self._offline:
-            detail = "the cache is offline and has no answer to this request; record one first"
+            detail = (
+                "the cache is offline and has no answer to this request; record one first, "
+                "with the same store, URL and client options"
+            )
             raise Error("config", detail, unsent=True)
         stream = await call_next(request)
         return stream.transform(partial(self._storing, key))
