@@ -140,11 +140,12 @@ async def main(session_path: Path, prompt: str | None, root: Path) -> None:
         extra_for={"messages": {"cache_control": {"type": "ephemeral"}}},  # chat never sees it
     )
     deadlines = [Timeout.first_token(120), Timeout.stall(60)]
-    layers: list[Layer] = [Retry.transient(2), *deadlines]
+    # A busy server may fail after its headers, so all up to the first token is covered.
+    layers: list[Layer] = [Retry.transient(2, until="first_token"), *deadlines]
     async with AsyncExitStack() as stack:
         if url := os.environ.get("FALLBACK_URL"):
             spare = await stack.enter_async_context(Client.openai(url, layers=deadlines))
-            layers.insert(0, Fallback(spare, os.environ["FALLBACK_MODEL"]))
+            layers.insert(0, Fallback(spare, os.environ["FALLBACK_MODEL"], until="first_token"))
         key = os.environ.get("ANTHROPIC_API_KEY")
         async with Client.anthropic(os.environ["SVIR_URL"], api_key=key, layers=layers) as client:
             await converse(client, tools, Session.open(session_path, base), prompt)
@@ -162,6 +163,11 @@ if __name__ == "__main__":
     parser.add_argument("prompt", nargs="?", help="what to ask")
     parser.add_argument("--folder", type=Path, default=".", help="the project (default: here)")
     arguments = parser.parse_args()
+    needed = ["SVIR_URL", "SVIR_MODEL"]
+    if os.environ.get("FALLBACK_URL"):
+        needed.append("FALLBACK_MODEL")
+    if missing := [name for name in needed if not os.environ.get(name)]:
+        sys.exit(f"Set {' and '.join(missing)}; see --help.")
     try:
         asyncio.run(main(arguments.session, arguments.prompt, arguments.folder.resolve()))
     except Error as error:

@@ -79,6 +79,20 @@ def test_it_falls_back_to_a_chat_server_in_mid_conversation(agent):
     assert PICTURE in request.body and b"cache_control" not in request.body
 
 
+def test_it_falls_back_from_a_server_that_fails_after_its_headers(agent):
+    error = b'{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
+    overloaded = Reply(body=b"event: error\ndata: " + error + b"\n\n")
+    with MockServer(overloaded) as server, MockServer(Reply("Hello.")) as fallback:
+        failure, out, _ = agent(server, "Hi", fallback=fallback)
+    assert (failure, out.strip(), len(server.requests)) == (None, "Hello.", 3)
+
+
+def test_it_names_a_variable_that_is_not_set(agent, monkeypatch):
+    monkeypatch.delenv("SVIR_MODEL")
+    with MockServer(Reply("Hello.")) as server:
+        assert "Set SVIR_MODEL" in agent(server, "Hi")[0]
+
+
 def test_cut_answers_are_counted_and_the_session_goes_on(agent):
     with MockServer(
         Reply(calls=[call("view_image", "shot.png")], usage=Usage(100, 10)),
