@@ -12,7 +12,7 @@ from .._values.checks import Headers, header_dict
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object
 from .error_body import Report, clip, is_failure, read_body, read_report
-from .wording import says_empty_balance, says_filtered, says_overflow, says_short_limit
+from .wording import any_of, says_empty_balance, says_filtered, says_overflow, says_short_limit
 
 _Says = Callable[[int, Report], object]
 
@@ -26,12 +26,12 @@ class Row(NamedTuple):
     detail: str
 
 
-def _code(report: Report, pattern: str) -> bool:
-    return re.search(pattern, report.codes, re.MULTILINE) is not None
+def _code(report: Report, *patterns: str) -> bool:
+    return re.search(any_of(*patterns), report.codes, re.MULTILINE) is not None
 
 
-def _words(report: Report, pattern: str) -> bool:
-    return re.search(pattern, report.words, re.IGNORECASE) is not None
+def _words(report: Report, *patterns: str) -> bool:
+    return re.search(any_of(*patterns), report.words, re.IGNORECASE) is not None
 
 
 def _has_rate_limit_code(report: Report) -> bool:
@@ -40,14 +40,15 @@ def _has_rate_limit_code(report: Report) -> bool:
 
 def _names_a_quota(status: int, report: Report) -> bool:
     # Not the word "quota" in a message: Gemini uses it for a limit of each minute.
-    codes = (
-        r"insufficient_(user_)?(quota|balance|credits?|funds)|^quota_exceeded"
-        r"|exceeded_current_quota"
-        r"|^billing_|^arrearage|^payment_required|^usage_limit_reached|^credit_balance|^402$"
-        r"|(no|out_of|not_enough)_(balance|credits?|funds)"
-        r"|(balance|credits?)_(is_)?(not_enough|insufficient|exhausted|depleted|too_low)"
+    has_code = _code(
+        report,
+        r"insufficient_(user_)?(quota|balance|credits?|funds)|^quota_exceeded|^budget_exceeded",
+        r"exceeded_current_quota|^usage_limit_reached|^credit_balance|^credits_error",
+        r"^billing_|^arrearage|overdue|^payment_required|^402$",
+        r"(no|out_of|not_enough)_(balance|credits?|funds)",
+        r"(balance|credits?)_(is_)?(not_enough|insufficient|exhausted|depleted|too_low)",
     )
-    return status == 402 or _code(report, codes) or says_empty_balance(report.words)
+    return status == 402 or has_code or says_empty_balance(report.words)
 
 
 def _is_short_limit(report: Report) -> bool:
@@ -61,16 +62,18 @@ def _quota(status: int, report: Report) -> bool:
 
 
 def _rate_limit(status: int, report: Report) -> bool:
-    return _has_rate_limit_code(report) or (
-        _is_short_limit(report) and _names_a_quota(status, report)
-    )
+    if _has_rate_limit_code(report):
+        return True
+    if status == 200 and _words(report, r"^(too many requests|rate limit (exceeded|reached))"):
+        return True  # no status says so
+    return _is_short_limit(report) and _names_a_quota(status, report)
 
 
 def _bad_key(status: int, report: Report) -> bool:
     return _code(
         report,
-        r"(invalid|wrong|incorrect|expired)_(api_?)?key|api_?key_(invalid|expired)"
-        r"|^authentication_error|^invalid_authentication|^unauthenticated",
+        r"(invalid|wrong|incorrect|expired)_(api_?)?key|api_?key_(invalid|expired)",
+        r"^authentication_error|^invalid_authentication|^unauthenticated",
     ) or (status == 400 and _words(report, r"^(incorrect|invalid) api key|^api key not valid"))
 
 
@@ -81,38 +84,40 @@ def _overflow(status: int, report: Report) -> bool:
 
 
 def _filtered(status: int, report: Report) -> bool:
-    codes = (
-        r"^content_?(filter(ed)?|blocked|moderat\w+)$|(content|ai|misalignment"
-        r"|usage)_?policy_violation"
-        r"|^(bio|cyber|safety|content)_(policy|violation)|^data_inspection_failed"
-        r"|^moderation_blocked"
-        r"|^(prompt|output)_(blocked|flagged)|^prohibited_content|^guardrail_inter"
-        r"|sensitive_(content|word)"
+    has_code = _code(
+        report,
+        r"^content_?(filter(ed)?|blocked|moderat\w+)$|^(prompt|output)_(blocked|flagged)",
+        r"(content|ai|misalignment|usage)_?policy_violation",
+        r"^(bio|cyber|safety|content)_(policy|violation)|^data_inspection_failed",
+        r"^(moderation|censorship)_blocked|^prohibited_content|^guardrail_inter",
+        r"sensitive_(content|word)",
     )
-    return _code(report, codes) or (status not in (401, 429) and says_filtered(report.words))
+    return has_code or (status not in (401, 429) and says_filtered(report.words))
 
 
 def _is_passing(report: Report) -> bool:
     """Say whether a failure without a status of its own is one that would have had a 5xx."""
-    codes = (
-        r"^(5\d\d|408|409)$|^(api|server|gateway|upstream|network|provider)_(error|unavailable)$"
-        r"|^internal|timeout|unavailable|^bad_gateway|^deadline_exceeded|^model_stream_error"
-    )
     if _code(report, r"^4(?!08|09)\d\d$|invalid"):
         return False
-    return _code(report, codes) or _words(
+    return _code(
         report,
-        r"\b(internal (server )?error|service unavailable|bad gateway|timed out|try again"
-        r"|retry your"
-        r"|temporar(y|ily)|connection (\w{1,8} )?(reset|lost|closed))",
+        r"^(5\d\d|408|409)$|^(api|server|gateway|upstream|network|provider)_(error|unavailable)$",
+        r"^internal|timeout|unavailable|^bad_gateway|^deadline_exceeded|^model_stream_error",
+        r"^slow_down|connection_error",
+    ) or _words(
+        report,
+        r"\b(internal (server )?error|service unavailable|bad gateway|network (error|failure))",
+        r"\b(timed out|(idle|read|gateway|upstream) timeout|try again|retry your|temporar(y|ily))",
+        r"\bconnection (\w{1,8} )?(reset|lost|closed)|\bclosed (the )?connection",
+        r"网络错误|稍后(重|再)试",
     )
 
 
 def _unsupported_input(status: int, report: Report) -> bool:
     return status == 500 and _words(
         report,
-        r"\b(input|image|audio|video|content)s? (\w{1,12} )?(is |are )?(not |un)supported"
-        r"|(not support|unsupported) (\w{1,12} )?(input|image|audio|video|content|multimodal)",
+        r"\b(input|image|audio|video|content)s? (\w{1,12} )?(is |are )?(not |un)supported",
+        r"(not support|unsupported) (\w{1,12} )?(input|image|audio|video|content|multimodal)",
     )
 
 

@@ -241,6 +241,12 @@ WORDINGS = {
         "Account suspended, please recharge your account",
         "Billing hard limit has been reached",
         "Your prepaid funds are depleted",
+        "You have reached your specified workspace API usage limits.",
+        "Your new team doesn't have any credits yet.",
+        "You have exceeded your monthly included credits",
+        "Budget has been exceeded! Current cost: 10.1, Max budget: 10.0",
+        "The free tier of the model has been exhausted.",
+        "Your balance is $0.00.",
         "账户余额不足",
         'Provider returned error: {"error":{"message":"Your credit balance is too low to go on"}}',
     ],
@@ -253,6 +259,8 @@ WORDINGS = {
         "This model requires moderation. Your input was flagged for violence",
         "Content violates usage guidelines.",
         "Content Exists Risk",
+        "Invalid prompt: we've limited access to this content for safety reasons.",
+        "The image may contain content that is not allowed by our safety system.",
     ],
     "context_overflow": [
         "There is no room left in the context window for an answer.",
@@ -263,6 +271,7 @@ WORDINGS = {
         "Context window exhausted",
         "The input fills the whole context",
         "max_tokens must be at least 1, got -120.",
+        "The input token count is 40000 but the model only supports up to 32768.",
     ],
     "invalid_request": [
         "Invalid value for 'messages[0]': 'my credit balance is too low, what now?'",
@@ -275,6 +284,8 @@ WORDINGS = {
         "Request blocked by your organization's network policy",
         "safety_identifier is not a string",
         "max_tokens must be at least 1, got 0",
+        "The thinking budget exceeded the limit of 24576",
+        "The balance between the two is 0.5",
     ],
 }
 
@@ -296,6 +307,7 @@ def test_an_empty_balance_is_that_under_any_status(status):
         (429, coded("insufficient_quota", "Allocated quota exceeded: 1000 tokens per minute")),
         (429, coded(None, "Not enough credits for more than 20 RPM")),
         (403, coded("quota_exceeded", "The limit is 5 requests/min")),
+        (200, coded(None, "Too many requests")),
         (402, coded(None, "Free accounts get 3 calls each minute")),
     ],
 )
@@ -313,6 +325,8 @@ def test_a_limit_for_each_minute_is_a_rate_limit_by_any_name(status, body):
         ({"code": "503"}, True),
         ({"status": "UNAVAILABLE"}, True),
         ({"message": "Upstream connection was reset"}, True),
+        ({"message": "Upstream idle timeout exceeded"}, True),
+        ({"code": "1234", "message": "Internal Network Failure"}, True),
         ({"code": 400, "message": "Try again with another image"}, False),
         ({"type": "invalid_request_error"}, False),
         ({"message": "Cannot parse 'please try again later' as a tool call"}, False),
