@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._http.wording import any_of
 from .._values.parts import Opaque
 from .._values.request import Request
 
@@ -18,13 +19,17 @@ REASONING_EFFORT = "reasoning_effort"
 CALL_IDS = "call_ids"
 ECHOED_FIELD = "echoed_field"
 
-UNKNOWN = (
-    r"(unsupported|not supported|unknown|unrecogni[sz]ed|extra|not permitted|deprecated"
-    r"|unexpected|not allowed|additional propert|cannot find field|no such field)"
+UNKNOWN = any_of(
+    r"unsupported|not supported|unknown|unrecogni[sz]ed|extra|not permitted|deprecated",
+    r"unexpected|not allowed|additional propert|cannot find field|no such field",
 )
-TOO_LONG = r"(too long|max\w*.{0,12}length|at most \d|longer than|exceeds?\b.{0,40}(char|length))"
-NOT_FOUND = r"(not (be )?found|(not|n't) exist|not persisted|(not|n't|unable to) find|no such)"
-REQUIRED = r"(\bmissing|\brequire[sd]?\b|must (be (passed|sent|prov|incl|pres)|have|incl|contain))"
+REQUIRED = any_of(
+    r"\bmissing|\brequire[sd]?\b|\black(s|ing)?\b|\bneeds? an?\b|\bhas no\b|缺少|缺失",
+    r"(must|should) (be (passed|sent|set\b|prov|incl|pres)|have|incl|contain)",
+    r"(cannot|must not) be (omitted|absent|null)",
+)
+_TOO_LONG = r"too long|max\w*.{0,12}length|at most \d|longer than|exceeds?\b.{0,40}(char|length)"
+NOT_FOUND = r"not (be )?found|(not|n't) exist|not persisted|(not|n't|unable to) find|no such"
 
 # Fields of an echo that are content, ciphertext or a signature, or that a caller put there.
 _NEVER_LEFT_OUT = (
@@ -32,11 +37,12 @@ _NEVER_LEFT_OUT = (
     r"|(call|tool_use)_id|.*(signature|encrypted|cipher).*|extra_content|cache_control"
 )
 _LISTS_OF_PARTS = ("content", "summary", "reasoning_details", "citations", "annotations")
+_ACTION = "action"  # an object in a hosted tool's item, whose fields differ between servers
 
 
 @dataclass(frozen=True)
 class Rule:
-    """If a rejection's words match `says`, make the adjustment `name`.
+    """If a rejection's words match `says`, and not `unless`, make the adjustment `name`.
 
     A rule with `fields` is for those that the function finds: its adjustments are `name:field`.
     """
@@ -45,13 +51,18 @@ class Rule:
     says: str
     fields: Callable[[str, list[Mapping[str, Any]]], Iterable[str]] | None = None
     statuses: Container[int] = (400, 422)
+    unless: str | None = None
 
     def adjustments(self, words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
-        if not re.search(self.says, words, re.IGNORECASE | re.DOTALL):
+        if not _matches(self.says, words) or (self.unless and _matches(self.unless, words)):
             return []
         if not self.fields:
             return [self.name]
         return [f"{self.name}:{field}" for field in self.fields(words, echoes)]
+
+
+def _matches(pattern: str, words: str) -> bool:
+    return re.search(pattern, words, re.IGNORECASE | re.DOTALL) is not None
 
 
 def near(first: str, second: str, distance: int = 120) -> str:
@@ -72,22 +83,26 @@ def without_fields(echo: Mapping[str, Any], fields: Container[str]) -> dict[str,
     for key in _LISTS_OF_PARTS:
         if isinstance(parts := kept.get(key), list):
             kept[key] = [without_fields(p, fields) if isinstance(p, dict) else p for p in parts]
+    if isinstance(action := kept.get(_ACTION), dict):
+        kept[_ACTION] = without_fields(action, fields)
     return kept
 
 
 def _fields_of(echo: Mapping[str, Any]) -> Iterator[str]:
     yield from echo
+    inner = [echo.get(_ACTION)]
     for key in _LISTS_OF_PARTS:
-        for part in parts if isinstance(parts := echo.get(key), list) else ():
-            yield from _fields_of(part) if isinstance(part, dict) else ()
+        if isinstance(parts := echo.get(key), list):
+            inner += parts
+    for part in inner:
+        if isinstance(part, dict):
+            yield from _fields_of(part)
 
 
-def _echoed_fields_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+def echoed_fields_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
     """A field is named in quotes, at the end of a path, or after a word such as "field"."""
-    end = r"(\w{1,64})\b(?![.\[]\w)"
-    named = re.findall(
-        rf"(?:['\"`./]|\b(?:field|parameter|property|key|argument)s?:? ){end}", words
-    )
+    before = r"['\"`./]|\]: |\b(?:field|parameter|property|key|argument)s?:? "
+    named = re.findall(rf"(?:{before})(\w{{1,64}})\b(?![.\[]\w)", words)
     echoed = {field for echo in echoes for field in _fields_of(echo)}
     return [name for name in named if name in echoed and not re.fullmatch(_NEVER_LEFT_OUT, name)]
 
@@ -97,13 +112,26 @@ def _id_if_one_is_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str
     return ["id"] if ids.intersection(re.findall(r"[\w+/=-]+", words)) else []
 
 
-_ID_OF_A_CALL = r"(call|tool[_ ]?use)s?(\[\d+\]|\.\d+)?[_. ]?ids?\b"
-_WRONG_FORM = rf"{TOO_LONG}|length|pattern|characters|a-z|alphanumeric|format|duplicate|unique"
+_ID_OF_A_CALL = any_of(
+    r"(call|tool[_ ]?use|\btool)s?(\[\d+\]|\.\d+)?[`'\"]?[_. ]?ids?\b",
+    r"\bids? of (an?|the|each) (tool|function)[_ ]call",
+)
+_WRONG_FORM = rf"{_TOO_LONG}|length|pattern|characters|a-z|alphanumeric|format|duplicate|unique"
 
 CALL_IDS_RULE = Rule(
-    CALL_IDS, near(_ID_OF_A_CALL, _WRONG_FORM, 500) + rf"|invalid.{{0,12}}{_ID_OF_A_CALL}"
+    CALL_IDS,
+    any_of(
+        near(_ID_OF_A_CALL, _WRONG_FORM, 500),
+        rf"(invalid|malformed).{{0,12}}{_ID_OF_A_CALL}",
+        rf"{_ID_OF_A_CALL}\W{{1,3}}(is )?(invalid|malformed|not valid|exceeds|must match)",
+    ),
 )
 ECHOED_FIELD_RULES = (
-    Rule(ECHOED_FIELD, f"{UNKNOWN}|{TOO_LONG}|that begins with", _echoed_fields_named),
-    Rule(ECHOED_FIELD, f"{NOT_FOUND}|without its required", _id_if_one_is_named, (400, 404, 422)),
+    Rule(ECHOED_FIELD, f"{UNKNOWN}|{_TOO_LONG}|that begins with", echoed_fields_named),
+    Rule(
+        ECHOED_FIELD,
+        rf"{NOT_FOUND}|without its required|\b(unknown|no|duplicate) item|expired",
+        _id_if_one_is_named,
+        statuses=(400, 404, 422),
+    ),
 )

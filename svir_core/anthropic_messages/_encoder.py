@@ -40,10 +40,10 @@ _EMPTY_THINKING = {"type": "thinking", "thinking": "", "signature": ""}
 
 _RULES = (
     Rule(REASONING_EFFORT, r"effort"),
-    # Not where a signature is asked for: an empty one would not do.
     Rule(
         "required_thinking",
-        rf"\A(?!.*(signature|redacted)).*?({near(r'reasoning_content|[.`]thinking', REQUIRED)})",
+        near(r"reasoning_content|[.`]thinking|thinking block", REQUIRED),
+        unless="signature|redacted",  # an empty block would not do
     ),
     CALL_IDS_RULE,
     *ECHOED_FIELD_RULES,

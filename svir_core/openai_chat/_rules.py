@@ -13,6 +13,7 @@ from .._encoding.rules import (
     Rule,
     near,
 )
+from .._http.wording import any_of
 
 _KEY_OF_A_TURN = r"\b(reasoning(?![_. ]effort)\w{0,20}|thinking_\w{1,20}|refusal)\b"
 
@@ -23,21 +24,27 @@ def _required_keys(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
     return [max(keys, key=len)] if keys else []
 
 
-_WANTS_A_KEY = near(_KEY_OF_A_TURN, REQUIRED)
-# The other rules on reasoning must not answer a wish for more of it, or a fault in a signature.
-_UNLESS_WANTED = rf"\A(?!.*({_WANTS_A_KEY}|signature|encrypt)).*?"
+_WANTS_A_KEY = any_of(near(_KEY_OF_A_TURN, REQUIRED), rf"\b(expected|without) \W?{_KEY_OF_A_TURN}")
+_REASONING = r"(reasoning_content|reasoning_details|\breasoning\b(?![. ]effort))"
+# This holds over a "required" nearby, which is then about another field.
+_REJECTS_REASONING = any_of(
+    rf"(?<!missing )(?<!without ){_REASONING}\W{{1,3}}(is )?({UNKNOWN}|not required)",
+    rf"{UNKNOWN} (field|key|property)\W{{1,3}}{_REASONING}",
+)
+_SIGNATURE = "signature|encrypt"  # a fault in one is no reason to leave the reasoning out
 
 RULES = (
     Rule("stream_options", r"stream_options|include_usage"),
-    Rule(REASONING_EFFORT, r"reasoning[_. ]effort"),
+    Rule(
+        REASONING_EFFORT,
+        r"reasoning[_. ]?effort|not support reasoning\b(?! content)|reasoning is mandatory",
+    ),
     Rule("stand_in_signature", near(r"thought[_ ]?signature", REQUIRED)),
-    Rule("required_key", _WANTS_A_KEY, _required_keys),
+    Rule("required_key", _WANTS_A_KEY, _required_keys, unless=_REJECTS_REASONING),
     CALL_IDS_RULE,
     *ECHOED_FIELD_RULES,
-    Rule(
-        "returned_reasoning",
-        _UNLESS_WANTED + r"(reasoning_content|reasoning_details|\breasoning\b(?![. ]effort))",
-    ),
+    Rule("returned_reasoning", _REJECTS_REASONING, unless=_SIGNATURE),
+    Rule("returned_reasoning", _REASONING, unless=f"{_WANTS_A_KEY}|{_SIGNATURE}"),
     Rule("returned_images", near(r"['\"`.]images\b", UNKNOWN, 60)),
     Rule(
         "empty_content",

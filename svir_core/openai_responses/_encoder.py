@@ -9,11 +9,14 @@ from .._encoding.context import EncodingContext, arguments_text, only_text, pres
 from .._encoding.encoder import BaseEncoder, RequestFormat
 from .._encoding.rules import (
     CALL_IDS_RULE,
+    ECHOED_FIELD,
     ECHOED_FIELD_RULES,
+    NOT_FOUND,
     REASONING_EFFORT,
     REQUIRED,
     UNKNOWN,
     Rule,
+    echoed_fields_named,
     near,
     without_fields,
 )
@@ -40,9 +43,19 @@ _RULES = (
     ),
     CALL_IDS_RULE,
     *ECHOED_FIELD_RULES,
+    Rule(
+        ECHOED_FIELD,
+        near(r"\binput(\[\d+\]|\.\d+)\.\w", f"invalid|not valid|{NOT_FOUND}", 40),
+        echoed_fields_named,
+        statuses=(400, 404, 422),
+        unless=r"\bmissing|\brequired",
+    ),
+    # The items came from another deployment behind the same URL.
+    Rule(f"{ECHOED_FIELD}:id", r"\bitem (id )?(does not belong|was created \w+ a different)"),
     Rule("required_reasoning", near(r"reasoning_(text|content)", REQUIRED)),
-    # The second is for a server without the field. It must not answer a fault in an item.
-    Rule(REASONING_EFFORT, r"effort|\A(?!.*(\bitems?\b|encrypted|\binput[.\[])).*\breasoning\b"),
+    Rule(REASONING_EFFORT, r"effort"),
+    # For a server without the field. It must not answer a fault in an item.
+    Rule(REASONING_EFFORT, r"\breasoning\b", unless=r"\bitems?\b|encrypted|\binput[.\[]"),
 )
 
 

@@ -75,6 +75,9 @@ def turn(request, *parts):
         ("chat", "Tool call id was {} but must be a-z, A-Z, 0-9, with a length of 9."),
         ("chat", "Invalid 'messages[1].tool_calls[0].id': string too long."),
         ("chat", "invalid tool_call_id"),
+        ("chat", "tool_calls[0].id is not valid"),
+        ("chat", "The id of a tool call must be no more than 9 characters"),
+        ("chat", "messages.1.content.1: `tool_use` ids must be unique"),
         ("messages", "messages.1.content.0.tool_use.id: String should have at most 9 characters"),
         ("responses", "Invalid 'input[1].call_id': string does not match pattern"),
     ],
@@ -107,6 +110,9 @@ async def test_call_ids_are_rewritten_alike_on_every_turn(anyio_backend, protoco
             "Missing `reasoning_content` field in the assistant message",
         ),
         ("chat", '"reasoning_content"', "In reasoning mode, reasoning_content must be passed back"),
+        ("chat", '"reasoning_content"', "Message 3 lacks reasoning_content"),
+        ("chat", '"reasoning_content"', "A turn without reasoning_content is not allowed"),
+        ("messages", '"signature"', "The assistant turn is missing a thinking block"),
         ("chat", '"reasoning"', "messages.1.reasoning: Field required"),
         ("messages", '"signature"', "thinking is on, but reasoning_content is missing at index 1"),
         ("responses", '"reasoning_text"', "The `reasoning_text` must be passed back to the API."),
@@ -124,11 +130,19 @@ async def test_reasoning_stays_where_the_server_wants_more_of_it(anyio_backend):
     assert [values_of(body, "reasoning_content") for body in bodies] == [["r"]]
 
 
+async def test_reasoning_goes_where_it_is_another_field_that_is_required(anyio_backend):
+    words = "messages.1.tool_call_id: Field required; messages.1.reasoning_content: Extra inputs"
+    server = Server(lambda body: values_of(body, "reasoning_content") and words)
+    bodies = await server.ask(turn(HI, Reasoning("r", "reasoning_content"), "a"))
+    assert len(bodies) == 2 and not server.error
+
+
 def echoed(protocol, **data):
     return Opaque(protocol, data)
 
 
 ITEMS = (
+    echoed("responses", type="web_search_call", action={"type": "search", "queries": ["q"]}),
     Reasoning(
         "",
         "summary",
@@ -158,6 +172,10 @@ HISTORIES = {"responses": ITEMS, "messages": BLOCKS, "chat": CHUNKS}
         ("responses", "id", "Invalid 'input[1].id': string too long."),
         ("responses", "id", ("Item with id 'rs_1' not found.", 404)),
         ("responses", "id", "Item 'fc_1' was provided without its required 'reasoning' item"),
+        ("responses", "id", "Invalid 'input[2].id': 'a b'. Expected only letters and numbers."),
+        ("responses", "id", "input item ID does not belong to this connection"),
+        ("responses", "id", ("Unknown item rs_1", 404)),
+        ("responses", "queries", "Unknown parameter: 'input[1].action.queries'."),
         ("responses", "include", "Encrypted content is not supported with this model."),
         ("responses", "include", "Unknown parameter: 'include'."),
         (
