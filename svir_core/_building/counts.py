@@ -28,16 +28,16 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
     if raw is None:
         return None
     inputs, outputs, total = count(raw, input), count(raw, output), count(raw, "total_tokens")
-    input_details = raw.get(f"{input}_details") or raw.get("prompt_token_details")
+    input_details = raw.get(f"{input}_details") or _other_details(raw)
     cached = find_cached(raw, input_details)
     if outputs is not None:
         answer.output_tokens = outputs
     if not answer.strict and inputs is None and outputs is not None and is_senseless(raw, input):
         answer.repair(Repair.SENSELESS_COUNT)
-        inputs = max((total or 0) - outputs, cached or 0)
+        inputs = _spelled_count(raw[input]) or max((total or 0) - outputs, cached or 0)
     elif not answer.strict and outputs is None and inputs is not None and is_senseless(raw, output):
         answer.repair(Repair.SENSELESS_COUNT)
-        outputs = max((total or 0) - inputs, 0)
+        outputs = _spelled_count(raw[output]) or max((total or 0) - inputs, 0)
     if inputs is None or outputs is None:
         answer.repair(Repair.INCOMPLETE_USAGE)
         return None
@@ -77,6 +77,21 @@ def make_usage(
 def is_senseless(raw: Object, key: str) -> bool:
     """Say whether a count is given, but is no count: -1, say."""
     return raw.get(key) is not None and count(raw, key) is None
+
+
+def _spelled_count(value: object) -> int | None:
+    """Read a count that is written as 4.0 or "4"."""
+    digits = str(value).removesuffix(".0") if isinstance(value, float | str) else ""
+    return int(digits) if digits.isdecimal() and len(digits) < 16 else None
+
+
+def _other_details(raw: Object) -> object:
+    """Relays leave the details under the other protocol's name, and Mistral has one of its own."""
+    return (
+        raw.get("prompt_tokens_details")
+        or raw.get("input_tokens_details")
+        or raw.get("prompt_token_details")
+    )
 
 
 def find_cached(raw: Object, details: object) -> int | None:

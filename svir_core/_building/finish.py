@@ -13,7 +13,7 @@ from .._values.parts import AnswerPart
 from .._values.repairs import Repair
 from .builder import AnswerBuilder
 from .calls import make_calls, share_an_id, whole_arguments
-from .pending import PendingCall, PendingText
+from .pending import PendingCall, PendingPart, PendingText
 
 _SYNONYMS = {
     word: reason
@@ -80,10 +80,10 @@ class FinishTracker:
                 continue
             if isinstance(word, dict):
                 word = word.get("reason") or word.get("type")
-            # vLLM's `stop_reason` is the caller's own stop string, which may be any plain word.
-            if not isinstance(word, str) or (key == "stop_reason" and "_" not in word):
+            if not isinstance(word, str) or (key == "stop_reason" and _may_be_a_stop_string(word)):
                 continue
-            reason = _SYNONYMS.get(word.lower())
+            is_cut = word.lower() in ("incomplete", "truncated")
+            reason = FinishReason.LENGTH if is_cut else _SYNONYMS.get(word.lower())
             if reason and is_graver(reason, self._hidden or FinishReason.TOOL_CALLS):
                 self._hidden = reason
             elif failure := _failure(word):
@@ -110,6 +110,11 @@ class FinishTracker:
             "svir does not know the finish reason, so it cannot tell whether the answer is whole",
             server_message=clip(raw),
         )
+
+
+def _may_be_a_stop_string(word: str) -> bool:
+    """vLLM's `stop_reason` is the caller's own stop string, such as "error" or "</tool_error>"."""
+    return not ("_" in word and word.isidentifier())
 
 
 def _failure(raw: str) -> Error | None:
@@ -142,10 +147,9 @@ def make_completion(
     calls = [call for call in begun if not call.is_abandoned] if begun else begun
     finish, arguments = _check_calls(calls, finish, answer)
     whole_calls = iter(make_calls(calls, arguments, answer) if arguments else ())
+    _refuse_cumulative_deltas(answer.parts)
     parts: list[AnswerPart | None] = []
     for part in answer.sorted_parts():
-        if isinstance(part, PendingText) and _is_cumulative(part.pieces):
-            raise Error("protocol", "each delta repeats all the text before it")
         if not isinstance(part, PendingCall):
             parts.append(part.to_part(answer.protocol))
         elif not part.is_abandoned:
@@ -168,6 +172,16 @@ def make_completion(
     )
 
 
+def _refuse_cumulative_deltas(parts: list[PendingPart]) -> None:
+    texts = [part for part in parts if isinstance(part, PendingText)]
+    # A <think> tag is taken out of the first piece alone, so the others do not begin with that one.
+    runs = [part.pieces[1:] if part.source == "think" else part.pieces for part in texts]
+    if len(texts) > 2:  # chunks that repeat the reasoning too break the text into many parts
+        runs.append([piece for part in texts if not part.source for piece in part.pieces])
+    if any(map(_is_cumulative, runs)):
+        raise Error("protocol", "each delta repeats all the text before it")
+
+
 def _is_cumulative(pieces: list[str]) -> bool:
     """Say whether each piece is all the text so far, beyond what an honest answer could be.
 
@@ -178,7 +192,7 @@ def _is_cumulative(pieces: list[str]) -> bool:
         return False
     last = pieces[-1]
     is_periodic = last.find(last[: len(last) // 2], 1) >= 0
-    is_much = len(set(pieces)) >= 3 and sum(map(len, pieces[:-1])) >= 32
+    is_much = len(set(pieces)) >= 3 and sum(map(len, pieces[:-1])) >= 12
     return is_much and len(set(last)) >= 8 and not is_periodic
 
 

@@ -80,7 +80,7 @@ class EventParser:
     # Blocks that are not the usual event.
 
     def _read_block(self, block: bytes, may_be_cut: bool = False) -> Ending | None:
-        if block == b"data: [DONE]\n\n":
+        if block == b"data: [DONE]\n\n" and not self._whole:
             return self._read_done_marker()
         if self._holds_as_json(block):
             return None
@@ -174,6 +174,8 @@ class EventParser:
         start = block.lstrip()[:1]
         if not self._whole and start not in (b"", b"{", b"["):
             return False
+        if block.rstrip().endswith(b"data: [DONE]"):  # which some relays add to any body
+            block = block.rstrip().removesuffix(b"data: [DONE]")
         if block.startswith(b"data:") or b"\ndata:" in block:  # events follow, so it was junk
             if self._whole:
                 self._answer.repair(Repair.UNKNOWN_FIELD)

@@ -23,7 +23,7 @@ class Block(ABC):
 
     def __init__(self, start: Object, answer: AnswerBuilder) -> None:
         self.is_open = True
-        self.is_incomplete = False  # as the server marked it
+        self.is_incomplete = start.get("incomplete") is True  # or its stop may say so
         self._answer = answer
         self._start(start)
 
@@ -148,22 +148,26 @@ class ThinkingBlock(Block):
         super().stop()
         if self.is_incomplete:
             self._data["incomplete"] = True  # which keeps it from going back
-        if self._is_sealed():
+        self._join_signature()
+        if self._is_signed():  # if not, the signature may still come
             self._answer.close(self._part)
 
     def give_way(self) -> None:
         if not self.is_open:
+            self._join_signature()
             self._answer.close(self._part)
 
     def end(self, is_cut: bool) -> bool:
-        if not self._is_sealed() and is_cut:
+        self._join_signature()
+        if is_cut and not self._is_signed():  # only a signature shows that the last block is whole
             self._data["incomplete"] = True
         return True
 
-    def _is_sealed(self) -> bool:
-        """Only a signature shows that thinking is whole, before the answer has gone on."""
+    def _join_signature(self) -> None:
         if self._signature:
             self._data["signature"] = well_formed("".join(self._signature))
+
+    def _is_signed(self) -> bool:
         return bool(self._data.get("signature") or self._data.get("data"))
 
 

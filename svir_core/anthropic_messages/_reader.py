@@ -105,7 +105,9 @@ class MessagesReader(Reader):
     def _read_usage(self, new: Object) -> None:
         answer, raw = self._answer, self._usage
         for key, value in new.items():
-            if value is not None and (count(raw, key) is None or not is_senseless(new, key)):
+            if count(raw, key) is not None and is_senseless(new, key):
+                answer.repair(Repair.SENSELESS_COUNT)  # the earlier count holds
+            elif value is not None:
                 raw[key] = value
         fresh, output = count(raw, "input_tokens"), count(raw, "output_tokens")
         answer.output_tokens = output

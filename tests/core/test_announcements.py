@@ -97,3 +97,10 @@ def test_text_that_comes_after_its_end_is_announced_too():
     body = messages(block(0, TEXT), block_delta(0, type="text_delta", text="b"))
     events = read(body, protocol="messages", parts=True).deltas
     assert [e.part for e in events if isinstance(e, PartCompleted)] == [Text("a"), Text("b")]
+
+
+def test_a_signature_that_follows_its_blocks_end_is_announced():
+    body = messages(block(0, THINKING), block_delta(0, **SIGNATURE), block(1, TEXT))
+    events = read(body, protocol="messages", parts=True).deltas
+    thinking, _ = (event.part for event in events if isinstance(event, PartCompleted))
+    assert thinking.opaque.data["signature"] == "s"

@@ -49,6 +49,7 @@ def on_responses(**beside):
         (on_chat(native_finish_reason="MALFORMED_FUNCTION_CALL"), "server"),
         (on_chat(finish_details={"type": "max_tokens"}), "length"),
         (on_chat(stop_reason="max_tokens"), "length"),
+        (on_chat(native_finish_reason="incomplete"), "length"),
         (on_messages(finish_reason="length"), "length"),
         (on_messages(stop_details={"type": "refusal"}), "refusal"),
         (on_responses(incomplete_details={"reason": "max_output_tokens"}), "length"),
@@ -58,6 +59,7 @@ def on_responses(**beside):
         (on_chat(native_finish_reason="end_turn"), "stop"),
         (on_chat(native_finish_reason="something_new"), "stop"),
         (on_chat(stop_reason="error"), "stop"),  # the caller's stop string
+        (on_chat(stop_reason="</tool_error>"), "stop"),
         (on_chat(stop_reason=128009), "stop"),
         (on_chat(error={}), "stop"),
         (on_messages(stop_sequence="max_tokens"), "stop"),
@@ -122,6 +124,8 @@ def test_an_answer_goes_on_without_its_incomplete_blocks(mode):
 def test_an_incomplete_last_block_is_a_cut():
     answer = read(messages(incomplete(0, TOOL), stop="tool_use"), protocol="messages").completion
     assert (answer.finish, answer.cut_calls) == ("length", (CutCall("t1", "f", ""),))
+    marked_at_once = messages(block(0, TOOL | {"incomplete": True}), stop="tool_use")
+    assert read(marked_at_once, protocol="messages").result == "length"
     call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
     body = responses(item("done", 0, **call), output=[call | {"status": "incomplete"}])
     assert read(body, protocol="responses").result == "length"
@@ -199,6 +203,8 @@ SENTENCE = "The fjord freezes only in the coldest winters."
     [
         ([SENTENCE[:end] for end in range(3, 47, 4)], False),
         ([SENTENCE[:20], SENTENCE[:30], SENTENCE, SENTENCE], False),
+        (["Hello", "Hello! How", "Hello! How can I help?"], False),
+        (["<think>" + SENTENCE[:end] for end in range(3, 47, 4)], False),
         (["a" * n for n in range(1, 60)], True),
         (["ha " * n for n in range(1, 30)], True),
         ([SENTENCE * n for n in range(1, 5)], True),
@@ -211,6 +217,11 @@ def test_deltas_that_each_repeat_all_the_text(protocol, pieces, is_honest):
     outcome = read(WRITERS[protocol](pieces), protocol=protocol)
     assert outcome.result == ("stop" if is_honest else "protocol")
     assert is_honest or not outcome.error.retryable
+
+
+def test_chunks_that_repeat_both_the_reasoning_and_the_text():
+    chunks = [chunk(reasoning="Hm.", content=SENTENCE[:end]) for end in (10, 20, 30)]
+    assert read(chat(*chunks)).result == "protocol"
 
 
 def test_audio():
@@ -240,6 +251,9 @@ def usage_of(**raw):
         ({"total_tokens": 0, "num_cached_tokens": 2}, (9, 4, None, 2)),
         ({"prompt_tokens_details": {"cached_tokens": 0}, "cached_tokens": 2}, (9, 4, None, 2)),
         ({"prompt_tokens": -1, "total_tokens": 13}, (9, 4, None, None)),
+        ({"input_tokens_details": {"cached_tokens": 2}}, (9, 4, None, 2)),
+        ({"completion_tokens": 4.0}, (9, 4, None, None)),
+        ({"prompt_tokens": "9"}, (9, 4, None, None)),
         ({"completion_tokens": "many"}, (9, 0, None, None)),
         ({"prompt_tokens_details": {"cached_tokens": -1}}, (9, 4, None, None)),
         ({"prompt_tokens": -1, "completion_tokens": -1}, None),

@@ -7,12 +7,14 @@ import pytest
 from svir_core import Limits
 from svir_core._internal import first_bytes_say
 
-from ..wire import WHOLE_ANSWERS, chat, read, text
+from ..wire import DONE, WHOLE_ANSWERS, chat, read, text
 
 FORMS = {
     "plain": lambda value: json.dumps(value).encode(),
     "indented": lambda value: json.dumps(value, indent=2).encode() + b"\n",
     "blank lines": lambda value: json.dumps(value, indent=2).encode().replace(b"\n", b"\r\n\r\n"),
+    "with [DONE]": lambda value: json.dumps(value).encode() + DONE,
+    "then [DONE]": lambda value: json.dumps(value).encode() + b"\n\n" + DONE,
     "kept alive": lambda value: b"\xef\xbb\xbf\n\n   \n\n" + json.dumps(value).encode() + b"\n\n",
 }
 
