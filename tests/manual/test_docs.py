@@ -106,4 +106,6 @@ def test_the_adjustments():
         for protocol in protocols.split(", ")
     }
     formats = [format_of(protocol.Encoder()) for protocol in PROTOCOLS.values()]
-    assert shown == {(rule.name, format.protocol) for format in formats for rule in format.rules}
+    names = {(rule.name, format.protocol) for format in formats for rule in format.rules}
+    # After a colon comes the field that a rule is about, as in "echoed_field:id".
+    assert shown == {(name.partition(":")[0], protocol) for name, protocol in names}
