@@ -27,8 +27,11 @@ class Deadline:
         self._scope = make_scope(deadline=self.due)
         self._is_waiting = True
         self._has_token = False
+        self._has_lost_token = False  # the answer that had it is over, and no new try has begun
         self._has_sent = False  # in a try that is over
         self._tries: list[Progress] = []  # under way, or cut short by this deadline
+        # After the wait, for a stream that a layer made: it cannot see the server's bytes itself.
+        self.forward_bytes: Callable[[], None] | None = None
 
     async def wait(self, start: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -42,6 +45,10 @@ class Deadline:
     def try_began(self, progress: Progress) -> None:
         if self._is_waiting:
             self._tries.append(progress)
+            if self._has_lost_token and not progress.is_pause:
+                self._has_lost_token = False
+                self.due = self._now() + self._seconds
+                self._move_to(self.due)
 
     def try_ended(self, progress: Progress) -> None:
         if self._is_waiting and not self._scope.cancel_called:
@@ -49,7 +56,9 @@ class Deadline:
             self._has_sent |= not progress.is_unsent
 
     def bytes_moved(self) -> None:
-        if self._kind == "idle" and self._is_waiting:
+        if self.forward_bytes:
+            self.forward_bytes()
+        elif self._kind == "idle" and self._is_waiting:
             self._move_to(self._now() + self._seconds)
 
     def token_came(self) -> None:
@@ -60,8 +69,11 @@ class Deadline:
             self._move_to(self._now() + self._seconds)
 
     def answer_ended(self) -> None:
-        if self._kind == "stall":  # another try may follow, whose answer has not begun
+        """Another try may follow, whose answer has not begun."""
+        if self._kind == "stall":
             self._move_to(math.inf)
+        elif self._kind == "first_token" and self._has_token:
+            self._has_token, self._has_lost_token = False, True
 
     def _move_to(self, due: float) -> None:
         if self._is_waiting and abs(due - self._scope.deadline) > self._seconds * _PRECISION:
@@ -75,7 +87,7 @@ class Deadline:
             what = "the server was silent for"
         elif self._kind == "stall":
             what = "the answer stalled for"
-        elif self._has_token:
+        elif self._has_token and self._kind == "total":
             what = "the answer was not complete within Timeout.total,"
         else:
             what = f"no answer began within Timeout.{self._kind},"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # so that help() names no private module
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,16 +11,24 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import anyio
 
-from svir_core import Endpoint, Request
+from svir_core import Endpoint, Error, Partial, Request
 from svir_core._internal import check, check_choice, vendor_of
 
 from .._streams import EventStream
+from .._streams.made import IterableSource
 from .._transport.base import check_duration
 from .._transport.progress import Progress
 from .deadline import Deadline, DeadlineKind
 
 CallNext: TypeAlias = Callable[[Request], Awaitable[EventStream]]
 Layer: TypeAlias = Callable[[Request, CallNext], Awaitable[EventStream]]
+
+
+class BaseLayer(ABC):
+    """The base of svir's own layers, none of which changes an answer's words."""
+
+    @abstractmethod
+    async def __call__(self, request: Request, call_next: CallNext) -> EventStream: ...
 
 
 class Terms(NamedTuple):
@@ -57,6 +66,7 @@ class Call:
         self._terms = terms
         self._destination = destination
         self._opened: list[EventStream] = []
+        self._unseen: Partial | None = None  # of an answer that failed before the layer got it
 
     @classmethod
     def of(cls, call_next: CallNext) -> Call:
@@ -101,9 +111,13 @@ class Call:
         origin = stream._origin()  # what was read ahead counts, also under a transform
         if kind == "first_token":
             return stream if origin._has_token else stream.first_token_by(deadline.due)
-        if kind == "total" and not origin._has_read_all:
-            return stream.complete_by(deadline.due)
-        return stream.stall_timeout(seconds) if kind == "stall" else stream.idle_timeout(seconds)
+        if kind == "total":
+            return stream if origin._has_read_all else stream.complete_by(deadline.due)
+        if kind == "stall":
+            return stream.stall_timeout(seconds)
+        if isinstance(origin._source, IterableSource):
+            deadline.forward_bytes = stream._source.renew
+        return stream.idle_timeout(seconds)
 
     def via(self, client: AnyClient) -> CallNext:
         """Return a way on through another client and its layers, as a part of this same call.
@@ -114,13 +128,17 @@ class Call:
 
     async def sleep(self, seconds: float) -> None:
         """Wait between tries. A deadline that passes meanwhile knows that nothing is being sent."""
-        with Progress(self._terms.deadlines) as progress:
-            progress.note_nothing_sent()
+        with Progress(self._terms.deadlines, is_pause=True):
             await anyio.sleep(seconds)
 
     async def _go(self, open: Open, terms: Terms, request: Request) -> EventStream:
         check("what a layer passes to call_next", request, Request)
-        self._opened.append(stream := await open(request, terms))
+        try:
+            stream = await open(request, terms)
+        except Error as error:
+            self._unseen = error.partial
+            raise
+        self._opened.append(stream)
         if self._destination:
             stream._attach(terms.deadlines, terms.with_parts, self._destination.most_ahead)
         return stream
@@ -143,6 +161,11 @@ async def _through(
         returned = await layer(request, call)
         check("what a layer returns", returned, EventStream, "; return await call_next(request)")
         stream = returned
+    except Error as error:
+        # The layer may be one that redacts, and it has had no stream in which to do so.
+        if error.partial and error.partial is call._unseen and not isinstance(layer, BaseLayer):
+            error.partial = Partial(usage=error.partial.usage)
+        raise
     finally:
         opened, call._opened = call._opened, []
         for other in opened:

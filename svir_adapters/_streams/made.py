@@ -76,6 +76,9 @@ class IterableSource(Source):
         error.partial = add_up(self._events, usage)
         return error if error.headers else label(error, self._headers)
 
+    def renew(self) -> None:
+        self._reader.renew()
+
     def _early_end(self) -> Error:
         return Error("truncated_stream", "a layer's events ended without `Completed`")
 

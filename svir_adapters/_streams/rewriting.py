@@ -55,7 +55,7 @@ class RewritingSource(IterableSource):
 
     def bytes_moved(self) -> None:
         """The server is not silent while a transform holds its words back."""
-        self._reader.renew()
+        self.renew()
 
     def token_came(self) -> None:
         """Only what comes out is a token."""

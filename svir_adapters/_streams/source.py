@@ -36,6 +36,9 @@ class Source(ABC):
     def abort(self, error: Error) -> Error:
         """Return `error`, with what has come as its `partial`."""
 
+    def renew(self) -> None:  # noqa: B027
+        """Count the silence from now: bytes have come that this source does not see itself."""
+
     @property
     def usage(self) -> Usage | None:
         """The counts so far, where they are known before the end."""

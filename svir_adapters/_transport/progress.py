@@ -22,10 +22,14 @@ class Watcher(Protocol):
 
 
 class Progress:
-    """The record of one try. Its `with` block lasts until the response starts or the try fails."""
+    """The record of one try. Its `with` block lasts until the response starts or the try fails.
 
-    def __init__(self, watchers: Sequence[Watcher] = ()) -> None:
+    With `is_pause` it stands for the wait between two tries, in which nothing is sent.
+    """
+
+    def __init__(self, watchers: Sequence[Watcher] = (), *, is_pause: bool = False) -> None:
         self._watchers = watchers
+        self.is_pause = is_pause
         self._has_sent: bool | None = None  # None where the transport does not tell
         # While the body of a failing status is read: makes the error from what has come.
         self.status_error: Callable[[], Error] | None = None
@@ -42,7 +46,7 @@ class Progress:
     @property
     def is_unsent(self) -> bool:
         """Where nothing says otherwise, a request counts as sent."""
-        return self._has_sent is False
+        return self.is_pause or self._has_sent is False
 
     def note_nothing_sent(self) -> None:
         """Whoever calls this promises to call `note_bytes` before any of the request is written."""

@@ -1,24 +1,16 @@
 """What the layers share: their types, and the checks of their options."""
 
 import math
-from abc import ABC, abstractmethod
 from typing import Any, Literal, TypeAlias, get_args
 
 from svir_adapters import EventStream
 from svir_core import Request
 
-from .._client.layering import Call, CallNext, Layer
+from .._client.layering import BaseLayer, Call, CallNext, Layer
 
 __all__ = ["BaseLayer", "Call", "CallNext", "Layer", "Until", "check_range", "check_until", "cover"]
 
 Until: TypeAlias = Literal["response", "first_token", "end"]
-
-
-class BaseLayer(ABC):
-    """The base of svir's own layers, which lets a type checker see a list of them as layers."""
-
-    @abstractmethod
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream: ...
 
 
 def check_range(name: str, value: Any, kind: Any = int, *, least: float = 0) -> None:

@@ -4,7 +4,7 @@ import pytest
 import trio
 import trio.testing
 
-from svir_adapters import Client
+from svir_adapters import Client, EventStream
 from svir_adapters.layers import Fallback, Retry, Timeout
 from svir_adapters.testing import Reply, ScriptedTransport
 from svir_core import Error, Request, anthropic_messages
@@ -109,6 +109,40 @@ def test_deadlines_stop_once_the_end_is_read_ahead(between):
 def test_keep_alives_are_no_silence_through_a_transform():
     reply = Reply(body=KEEP_ALIVE * 20 + chat(text("a")), pace=1)
     assert run(reply, layers=[Timeout.idle(3), transforming])[:2] == ("a", None)
+
+
+def test_keep_alives_are_no_silence_through_a_stream_that_a_layer_made():
+    async def remaking(request, call_next):
+        return EventStream.of(await call_next(request))
+
+    reply = Reply(body=KEEP_ALIVE * 20 + sse(text("a")), pace=1, stall_after=21)
+    for between in [], [transforming]:
+        assert run(reply, layers=[Timeout.idle(3), *between, remaking]) == ("a", "timeout", 24)
+
+
+def test_the_token_of_a_failed_try_does_not_excuse_the_next():
+    busy = Reply("Busy.", status=503, headers={"retry-after": "1"})
+    layers = [Timeout.first_token(5), retry("end", n=9)]
+    assert run(CUT, SILENT, layers=layers) == ("", "timeout", 5)
+    assert run(CUT, busy, layers=layers)[:2] == ("", "timeout")
+
+
+def test_the_try_after_a_long_one_has_its_own_time_for_a_first_token():
+    long = Reply(body=chat(*[text("a")] * 20), pace=1, cut_after=15)
+    pausing = Retry.transient(1, backoff=20, until="end")
+    assert run(long, SLOW, layers=[Timeout.first_token(5), pausing])[:2] == ("a" * 20, None)
+    layers = [Timeout.first_token(5), Fallback(scripted(SLOW)), retry("end", n=0)]
+    assert run(long, layers=layers)[:2] == ("a" * 20, None)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("outer", "words"), [(Timeout.total(60), "Wrong words"), (transforming, "")]
+)
+async def test_words_that_were_read_ahead_do_not_get_past_a_layer_that_may_redact(outer, words):
+    with pytest.raises(Error, match="truncated_stream") as caught:
+        await scripted(CUT, layers=[outer, retry("end")]).complete(REQUEST)
+    assert caught.value.partial.text == words
 
 
 def test_rewrite_gives_the_request_for_the_other_client():
