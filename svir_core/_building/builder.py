@@ -57,7 +57,8 @@ class AnswerBuilder:
         self.extra: Object = {}
         self._announcer = Announcer(protocol) if announces else None
         self._think = ThinkSplitter(think)
-        self._loose: PendingText | None = None  # a part that no reader began, while it is open
+        # The open part, if no reader began it: chat has no blocks, and <think> spans have none.
+        self._implied: PendingText | None = None
         self._text_owner: PendingText | None = None  # the part that held-back text belongs to
         self._last_text: PendingText | None = None
         self._last_reasoning: PendingText | None = None
@@ -119,8 +120,8 @@ class AnswerBuilder:
         return len(self.parts), 0
 
     def _begin(self, part: PendingPart) -> None:
-        if self._loose:
-            self._close_loose()
+        if self._implied:
+            self._close_implied()
         self.parts.append(part)
         if self._announcer:
             self._announcer.watch(part, len(self.parts))
@@ -133,12 +134,12 @@ class AnswerBuilder:
             return
         part.is_closed = True
         if part is self._text_owner and not self._think.is_holding:
-            self._close_loose()
+            self._close_implied()
         self._announce()
 
-    def _close_loose(self) -> None:
-        if self._loose:
-            self._loose.is_closed, self._loose = True, None
+    def _close_implied(self) -> None:
+        if self._implied:
+            self._implied.is_closed, self._implied = True, None
             self._announce()
 
     def _announce(self) -> None:
@@ -201,7 +202,7 @@ class AnswerBuilder:
 
     def text_appender(self, part: PendingText | None, copy: list[str] | None = None) -> Append:
         last = self._last_text
-        if self._think.is_active or self._text_half or not last or not self._is(part, last):
+        if self._think.is_active or self._text_half or not last or not self._refers_to(part, last):
             return _copying(partial(self.add_text, part), copy)
         pieces = last.pieces
 
@@ -219,7 +220,7 @@ class AnswerBuilder:
         self, part: PendingText | None, source: str, copy: list[str] | None = None
     ) -> Append:
         last = self._last_reasoning
-        if self._reasoning_half or not last or not self._is(part, last):
+        if self._reasoning_half or not last or not self._refers_to(part, last):
             return _copying(partial(self.add_reasoning, part, source), copy)
         pieces = last.pieces
 
@@ -237,7 +238,8 @@ class AnswerBuilder:
     def call_appender(self, call: PendingCall, copy: list[str] | None = None) -> Append:
         return _copying(partial(self.add_to_call, call), copy)
 
-    def _is(self, part: PendingText | None, other: PendingText) -> bool:
+    def _refers_to(self, part: PendingText | None, other: PendingText) -> bool:
+        """Say whether a method's argument `part`, which may be None, stands for `other`."""
         return (part or self.parts[-1]) is other
 
     # The end.
@@ -302,8 +304,8 @@ class AnswerBuilder:
             part = self._text_owner or self._part_at_end(None)
             if part is not self._last_text:
                 self._last_text = _in_order(self._last_text, part)
-                if part is not self._loose:
-                    self._close_loose()
+                if part is not self._implied:
+                    self._close_implied()
             part.pieces.append(text)
             delta = _new(TextDelta)
             _set_text(delta, text)
@@ -330,7 +332,7 @@ class AnswerBuilder:
             # A <think> span that opens a block of text comes before that block's own text.
             position = last.position[0], last.position[1] - 1
         self._begin(part := PendingText(position, source))
-        self._loose = part
+        self._implied = part
         return part
 
 

@@ -32,11 +32,12 @@ _SYNONYMS = {
 }
 _FAILURES = ("error", "abort", "fail", "cancel", "timeout", "malformed", "insufficient")
 _PASSING_FAILURES = ("network", "server", "internal", "upstream", "timeout", "resource", "overload")
-# Where servers and relays put a second account of the finish, beside the protocol's own.
-_SECOND_ACCOUNTS = (
+# Servers and relays may tell of the finish in any of these, beside the protocol's own field.
+_FINISH_FIELDS = (
     *("native_finish_reason", "finish_reason", "stop_reason"),
     *("finish_details", "stop_details", "incomplete_details"),
 )
+# Of two finishes, the later in this list is the graver.
 _BY_GRAVITY = (None, "stop", "paused", "tool_calls", "length", "refusal", "content_filter")
 
 
@@ -60,7 +61,7 @@ class FinishTracker:
         self.raw: str | None = None
         self._answer = answer
         self._known = known  # the protocol's own words
-        self._hidden: FinishReason | None = None
+        self._hidden: FinishReason | None = None  # a cut that only another field tells of
 
     def read(self, raw: str) -> FinishReason:
         """Return what the server's word means, or raise if it means a failure or is unknown."""
@@ -73,9 +74,9 @@ class FinishTracker:
         if self.reason is None or is_graver(reason, self.reason):
             self.reason, self.raw = reason, raw or self.raw
 
-    def read_second_account(self, source: Object, own_key: str) -> None:
+    def read_other_fields(self, source: Object, own_key: str) -> None:
         """Look beside the protocol's own field for a word that the answer was cut, or failed."""
-        for key in _SECOND_ACCOUNTS:
+        for key in _FINISH_FIELDS:
             if key == own_key or not (word := source.get(key)):
                 continue
             if isinstance(word, dict):
@@ -84,14 +85,14 @@ class FinishTracker:
                 continue
             is_cut = word.lower() in ("incomplete", "truncated")
             reason = FinishReason.LENGTH if is_cut else _SYNONYMS.get(word.lower())
-            if reason and is_graver(reason, self._hidden or FinishReason.TOOL_CALLS):
+            if reason and not claims_whole(reason) and is_graver(reason, self._hidden):
                 self._hidden = reason
             elif failure := _failure(word):
                 raise failure
 
     def ending(self, *, may_hide_limit: bool = False) -> Ending:
         """Return the ending, which is `stop` where no reason came."""
-        if self._hidden and is_graver(FinishReason.LENGTH, self.reason):
+        if self._hidden and claims_whole(self.reason):
             self._answer.repair(Repair.HIDDEN_FINISH)
             return Ending(self._hidden, self.raw)
         if self.reason is None:
@@ -134,6 +135,11 @@ def _failure(raw: str) -> Error | None:
 
 def is_graver(finish: FinishReason, than: FinishReason | None) -> bool:
     return _BY_GRAVITY.index(finish) > _BY_GRAVITY.index(than)
+
+
+def claims_whole(finish: FinishReason | None) -> bool:
+    """Say whether the finish is anything but a cut, a refusal or a filter's."""
+    return is_graver(FinishReason.LENGTH, finish)
 
 
 def make_completion(

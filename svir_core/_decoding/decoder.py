@@ -119,7 +119,7 @@ class BaseDecoder:
         """What has been delivered so far."""
         self._fast_path.catch_up()
         with suppress(Error):  # the end of the answer reports it
-            self._reader.settle_usage()
+            self._reader.update_usage()
         return self._answer.partial()
 
     def decode(self, pieces: Iterable[bytes]) -> Iterator[Event]:

@@ -62,7 +62,7 @@ class Reader(ABC):
         """The body has ended between two events. None means that the answer was cut."""
         return None
 
-    def settle_usage(self) -> None:  # noqa: B027
+    def update_usage(self) -> None:  # noqa: B027
         """Give the builder the usage so far, if the reader has put off reading it."""
 
     def salvage(self, event: Object) -> None:  # noqa: B027

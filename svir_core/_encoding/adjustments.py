@@ -21,7 +21,8 @@ _MOST_TRIES = 10
 _CALLS_ON_A_GUESS = 20
 # A gateway's own callers choose the names of models, and of echoed fields.
 _MOST_MODELS = 4096
-_MOST_LESSONS_OF_A_MODEL = 64
+_MOST_ADJUSTMENTS_OF_A_MODEL = 64
+# A rejection that names one of the caller's options gets no blind try: the caller must mend it.
 _OPTION_NAMES = (
     "temperature top_p seed stop logprobs tools tool_choice parallel_tool_calls response_format "
     "max_tokens"
@@ -47,8 +48,13 @@ def _cause_of(adjustment: str, request: Request) -> _Cause:
 
 
 @dataclass
-class _Lesson:
-    calls_left: int | None  # until a guess is tested; None if it is no guess
+class _Remembered:
+    is_guess: bool  # only a blind try showed that it is needed
+    calls_left: int = _CALLS_ON_A_GUESS  # until a guess is tested
+
+    @property
+    def is_due_for_a_test(self) -> bool:
+        return self.is_guess and self.calls_left == 0
 
 
 class Adjuster:
@@ -57,29 +63,29 @@ class Adjuster:
     def __init__(self, encoder: BaseEncoder, *, enabled: bool) -> None:
         self.encoder = encoder
         self.enabled = enabled
-        self._models: dict[str, dict[_Cause, _Lesson]] = {}  # the oldest first
+        self._models: dict[str, dict[_Cause, _Remembered]] = {}  # the oldest first
 
     def tries(self, request: Request) -> "Tries":
         known, tested = set(), []
-        for cause, lesson in self._models.get(request.model, {}).items():
+        for cause, remembered in self._models.get(request.model, {}).items():
             if not cause.applies_to(request):
                 continue
-            if lesson.calls_left == 0:
+            if remembered.is_due_for_a_test:
                 tested.append(cause)
                 continue
             known.add(cause.adjustment)
-            if lesson.calls_left:
-                lesson.calls_left -= 1
+            if remembered.is_guess:
+                remembered.calls_left -= 1
         return Tries(self, request, frozenset(known), tested)
 
     def learn(self, model: str, cause: _Cause, is_guess: bool) -> bool:
         """Remember an adjustment, and say whether it is new."""
-        lessons = self._models.setdefault(model, {})
-        old = lessons.get(cause)
-        if old is None and len(lessons) < _MOST_LESSONS_OF_A_MODEL:
-            lessons[cause] = _Lesson(_CALLS_ON_A_GUESS if is_guess else None)
-        elif old and (old.calls_left == 0 or not is_guess):
-            old.calls_left = None
+        of_model = self._models.setdefault(model, {})
+        old = of_model.get(cause)
+        if old is None and len(of_model) < _MOST_ADJUSTMENTS_OF_A_MODEL:
+            of_model[cause] = _Remembered(is_guess)
+        elif old and (old.is_due_for_a_test or not is_guess):
+            old.is_guess = False  # the server has rejected the plain body again
         if len(self._models) > _MOST_MODELS:
             del self._models[next(iter(self._models))]
         return old is None

@@ -114,9 +114,11 @@ class EncodingContext:
                     needs_list |= bool(fields)
             elif not isinstance(part, Opaque):
                 blocks.append(self.join(attachment(part), self.own(_opaque_of(part))))
+                needs_list = True
             elif "type" in (data := self.own(part)):
                 blocks.append(data)
-        return blocks if needs_list or len(blocks) > sum(map(bool, texts)) else "\n\n".join(texts)
+                needs_list = True
+        return blocks if needs_list else "\n\n".join(texts)
 
     def message(self, role: str, content: object, parts: Sequence[Part]) -> Object:
         """An `Opaque` part without a type is no content, but has fields of its message."""

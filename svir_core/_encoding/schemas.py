@@ -51,7 +51,7 @@ def fit(holder: Schema | Tool, takes: Takes, reshape: Reshape = dict) -> Mapping
 
 def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str, Any]:
     """Put a `Schema`'s description inside it, for a protocol that has no other place."""
-    return _tell(dict(schema), description) if description else schema
+    return _add_to_description(dict(schema), description) if description else schema
 
 
 def _fit(schema: Any, takes: Takes, reshape: Reshape) -> Any:
@@ -71,9 +71,9 @@ def _fit(schema: Any, takes: Takes, reshape: Reshape) -> Any:
         else:
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             dropped.append(f"{keyword}: {shown}")
-    return reshape(_tell(fitted, f"({', '.join(dropped)})") if dropped else fitted)
+    return reshape(_add_to_description(fitted, f"({', '.join(dropped)})") if dropped else fitted)
 
 
-def _tell(schema: Object, words: str) -> Object:
+def _add_to_description(schema: Object, words: str) -> Object:
     before = schema.get("description")
     return schema | {"description": f"{before} {words}" if before else words}

@@ -257,9 +257,9 @@ class Request:
 
         Raises `ValueError` for what it cannot keep.
         """
-        from ..openai_chat._from_openai import read_arguments
+        from ..openai_chat._from_openai import request_from_openai
 
-        return read_arguments(body)
+        return request_from_openai(body)
 
 
 def map_attachments(message: Message, change: Callable[[Any], Any]) -> Message:

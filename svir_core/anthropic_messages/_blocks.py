@@ -38,7 +38,7 @@ class Block(ABC):
         """Read `content_block_stop`. Some servers send none, and some send deltas after it."""
         self.is_open = False
 
-    def give_way(self) -> None:  # noqa: B027
+    def note_next_block(self) -> None:  # noqa: B027
         """The next block begins. If this one is incomplete, the answer goes on without it."""
 
     def end(self, is_cut: bool) -> bool:
@@ -152,7 +152,7 @@ class ThinkingBlock(Block):
         if self._is_signed():  # if not, the signature may still come
             self._answer.close(self._part)
 
-    def give_way(self) -> None:
+    def note_next_block(self) -> None:
         if not self.is_open:
             self._join_signature()
             self._answer.close(self._part)
@@ -194,7 +194,7 @@ class ToolUseBlock(Block):
         if not self._call.pieces:
             self._answer.add_to_call(self._call, self._whole_input)
 
-    def give_way(self) -> None:
+    def note_next_block(self) -> None:
         self._call.is_abandoned = self.is_incomplete
 
 

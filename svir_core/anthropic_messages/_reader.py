@@ -4,7 +4,7 @@ from typing import Any
 
 from .._building.builder import AnswerBuilder
 from .._building.counts import find_cached, is_senseless, make_usage
-from .._building.finish import Ending, FinishTracker, is_graver
+from .._building.finish import Ending, FinishTracker, claims_whole
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._values.answer import FinishReason
@@ -98,7 +98,7 @@ class MessagesReader(Reader):
             self._read_usage(usage)
         if others := other_fields(state, _MESSAGE_KEYS):
             self._answer.extra |= others
-            self._finish.read_second_account(others, "stop_reason")
+            self._finish.read_other_fields(others, "stop_reason")
         if raw := field(state, "stop_reason", str):
             self._finish.record(self._finish.read(raw), raw)
 
@@ -111,16 +111,15 @@ class MessagesReader(Reader):
                 raw[key] = value
         fresh, output = count(raw, "input_tokens"), count(raw, "output_tokens")
         answer.output_tokens = output
-        if not answer.strict and (fresh is None) != (output is None):
-            if not is_senseless(raw, "input_tokens" if fresh is None else "output_tokens"):
+        if fresh is None and output is None:
+            return
+        if fresh is None or output is None:
+            lacking = "input_tokens" if fresh is None else "output_tokens"
+            if answer.strict or not is_senseless(raw, lacking):
                 return
             answer.repair(Repair.SENSELESS_COUNT)
-        elif fresh is None or output is None:
-            return
-        read, written = (
-            count(raw, "cache_read_input_tokens"),
-            count(raw, "cache_creation_input_tokens"),
-        )
+        read = count(raw, "cache_read_input_tokens")
+        written = count(raw, "cache_creation_input_tokens")
         input = (fresh or 0) + (read or 0) + (written or 0)
         cached = find_cached(raw, raw.get("prompt_tokens_details")) if read is None else read
         reasoning = count(raw, "output_tokens_details", "thinking_tokens")
@@ -153,12 +152,12 @@ class MessagesReader(Reader):
         if self._blocks:
             if self._blocks[-1].is_open:
                 self._answer.repair(Repair.OVERLAPPING_BLOCKS)
-            self._blocks[-1].give_way()
+            self._blocks[-1].note_next_block()
         if kind == "fallback" and (model := field(field(start, "to", dict) or {}, "model", str)):
             self._answer.model = well_formed(model)
         self._blocks.append(block := BLOCKS.get(kind, OpaqueBlock)(start, self._answer))
-        for takes in (None, *block.deltas):
-            self._latest[index, takes] = self._latest[None, takes] = block
+        for delta_type in (None, *block.deltas):
+            self._latest[index, delta_type] = self._latest[None, delta_type] = block
         return block
 
     def _delta(self, index: int | None, delta: Object) -> Repeat | None:
@@ -187,8 +186,8 @@ class MessagesReader(Reader):
         ending = self._finish.ending()
         is_cut = ending.finish in (FinishReason.LENGTH, FinishReason.REFUSAL)
         are_whole = [block.end(is_cut and block is self._blocks[-1]) for block in self._blocks]
-        are_whole += [not block.is_incomplete for block in self._blocks[-1:]]
-        if not all(are_whole) and is_graver(FinishReason.LENGTH, ending.finish):
+        ends_incomplete = bool(self._blocks) and self._blocks[-1].is_incomplete
+        if (ends_incomplete or not all(are_whole)) and claims_whole(ending.finish):
             answer.repair(Repair.CUT_ARGUMENTS)
             ending.finish = FinishReason.LENGTH
         container = answer.extra.get("container")

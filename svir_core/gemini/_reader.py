@@ -110,7 +110,7 @@ class GeminiReader(Reader):
 
     read_done_marker = read_end_of_input  # which some relays add
 
-    def settle_usage(self) -> None:
+    def update_usage(self) -> None:
         self._usage.settle()
 
     def salvage(self, event: Object) -> None:
@@ -126,7 +126,7 @@ class GeminiReader(Reader):
         if has_others := not _PLAIN_KEYS.issuperset(candidate):
             self._read_logprobs(field(candidate, "logprobsResult", dict) or {})
             self._keep(others := other_fields(candidate, _CANDIDATE_KEYS))
-            self._finish.read_second_account(others, "finishReason")
+            self._finish.read_other_fields(others, "finishReason")
         if "finishReason" in candidate:
             self._read_reason(candidate)
         if has_others or len(parts) != 1 or not parts[0].get("text"):

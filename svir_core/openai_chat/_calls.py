@@ -42,9 +42,8 @@ class StrictCalls:
             if piece.index is None or piece.index < 0:
                 self._answer.repair(Repair.CALL_INDEX)
             self._answer.check_call_index(piece.index or 0)
-            if piece.id and self._ids.setdefault(piece.index, well_formed(piece.id)) != well_formed(
-                piece.id
-            ):
+            id = piece.id and well_formed(piece.id)
+            if id and self._ids.setdefault(piece.index, id) != id:
                 self._answer.repair(Repair.CALL_ID)
 
     def add(self, piece: Piece) -> PendingCall:
@@ -107,9 +106,8 @@ class LenientCalls:
         id, name = piece.id and well_formed(piece.id), piece.name and well_formed(piece.name)
         tracked = self._by_id.get((piece.index, id)) or self._latest.get(piece.index)
         if tracked is None or (name and _starts_another(tracked, id, name, piece.arguments)):
-            tracked = self._latest[piece.index] = self._latest[None] = _TrackedCall(
-                answer.begin_call()
-            )
+            tracked = _TrackedCall(answer.begin_call())
+            self._latest[piece.index] = self._latest[None] = tracked
         call = tracked.call
         if piece.index != call.index:
             answer.repair(Repair.CALL_INDEX)
@@ -132,6 +130,7 @@ class LenientCalls:
 
 
 def _starts_another(old: _TrackedCall, id: str | None, name: str, arguments: str) -> bool:
+    """Say whether a piece with a name begins a new call, though its index is that of `old`."""
     if id and old.call.id and id != old.call.id:
         return True
     is_other = not old.is_named(name) or bool(arguments and not id and not old.call.id)

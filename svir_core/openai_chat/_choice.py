@@ -15,9 +15,9 @@ from .._values.jsontext import Object, field, objects, other_fields, safe_copy, 
 from .._values.parts import Image, split_data_url
 from .._values.repairs import Repair
 from ._calls import Piece
+from ._echo import DETAIL_TEXTS
 
 CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
-_TEXTS = ("text", "summary")  # the keys under which an entry of `reasoning_details` has words
 REASONING_KEYS = ("reasoning_content", "reasoning")
 _ALL_REASONING_KEYS = frozenset({*REASONING_KEYS, "reasoning_details"})
 _KEYS_OF_PROSE = _ALL_REASONING_KEYS | {"role", "content"}
@@ -73,7 +73,7 @@ class Choice:
         if details := objects(delta, "reasoning_details"):
             self.details = [_detail(entry) for entry in details]
             self.is_summary = not any(entry.get("text") for entry in details)
-            keys += [key for entry in details for key in _TEXTS if entry.get(key)]
+            keys += [key for entry in details for key in DETAIL_TEXTS if entry.get(key)]
             if text := _text_of(details):
                 sources.setdefault(text, "reasoning_details")
         if sources:
@@ -166,9 +166,10 @@ def is_filtered(annotation: Object) -> bool:
 
 
 def _text_of(details: list[Object]) -> str:
-    words = [(key, field(entry, key, str) or "") for entry in details for key in _TEXTS]
-    text, summary = ("".join(text for key, text in words if key == k) for k in _TEXTS)
-    return text if text == summary else "".join(text for _, text in words)
+    """Join the entries' words in their order. A summary that equals the text counts once."""
+    pieces = [field(entry, key, str) or "" for entry in details for key in ("text", "summary")]
+    text, summary = "".join(pieces[::2]), "".join(pieces[1::2])
+    return text if text == summary else "".join(pieces)
 
 
 def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
@@ -206,7 +207,7 @@ def _image(url: str) -> Image | None:
 def _detail(entry: Object) -> Object:
     field(entry, "index", int)
     # Its texts are left as they are until they are joined: they may end in half a character.
-    texts = {key: entry[key] for key in _TEXTS if entry.get(key)}
+    texts = {key: entry[key] for key in DETAIL_TEXTS if entry.get(key)}
     return {**safe_copy(entry), **texts}
 
 

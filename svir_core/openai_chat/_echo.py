@@ -3,7 +3,7 @@
 from .._building.builder import AnswerBuilder
 from .._values.jsontext import Object, is_blank, well_formed
 
-_TEXTS = ("text", "summary")
+DETAIL_TEXTS = ("text", "summary")  # the keys that hold words in an entry of `reasoning_details`
 _WHOLE = ("type", "data", "signature")  # a second, different one of these begins another entry
 
 
@@ -44,7 +44,7 @@ class Echo:
             self._entries.append(found)
         entry, texts = found
         merge(entry, piece)
-        for key in _TEXTS:
+        for key in DETAIL_TEXTS:
             if piece.get(key):
                 self.last_text = texts.setdefault(key, [])
                 self.last_text.append(piece[key])

@@ -13,7 +13,7 @@ from ._server.request import read_fields
 _KEPT = ("cache_control", "reasoning_details", "extra_content")
 
 
-def read_arguments(arguments: Mapping[str, Any]) -> Request:
+def request_from_openai(arguments: Mapping[str, Any]) -> Request:
     try:
         return _read(dict(arguments) if isinstance(arguments, Mapping) else arguments)
     except (Error, TypeError) as wrong:

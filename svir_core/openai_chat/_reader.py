@@ -6,7 +6,7 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import read_usage
 from .._building.finish import Ending, FinishTracker
-from .._building.think import SaidTwice
+from .._building.said_twice import SaidTwice
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import is_filled
@@ -163,7 +163,7 @@ class ChatReader(Reader):
     def _read_finish(self, raw: Object, choice: Choice) -> FinishReason | None:
         try:
             if choice.extra:
-                self._finish.read_second_account(raw, "finish_reason")
+                self._finish.read_other_fields(raw, "finish_reason")
             if choice.finish == "function_call" and choice.pieces:
                 return self._finish.read("tool_call")
             return self._finish.read(choice.finish) if choice.finish else None
@@ -177,15 +177,15 @@ class ChatReader(Reader):
         if pieces := choice.pieces:
             self._calls.check(pieces)
             pieces = [piece for piece in pieces if not piece.is_blank]
-        has_more = bool(choice.refusal or choice.images)
-        if choice.prose or pieces or has_more or choice.details:
+        has_other_content = bool(choice.refusal or choice.images)
+        if choice.prose or pieces or has_other_content or choice.details:
             self._note_content(choice, pieces)
 
         repeat = None
         if not (choice.details and self._restates_reasoning(choice)):
             for source, text in choice.prose:
                 repeat = self._add_prose(source, text, choice)
-        if pieces or has_more:
+        if pieces or has_other_content:
             self._release_reasoning()
             for image in choice.images:
                 answer.add_image(image)
@@ -193,8 +193,9 @@ class ChatReader(Reader):
                 answer.add_refusal(None, choice.refusal)
             for piece in pieces:
                 repeat = self._add_piece(piece)
-        has_more |= self._keep_the_rest(choice)
-        if not repeat or has_more or len(choice.prose) + len(pieces) > 1:
+        has_other_content |= self._store_extras(choice)
+        # The fast path takes only a chunk that does nothing but add one string.
+        if not repeat or has_other_content or len(choice.prose) + len(pieces) > 1:
             return None
         return self._with_echo(repeat, choice) if choice.details else repeat
 
@@ -254,8 +255,8 @@ class ChatReader(Reader):
             return None
         return Repeat("arguments", self._answer.call_appender(call), self._ignored)
 
-    def _keep_the_rest(self, choice: Choice) -> bool:
-        """Keep what is neither text nor a call. Say whether the same again would add to it."""
+    def _store_extras(self, choice: Choice) -> bool:
+        """Store what is neither text nor a call. Say whether any of it adds up over the chunks."""
         if choice.extra:
             self._answer.extra |= choice.extra
         if choice.logprobs:

@@ -6,7 +6,7 @@ from .._building.builder import AnswerBuilder, Append
 from .._building.calls import canonical, read_arguments
 from .._building.counts import read_logprobs
 from .._building.pending import PendingCall, PendingPart, PendingText
-from .._building.think import SaidTwice
+from .._building.said_twice import SaidTwice
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed
 
@@ -94,7 +94,7 @@ class Item:
 
     def open(self, item: Object) -> None:
         """Read the item as it is added."""
-        self._name(item)
+        self._read_id_and_name(item)
         self._opening = item
         self._ciphertext = item.get("encrypted_content")
 
@@ -111,12 +111,12 @@ class Item:
         """Read the finished item. It is what goes back, and has what came in no delta."""
         kept = dict(safe_copy(item))
         self.is_done = True
-        self._name(item)
+        self._read_id_and_name(item)
         if self.kind == "message" and not self.has_logprobs:
             for content in objects(item, "content"):
                 self._answer.logprobs += read_logprobs(content, "logprobs")
         for channel, text in self._texts(item).items():
-            if not self._has(text) and not self._catch_up(channel, text):
+            if not self._was_streamed(text) and not self._catch_up(channel, text):
                 self._reconcile(text)
         if isinstance(self.part, PendingCall):
             kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
@@ -129,7 +129,7 @@ class Item:
         self._read_status(item)
         self.end()
 
-    def review(self, item: Object) -> None:
+    def read_in_last_event(self, item: Object) -> None:
         """Read the finished item once more, as the last event has it."""
         self._read_status(item)
         kept, ciphertext = self.part.opaque or {}, item.get("encrypted_content")
@@ -148,7 +148,7 @@ class Item:
                 self._catch_up(channel, text)
         self.release()
 
-    def _name(self, item: Object) -> None:
+    def _read_id_and_name(self, item: Object) -> None:
         if isinstance(call := self.part, PendingCall):
             id, name = field(item, "call_id", str), field(item, "name", str)
             id, name = None if call.id else id, None if call.names else name
@@ -165,7 +165,7 @@ class Item:
             if item.get(parts) is not None
         }
 
-    def _has(self, text: str) -> bool:
+    def _was_streamed(self, text: str) -> bool:
         """Say whether `text` came in deltas, on any channel: some servers finish on another."""
         if not text or text in map("".join, self._streamed.values()):
             return True

@@ -8,7 +8,7 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.calls import read_arguments
 from .._building.counts import read_logprobs, read_usage
-from .._building.finish import Ending, FinishTracker, is_graver
+from .._building.finish import Ending, FinishTracker, claims_whole
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import is_filled
@@ -46,7 +46,7 @@ class ResponsesReader(Reader):
         super().__init__(answer)
         self._items: list[Item] = []
         # Items by type, index and id. None, as an index or an id, finds the latest of any.
-        self._filed: dict[tuple[str, int | None, str | None], Item] = {}
+        self._by_key: dict[tuple[str, int | None, str | None], Item] = {}
         self._indices: set[int | None] = set()
         self._has_opened = self._is_stored = False
 
@@ -102,10 +102,10 @@ class ResponsesReader(Reader):
         """Among the items with the event's index, find the one with its id, else the latest."""
         index, names = self._index(event), (*ids, field(event, "item_id", str), None)
         for id in names:
-            if item := self._filed.get((kind, index, id)):
+            if item := self._by_key.get((kind, index, id)):
                 return item
         for id in names:  # none began under this index, but the item may have had another, or none
-            item = self._filed.get((kind, None, id))
+            item = self._by_key.get((kind, None, id))
             if item and not item.is_done and (id or item.index is None):
                 self._answer.repair(Repair.BLOCK_INDEX)
                 return item
@@ -120,7 +120,7 @@ class ResponsesReader(Reader):
         self._items.append(item := Item(kind, self._answer, self._is_stored))
         item.index, item.ids = index, set(ids)
         for id in (None, *ids):
-            self._filed[kind, index, id] = self._filed[kind, None, id] = item
+            self._by_key[kind, index, id] = self._by_key[kind, None, id] = item
         return item
 
     def _item_event(self, event: Object, is_done: bool) -> None:
@@ -201,8 +201,8 @@ class ResponsesReader(Reader):
             raw, known = field(details, "reason", str) or status, INCOMPLETE_REASONS
         finish = FinishTracker(self._answer, known)
         finish.record(finish.read(raw), raw)
-        finish.read_second_account(response, "")
-        if status == "incomplete" and is_graver(FinishReason.LENGTH, finish.reason):
+        finish.read_other_fields(response, "")
+        if status == "incomplete" and claims_whole(finish.reason):
             raise Error("protocol", "the answer is incomplete, for a reason that says it is whole")
         return finish
 
@@ -215,7 +215,7 @@ class ResponsesReader(Reader):
                 found.part.position = position[0], position[1] + 1
             position = found.part.position
             if found.is_done:
-                found.review(raw)
+                found.read_in_last_event(raw)
             else:
                 found.finish(raw)
 
