@@ -99,9 +99,10 @@ def read_report(value: Object | str) -> Report:
     if raw := _object(error.get("metadata")).get("raw"):
         message = f"{message}: {_words(raw)}" if message else _words(raw)
 
+    inner = _object(error.get("innererror") or error.get("inner_error"))
     codes = [
         place.get(key)
-        for place in (error, top, _object(top.get("detail")), _object(error.get("innererror")))
+        for place in (error, top, _object(top.get("detail")), inner)
         for key in ("code", "type", "status", "reason", "error_type")
     ]
     codes += [detail.get("reason") for detail in details]

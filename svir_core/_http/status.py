@@ -86,7 +86,7 @@ def _overflow(status: int, report: Report) -> bool:
 def _filtered(status: int, report: Report) -> bool:
     has_code = _code(
         report,
-        r"^content_?(filter(ed)?|blocked|moderat\w+)$|^(prompt|output)_(blocked|flagged)",
+        r"^content_?(filter(ed)?|blocked|moderat\w+)(_error)?$|^(prompt|output)_(blocked|flagged)",
         r"(content|ai|misalignment|usage)_?policy_violation",
         r"^(bio|cyber|safety|content)_(policy|violation)|^data_inspection_failed",
         r"^(moderation|censorship)_blocked|^prohibited_content|^guardrail_inter",

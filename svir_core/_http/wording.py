@@ -22,6 +22,8 @@ def _gap_in_clause(words: int) -> str:
     return rf"(?:\w{{1,12}} ){{0,{words}}}"
 
 
+_URL = r"https?://\S{1,200}"
+
 # An overflow of the context.
 
 # Words that look like the idea and are not it. They are blanked first.
@@ -31,7 +33,7 @@ _DISTRACTIONS = any_of(
     r"(?<!\+ )(?<!and )max_\w{0,12}tokens must be (less|<)",  # the output's own limit
     r"(took|takes|taking|waited) too long",
     r"(input|message)[ _](image|audio|video|file|schema|queue|id\b)s?|prompt_cache\w{0,12}",
-    r"https?://\S{1,200}",
+    _URL,
     r"\b(messages|input)(\[\d{1,9}\]|\.\d{1,9})[\w.\[\]]{0,80}",  # the path of one field
 )
 _ANOTHER_LIMIT = any_of(
@@ -65,7 +67,7 @@ _INPUT_IS_TOO_LONG = any_of(
     r"(上下文|输入|prompt).{0,12}(超长|过长|超过|超出)|(超过|超出).{0,12}(上下文|输入长度)",
 )
 
-_LACK = r"\b(no|not enough|insufficient|out of|zero|0|(not|n't) (have|leave))"
+_LACK = r"\b(no|not enough|insufficient|out of|zero|0|(not|n't) (have|leave)|isn't enough)"
 _ROOM = r"(room|space|capacity|budget|headroom|tokens)"
 _NO_ROOM_LEFT = any_of(
     rf"{_LACK} {_gap(2)}{_ROOM} {_gap(7)}(in|of|within) {_gap(3)}context\b",
@@ -73,6 +75,8 @@ _NO_ROOM_LEFT = any_of(
     rf"{_INPUT} {_gap(12)}(leav\w{{2,3}}|has|left) (no|zero) (room|space|tokens)",
     rf"\bcontext {_gap(3)}(full\b|exhausted|used up|filled up)",
     rf"{_INPUT} {_gap(4)}(fill(s|ed)?|use[sd] up|exhaust\w{{1,2}}) {_gap(4)}context",
+    rf"{_INPUT} {_gap(4)}(uses|takes up|occupies|consumes) the (whole|entire|full) context",
+    r"\b(remaining|available) context (\w{1,8} )?is too (small|short)|上下文已满",
     r"max tokens must be at least 1, got -\d",  # vLLM gives the answer what the prompt leaves
     r"\Acontext shift is disabled",  # llama.cpp, when the context fills up
 )
@@ -86,14 +90,14 @@ _OUTPUT = r"max ?(new )?tokens|output|completion"
 
 # An empty balance.
 
-_MONEY = r"(balance|credits?|funds)\b"
+_MONEY = r"(balance|credits?|funds|wallet)\b"
 _NONE_OF = any_of(
     r"insufficient|not enough|no|out of|negative|exhausted|depleted|used (up|all)|zero",
-    r"(not|\w{2,4}n't) have (any|enough|sufficient)|requires more|needs? (a )?positive",
+    r"(not|\w{2,4}n't) have (any|enough|sufficient)|requires more",
 )
 _IS_GONE = any_of(
     r"too low|insufficient|exhausted|depleted|not (enough|sufficient)|empty|negative|zero",
-    r"used up|r[ua]n out|is \$?0(\.0{1,8})?(?![.,]?\d)",
+    r"used up|r[ua]n out|ha(s|ve) expired|is \$?0(\.0{1,8})?(?![.,]?\d)",
 )
 # A cap that the account's owner set. A bare "usage limit" or "budget" may be a rate, or of tokens.
 _CAP = r"(billing hard|spend(ing)?|credit|(specified|monthly) (\w{1,12} )?(api )?usage) (limit|cap)"
@@ -103,9 +107,12 @@ _EMPTY_BALANCE = any_of(
     rf"{_CAP}s? {_gap_in_clause(2)}(reached|exceeded)",
     rf"(reach(ed|ing)|exceeded) {_gap_in_clause(3)}({_CAP}|(included|free|monthly) credits)",
     r"\b(top[ -]up|recharge) your|\bin arrears|overdue (payment|balance)|payment required",
-    r"\bno payment method|out of extra usage|\bspend alert|\Akey limit exceeded",
+    r"\bpositive (credit )?balance|\blow balance|\bplease (top[ -]up|recharge)|unpaid invoice",
+    r"\bno payment method|out of extra usage|\bspend alert|\Akey limit exceeded( \(|\.|\Z)",
+    rf"\b(add|buy|purchase) (more )?{_MONEY} {_gap_in_clause(3)}to continue",
+    r"\b(insufficient|no remaining) quota",
     r"budget has been exceeded! |\bexceededbudget|\b(user|token) quota is not enough",
-    rf"free (tier|trial) {_gap_in_clause(5)}(exhausted|expired|used up)",
+    rf"free (tier|trial) (?!rate|limit){_gap_in_clause(5)}(exhausted|expired|used up)",
     r"余额不足|余额已|欠费|额度不足|额度已用|请充值",
 )
 _SHORT_LIMIT = any_of(
@@ -121,19 +128,20 @@ _SUBJECT = (
 _GUARD = any_of(
     rf"(content|safety|usage|moderation|acceptable use|responsible ai) {_gap_in_clause(1)}"
     r"(filter|polic|system|guideline|check|review|moderation|classifier)",
-    r"moderation|guardrail|safety (reasons|concerns)",
+    r"moderation|guardrail|(?<=due to )safety\b|safety (reasons|concerns|settings)",
 )
 _BLOCKED = any_of(
-    r"blocked|flagged|filtered|rejected|refused|stopped|withheld|violat\w{2,4}|trigger\w{0,3}",
-    r"limited access|not allowed by",
+    r"blocked|flagged|filtered|rejected|refused|stopped|withheld|violat\w{1,4}|trigger\w{0,3}",
+    r"limited access|not allowed by|not pass|failed(?= the )",
 )
 _FILTERED = any_of(
-    rf"\b{_BLOCKED} {_gap(7)}{_GUARD}",
+    rf"\b{_BLOCKED}:? {_gap(7)}{_GUARD}",
     rf"{_GUARD}\w{{0,4}} {_gap_in_clause(2)}(blocked|flagged|rejected|refused|triggered|violation)",
     rf"{_SUBJECT} (was|were|is|has been) (flagged|censored)",
+    r"\bcontent (was |is |has been )?(blocked|filtered)\b",
     r"\b(inappropriate|unsafe|sensitive|prohibited|harmful) (content|words|information)",
     rf"content exists risk|considered high risk|{_SUBJECT} new sensitive|contentpolicyviolation",
-    r"敏感(内容|词|信息)|不安全.{0,6}内容|内容.{0,4}(违规|不合规)",
+    r"敏感(内容|词|信息)|不安全.{0,6}内容|内容.{0,4}(违规|不合规|审核(未|不)通过)",
 )
 
 # A quotation of several words may be the caller's text, unless it is another server's message.
@@ -149,7 +157,10 @@ _QUOTATION = r"(?<!\w)" + any_of(
     r"`[^`]*+`?",
     r"\u201c[^\u201d]*+\u201d?",
 )
-_ECHO = r"\b(prompt|input|content|request|body|text|received|got|value)( was)? ?[:=] .*"
+_BEFORE_AN_ECHO = any_of(
+    r"\b(prompt|input|content|body|text|received|got|value)( was)? ?[:=] ",
+    r"\brequest( was:| ?=|: [{\[])",  # not "Bad request: ...", which brings the server's own words
+)
 
 
 def without_quotations(message: str) -> str:
@@ -173,7 +184,7 @@ def says_empty_balance(message: str) -> bool:
 
 def says_short_limit(message: str) -> bool:
     """Say whether the limit is one for each second or minute, so that a short wait helps."""
-    return bool(re.search(_SHORT_LIMIT, _plain(message)))
+    return bool(re.search(_SHORT_LIMIT, re.sub(_URL, "", _plain(message))))
 
 
 def says_filtered(message: str) -> bool:
@@ -186,7 +197,8 @@ def _plain(message: str) -> str:
 
 def _before_an_echo(message: str) -> str:
     """Text after "input:" and the like may be the caller's. OpenAI's "Invalid prompt:" is not."""
-    return re.sub(_ECHO, "", re.sub(r"invalid prompt: (?=your|we've)", "", _plain(message)))
+    text = re.sub(r"invalid prompt: (?=your|we've)", "", _plain(message))
+    return re.sub(f"{_BEFORE_AN_ECHO}.*", "", text)
 
 
 def says_overflow(message: str) -> bool:
