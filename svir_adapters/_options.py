@@ -50,17 +50,17 @@ class Constructors(ABC):
     @classmethod
     def openai(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
         """Make a client of Chat Completions. Without `base_url`, it calls OpenAI."""
-        return cls._speaking("chat", base_url, options)
+        return cls._for_protocol("chat", base_url, options)
 
     @classmethod
     def anthropic(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
         """Make a client of Anthropic's Messages. Without `base_url`, it calls Anthropic."""
-        return cls._speaking("messages", base_url, options)
+        return cls._for_protocol("messages", base_url, options)
 
     @classmethod
     def responses(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
         """Make a client of OpenAI's Responses. Without `base_url`, it calls OpenAI."""
-        return cls._speaking("responses", base_url, options)
+        return cls._for_protocol("responses", base_url, options)
 
     @classmethod
     def gemini(cls, base_url: str | EllipsisType = ..., **options: Unpack[Options]) -> Self:
@@ -68,10 +68,10 @@ class Constructors(ABC):
 
         A URL that ends in `/publishers/google` is Vertex. With a project in it, the key is a token.
         """
-        return cls._speaking("gemini", base_url, options)
+        return cls._for_protocol("gemini", base_url, options)
 
     @classmethod
-    def _speaking(cls, name: str, base_url: str | EllipsisType, options: Options) -> Self:
+    def _for_protocol(cls, name: str, base_url: str | EllipsisType, options: Options) -> Self:
         protocol = protocol_named(name)  # imported now, so that no program pays for the others
         url = api_of(protocol).vendor_url if base_url is ... else base_url
         return cls(url, protocol=protocol, **options)

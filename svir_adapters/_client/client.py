@@ -45,7 +45,7 @@ from .._streams import ByteStream, EventStream, Opening, Stream
 from .._streams.source import ResponseSource
 from .._transport import Transport
 from .._transport.base import check_duration
-from .first_bytes import Started
+from .first_bytes import StartedResponse
 from .layering import Destination, Layer, Open, Terms, wrap
 from .server import Server
 
@@ -141,7 +141,7 @@ class Client(Constructors):
         )
         # A stream that its caller drops closes itself. Its response is held here until then, so
         # that the garbage collector does not take the HTTP library's objects apart first.
-        self._streams: WeakKeyDictionary[Stream[Any], Started | None] = WeakKeyDictionary()
+        self._streams: WeakKeyDictionary[Stream[Any], StartedResponse | None] = WeakKeyDictionary()
         self._starting: set[anyio.CancelScope] = set()
         self._is_closed = False
 
@@ -222,7 +222,7 @@ class Client(Constructors):
         through_layers = wrap(self._open_events, self._layers, self._destination)
         stream = await self._unless_closed(partial(through_layers, request, terms))
         stream._attach(terms.deadlines, terms.with_parts, self._limits.wire_bytes)
-        return stream if stream in self._streams else self._keep(stream, None)
+        return stream if stream in self._streams else self._track(stream, None)
 
     async def _unless_closed(self, open: Callable[[], Awaitable[S]]) -> S:
         """Open a stream in such a way that closing the client ends the wait for it."""
@@ -255,14 +255,14 @@ class Client(Constructors):
             except Error as error:
                 error.status = started.status
                 raise
-        return self._keep(stream, started)
+        return self._track(stream, started)
 
-    async def _open_bytes(self, start: Callable[[], Awaitable[Started]]) -> ByteStream:
+    async def _open_bytes(self, start: Callable[[], Awaitable[StartedResponse]]) -> ByteStream:
         started = await start()
         stream = ByteStream(started.reader, started.status, started.headers, self._idle)
-        return self._keep(stream, started)
+        return self._track(stream, started)
 
-    def _keep(self, stream: S, started: Started | None) -> S:
+    def _track(self, stream: S, started: StartedResponse | None) -> S:
         stream._loop = current_loop()
         self._streams[stream] = started
         return stream

@@ -14,7 +14,7 @@ from .._transport.reading import Reader
 _CHECKED_READS = 16  # an error's body comes in a few; to parse after each one of many would be slow
 
 
-class Started(NamedTuple):
+class StartedResponse(NamedTuple):
     """A response whose headers have come, and what has been read of its body."""
 
     status: int
@@ -24,13 +24,15 @@ class Started(NamedTuple):
     kind: Literal["stream", "json", "other"] = "stream"  # of "json", all has been read
 
 
-def may_be_an_answer(started: Started) -> bool:
+def may_be_an_answer(started: StartedResponse) -> bool:
     """Say whether only its label keeps the response from being a stream."""
     relabelled = header_dict(started.headers) | {"content-type": "text/event-stream"}
     return is_event_stream(started.status, relabelled)
 
 
-async def look_into(started: Started, progress: Progress, idle: float, most_bytes: int) -> Started:
+async def sniff(
+    started: StartedResponse, progress: Progress, idle: float, most_bytes: int
+) -> StartedResponse:
     """Read until it is plain what the body is, and JSON to its end. An error's body is "other"."""
     body, start, json_reads = bytearray(), b"", 0
     kind = None
@@ -53,7 +55,7 @@ async def look_into(started: Started, progress: Progress, idle: float, most_byte
     return started._replace(first_bytes=bytes(body), kind=kind)
 
 
-def _is_an_error(started: Started, body: bytearray) -> bool:
+def _is_an_error(started: StartedResponse, body: bytearray) -> bool:
     if len(body) > MAX_BODY or parse(body.decode("utf-8-sig", "replace")) is None:
         return False
     return error_for(started.status, started.headers, bytes(body)).kind != "unsupported"

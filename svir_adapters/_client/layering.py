@@ -96,7 +96,7 @@ class Call:
         return self._destination.options if self._destination else MappingProxyType({})
 
     async def __call__(self, request: Request) -> EventStream:
-        return await self._go(self._open, self._terms, request)
+        return await self._call_on(self._open, self._terms, request)
 
     async def within(self, kind: DeadlineKind, seconds: float, request: Request) -> EventStream:
         """Go on under a deadline, which covers the wait for the stream and then the stream.
@@ -107,7 +107,7 @@ class Call:
         check_duration("seconds", seconds)
         deadline = Deadline(kind, seconds)
         terms = Terms(self._terms.with_parts, (*self._terms.deadlines, deadline))
-        stream = await deadline.wait(partial(self._go, self._open, terms, request))
+        stream = await deadline.wait(partial(self._call_on, self._open, terms, request))
         origin = stream._origin()  # what was read ahead counts, also under a transform
         if kind == "first_token":
             return stream if origin._has_token else stream.first_token_by(deadline.due)
@@ -124,14 +124,14 @@ class Call:
 
         Give a `Client` a `Client`, and a `SyncClient` a `SyncClient`; else this raises `config`.
         """
-        return partial(self._go, client._opener(), self._terms)
+        return partial(self._call_on, client._opener(), self._terms)
 
     async def sleep(self, seconds: float) -> None:
         """Wait between tries. A deadline that passes meanwhile knows that nothing is being sent."""
         with Progress(self._terms.deadlines, is_pause=True):
             await anyio.sleep(seconds)
 
-    async def _go(self, open: Open, terms: Terms, request: Request) -> EventStream:
+    async def _call_on(self, open: Open, terms: Terms, request: Request) -> EventStream:
         check("what a layer passes to call_next", request, Request)
         try:
             stream = await open(request, terms)

@@ -13,14 +13,14 @@ import anyio
 from svir_core import Body, Endpoint, Error, Request, error_for, is_event_stream
 from svir_core._internal import MAX_BODY, Adjuster, Headers, check, make_body
 
-from .._streams.source import as_cut, label
+from .._streams.source import add_headers, as_cut
 from .._transport import Transport
 from .._transport.base import reader_of
 from .._transport.progress import Progress, TrackedRequest
 from .deadline import Deadline
 from .default import default_transport
 from .files import measure, payload
-from .first_bytes import Started, look_into, may_be_an_answer
+from .first_bytes import StartedResponse, may_be_an_answer, sniff
 
 _ERROR_BODY_SECONDS = 2.0
 # Stacks differ in what they add and in how they fail on compressed bodies, so neither is left to
@@ -44,20 +44,20 @@ class Server:
         self._idle = idle
         # Most calls differ only in their length, and to check the rest anew for each is slow.
         self._usual_headers = _HEADERS | endpoint.headers(b"")
-        self._last_url = "", ""  # with its model
+        self._last_model = self._last_url = ""
 
     async def post(
         self, request: Request, deadlines: Sequence[Deadline] = (), most_unlabelled: int = 0
-    ) -> Started:
+    ) -> StartedResponse:
         """Send a request, and again with an adjustment if the server rejects it for want of one.
 
         Up to `most_unlabelled` bytes are read to see what a response is that is no stream by its
         label. With 0, it is an error.
         """
         tries = self._adjuster.tries(request)
-        failure = None
+        failure, has_tried = None, False
         try:
-            while not failure:
+            while failure is None:
                 try:
                     segments = await measure(tries.lay_out())
                     body = make_body(self._adjuster.encoder, request, segments)
@@ -66,8 +66,11 @@ class Server:
                     else:
                         headers = self._usual_headers | {"content-length": str(len(body))}
                     url = self._url_for(request)
+                    has_tried = True
                     started = await self._try(url, headers, body, deadlines, most_unlabelled)
                 except Error as error:
+                    # What cannot be written as a request has reached no server.
+                    error.unsent |= not (has_tried or error.retryable)
                     failure = tries.rejected(error)
                 else:
                     _log_adjustments(request, tries.accepted())
@@ -76,13 +79,14 @@ class Server:
         finally:
             del failure, tries  # they hold errors, which hold this frame and the body
 
-    async def get(self, url: str) -> Started:
+    async def get(self, url: str) -> StartedResponse:
         return await self._try(url, await self._headers(None))
 
     def _url_for(self, request: Request) -> str:
-        if self._last_url[1] != request.model:
-            self._last_url = self._endpoint.url_for(request), request.model
-        return self._last_url[0]
+        if self._last_model != request.model:
+            self._last_url = self._endpoint.url_for(request)
+            self._last_model = request.model
+        return self._last_url
 
     async def _headers(self, body: Body | None, extra: Headers = ()) -> dict[str, str]:
         key = None
@@ -99,7 +103,7 @@ class Server:
         body: Body | None = None,
         deadlines: Sequence[Deadline] = (),
         most_unlabelled: int = 0,
-    ) -> Started:
+    ) -> StartedResponse:
         if self.transport is None:
             on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
             self.transport = default_transport("asyncio" if on_asyncio else "trio")
@@ -113,28 +117,30 @@ class Server:
                 progress,
             )
             response = await idle.wait(partial(self.transport.send, request))
-            started = Started(response.status, response.headers, reader_of(response))
+            started = StartedResponse(response.status, response.headers, reader_of(response))
             progress.note_bytes()
             if body is None and 200 <= started.status < 300:
                 return started
             if is_event_stream(started.status, started.headers):
                 return started
             if most_unlabelled and may_be_an_answer(started):
-                started = await self._look_into(started, progress, most_unlabelled)
+                started = await self._sniff(started, progress, most_unlabelled)
                 if started.kind != "other":
                     return started
             raise await self._error_of(started, progress)
 
-    async def _look_into(self, started: Started, progress: Progress, most_bytes: int) -> Started:
+    async def _sniff(
+        self, started: StartedResponse, progress: Progress, most_bytes: int
+    ) -> StartedResponse:
         try:
-            return await look_into(started, progress, self._idle, most_bytes)
+            return await sniff(started, progress, self._idle, most_bytes)
         except BaseException as failure:
             await started.reader.aclose()
             if isinstance(failure, Error):
-                raise label(as_cut(failure), started.headers) from None
+                raise add_headers(as_cut(failure), started.headers) from None
             raise
 
-    async def _error_of(self, started: Started, progress: Progress) -> Error:
+    async def _error_of(self, started: StartedResponse, progress: Progress) -> Error:
         """The status is known, so nothing that happens to the body may hide it or hold it up."""
         status, headers, reader, first_bytes, _ = started
         body = bytearray(first_bytes)

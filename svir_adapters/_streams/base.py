@@ -15,7 +15,7 @@ from svir_core import Error
 
 from .._native import start_soon
 from .._transport.reading import Reader
-from .source import as_cut, label
+from .source import add_headers, as_cut
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class Stream(ABC, Generic[T]):
         """Return what a read raises once the stream has ended."""
         if (failure := self._failure) is None:
             return StopAsyncIteration()
-        self._failure = unraised(failure)
+        self._failure = copy_without_frames(failure)
         return failure
 
     async def _close_dropped(self) -> None:
@@ -88,7 +88,7 @@ class ByteStream(Stream[bytes]):
                 if data := await self._reader.read(math.inf, self._idle):
                     return data
             except Error as error:
-                self._failure = self._failure or label(as_cut(error), self.headers)
+                self._failure = self._failure or add_headers(as_cut(error), self.headers)
             except BaseException:
                 await self.aclose()
                 raise
@@ -114,7 +114,7 @@ def abandoned() -> Error:
     )
 
 
-def unraised(error: Error) -> Error:
+def copy_without_frames(error: Error) -> Error:
     """Return a copy to keep for later reads.
 
     An error that was raised holds its frames, and they hold the stream and the request. To keep it

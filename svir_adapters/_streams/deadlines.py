@@ -9,7 +9,8 @@ from svir_core import Error
 from .._native import timekeeping
 from .source import Items, Source
 
-_GLANCE_SECONDS = 0.05  # for a first token that came in time to a caller who reads late
+# A caller who reads late gets this long to find a first token that had come in time.
+_GRACE_SECONDS = 0.05
 
 
 class Watcher(Protocol):
@@ -35,7 +36,9 @@ class Deadlines:
         clock = self._clock = self._clock or timekeeping()[0]
         now = clock()
         piece_by = now + self.stall if has_token else self.first_token_by
-        deadline = min(piece_by if piece_by > now else now + _GLANCE_SECONDS, self.complete_by)
+        if piece_by <= now:
+            piece_by = now + _GRACE_SECONDS
+        deadline = min(piece_by, self.complete_by)
         # The clock is read too: under a flood no read waits, so no timer would fire.
         while now < deadline and (items := await source.read(deadline, idle)) is not None:
             for watcher in self.watchers:

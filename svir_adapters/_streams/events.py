@@ -13,7 +13,7 @@ from svir_core import Completed, Completion, Error, Event, PartCompleted, Partia
 from svir_core._internal import DEFAULT_LIMITS, Headers, check, check_choice, header_dict
 
 from .._transport.base import check_duration
-from .base import Stream, abandoned, unraised
+from .base import Stream, abandoned, copy_without_frames
 from .deadlines import Deadlines, Watcher
 from .deltas import DELTAS, Tally
 from .hooks import Hooks, Inspector
@@ -47,7 +47,7 @@ class EventStream(Stream[Event]):
         self._has_read_all = False  # the events end in `Completed`, or `_failure` follows them
         self._has_token = False
         self._has_ended = False  # the last item has been delivered, or none more will be
-        self._has_raised = False
+        self._has_raised = False  # a read has, which tells a transform that its input failed
         self._tally: Tally | None = None
         self._hooks = Hooks()
         self._idle = idle
@@ -80,7 +80,7 @@ class EventStream(Stream[Event]):
     async def completion(self) -> Completion:
         """Read the rest, and return the whole answer."""
         while not self._has_ended:
-            if not self._hooks.inspectors:  # nobody looks at the deltas
+            if not self._hooks.inspectors:  # nobody looks at the deltas, so skip them
                 self._delivered = max(self._delivered, len(self._events) - 1)
             await anext(self)
         await self.aclose()
@@ -108,13 +108,13 @@ class EventStream(Stream[Event]):
 
     def first_token_by(self, deadline: float) -> Self:
         """Raise `timeout` if no delta has come at `deadline`, on `anyio.current_time()`."""
-        deadlines = self._timed()
+        deadlines = self._ensure_deadlines()
         deadlines.first_token_by = min(deadlines.first_token_by, deadline)
         return self
 
     def complete_by(self, deadline: float) -> Self:
         """Raise `timeout` if the answer is not complete at `deadline`."""
-        deadlines = self._timed()
+        deadlines = self._ensure_deadlines()
         deadlines.complete_by = min(deadlines.complete_by, deadline)
         return self
 
@@ -127,7 +127,7 @@ class EventStream(Stream[Event]):
     def stall_timeout(self, seconds: float) -> Self:
         """Once the answer has begun, raise `timeout` if a read waits so long for a delta."""
         check_duration("seconds", seconds)
-        deadlines = self._timed()
+        deadlines = self._ensure_deadlines()
         deadlines.stall = min(deadlines.stall, seconds)
         return self
 
@@ -141,7 +141,7 @@ class EventStream(Stream[Event]):
         check_choice("until", until, ReadAhead)
         position, room = self._delivered, self._most_ahead
         if until == "first_token" and any(isinstance(e, DELTAS) for e in self._events[:position]):
-            return self
+            return self  # it has been delivered already
         while not self._has_ended:
             while position >= len(self._events):
                 await self._read()
@@ -153,14 +153,14 @@ class EventStream(Stream[Event]):
             try:
                 self._show(event, position)
             except BaseException:
-                await self._break_off()
+                await self._close_as_failed()
                 raise
             if isinstance(event, Completed) or (until != "end" and isinstance(event, DELTAS)):
                 return self
             room -= _size_of(event)
             if room < 0:
                 del self._events[position:]
-                self._take([self._source.abort(_too_long(self._most_ahead))])
+                self._store([self._source.abort(_too_long(self._most_ahead))])
         if self._failure:
             raise self._ending()
         return self
@@ -178,7 +178,7 @@ class EventStream(Stream[Event]):
         check("what fn returns", events, AsyncIterable, "; write an `async def` that yields")
         source = RewritingSource(events, self)
         self.inspect(source.see_inner)
-        self._timed().watchers = [*self._timed().watchers, source]
+        self._ensure_deadlines().watchers = [*self._ensure_deadlines().watchers, source]
         outer = EventStream(source, self.status, self.headers)
         outer._attach((), self._with_parts, self._most_ahead)
         outer._inner, outer._owned, outer._loop = self, [self], self._loop
@@ -197,7 +197,7 @@ class EventStream(Stream[Event]):
                 self._has_ended = isinstance(event, Completed)
                 self._show(event, self._delivered)
             except BaseException:
-                await self._break_off()
+                await self._close_as_failed()
                 raise
             if self._with_parts or not isinstance(event, PartCompleted):
                 return event
@@ -220,7 +220,7 @@ class EventStream(Stream[Event]):
     def _attach(self, watchers: Sequence[Watcher], with_parts: bool, most_ahead: int) -> None:
         """Make the stream one of a call, whoever has made it."""
         if watchers or self._deadlines:
-            self._timed().watchers = watchers
+            self._ensure_deadlines().watchers = watchers
         self._with_parts, self._most_ahead = with_parts, most_ahead
 
     def _may_read(self, other: EventStream) -> bool:
@@ -235,7 +235,7 @@ class EventStream(Stream[Event]):
 
     def _raised(self) -> Error | None:
         """Return the error that the stream ended in, if a read has raised."""
-        return unraised(self._failure) if self._has_raised and self._failure else None
+        return copy_without_frames(self._failure) if self._has_raised and self._failure else None
 
     def _has_arrived(self) -> bool:
         """A part that nobody asked for is skipped, so it does not count."""
@@ -252,7 +252,7 @@ class EventStream(Stream[Event]):
 
     # Reading the source.
 
-    def _timed(self) -> Deadlines:
+    def _ensure_deadlines(self) -> Deadlines:
         self._deadlines = self._deadlines or Deadlines()
         return self._deadlines
 
@@ -270,17 +270,17 @@ class EventStream(Stream[Event]):
                 items = await self._deadlines.read(self._source, self._idle, self._has_token)
             else:
                 items = await self._source.read(math.inf, self._idle)
-            if items and not self._has_ended:  # which another task may have seen to meanwhile
-                self._take(items)
+            if items and not self._has_ended:  # another task may have closed it meanwhile
+                self._store(items)
                 if self._failure:
                     await self._release()
         except BaseException:
-            await self._break_off()
+            await self._close_as_failed()
             raise
         finally:
             self._is_reading = False
 
-    def _take(self, items: list[Any]) -> None:
+    def _store(self, items: list[Any]) -> None:
         """Keep the items of one read, and tell the watchers."""
         watchers = self._deadlines.watchers if self._deadlines else ()
         if (watchers or not self._has_token) and any(isinstance(item, DELTAS) for item in items):
@@ -315,9 +315,10 @@ class EventStream(Stream[Event]):
         finally:
             await self.aclose()
 
-    async def _break_off(self) -> None:
+    async def _close_as_failed(self) -> None:
         """Close after a cancellation or a hook's exception. No later read finds a clean end."""
-        self._has_ended, self._has_raised = False, True
+        self._has_raised = True
+        self._has_ended = False  # even at `Completed`, so that closing counts as a failure
         await self.aclose()
 
     async def _release(self) -> None:

@@ -21,7 +21,7 @@ from svir_core._internal import check, frozen_headers, replace_unchecked
 
 from .._transport.reading import ScopedReader
 from .deltas import add_up, events_of
-from .source import Items, Source, label
+from .source import Items, Source, add_headers
 
 _EVENTS_BETWEEN_CHECKPOINTS = 64
 
@@ -42,7 +42,7 @@ class CompletionSource(Source):
 
     def abort(self, error: Error) -> Error:
         error.partial = add_up(self._events, None)
-        return label(error, self._headers)
+        return add_headers(error, self._headers)
 
 
 class IterableSource(Source):
@@ -74,7 +74,7 @@ class IterableSource(Source):
     def abort(self, error: Error) -> Error:
         usage = self.usage or (error.partial.usage if error.partial else None)
         error.partial = add_up(self._events, usage)
-        return error if error.headers else label(error, self._headers)
+        return error if error.headers else add_headers(error, self._headers)
 
     def renew(self) -> None:
         self._reader.renew()
@@ -92,7 +92,7 @@ class IterableSource(Source):
         return [*self._unannounced(completion), Completed(completion)]
 
     def _unannounced(self, completion: Completion) -> list[PartCompleted]:
-        """A caller who asks hears of every part, also from a layer that knows nothing of that."""
+        """Return the `PartCompleted` events that the layer did not yield itself."""
         announced: Counter[type] = Counter(
             type(e.part) for e in self._events if isinstance(e, PartCompleted)
         )

@@ -43,7 +43,7 @@ class RewritingSource(IterableSource):
         self._inner = inner
         self._original: Completion | None = None
         self._original_parts: list[object] = []  # those that the inner stream has announced
-        self._announces = True
+        self._announces = True  # until a part is held back
         # The deltas that came out since a part of their kind was last announced.
         self._open_text: dict[type, list[str]] = {Text: [], Reasoning: []}
 
@@ -99,13 +99,14 @@ class RewritingSource(IterableSource):
             raise self._early_end()
         came_out, went_in = add_up(self._events, None), self._inner.partial
         original = self._original
-        if _words(came_out) != _words(completion) and not (
-            # Blocks that a server streams side by side add up in another order.
-            original
+        # Blocks that a server streams side by side add up in another order, even when untouched.
+        is_only_reordered = (
+            original is not None
             and _words(completion) == _words(original)
             and _words(came_out) == _words(went_in)
             and list(map(len, _words(came_out))) == list(map(len, _words(completion)))
-        ):
+        )
+        if _words(came_out) != _words(completion) and not is_only_reordered:
             raise Error(
                 "config",
                 "a transform's deltas do not add up to the text and reasoning of its completion; "

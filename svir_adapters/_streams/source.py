@@ -86,7 +86,7 @@ class ResponseSource(Source):
             await self._reader.aclose()
 
     def abort(self, error: Error) -> Error:
-        return label(self._decoder.abort(error), self._headers)
+        return add_headers(self._decoder.abort(error), self._headers)
 
     @property
     def usage(self) -> Usage | None:
@@ -94,7 +94,7 @@ class ResponseSource(Source):
 
     def _with_headers(self, last: Event | Error) -> Event | Error:
         if not isinstance(last, Completed):
-            return label(last, self._headers) if isinstance(last, Error) else last
+            return add_headers(last, self._headers) if isinstance(last, Error) else last
         self._may_drain = True
         headers = frozen_headers(self._headers)
         request_id = request_id_of(headers) or last.completion.request_id
@@ -115,7 +115,7 @@ def as_cut(error: Error) -> Error:
     return Error("truncated_stream", error.detail) if error.kind == "transport" else error
 
 
-def label(error: Error, headers: Sequence[tuple[str, str]]) -> Error:
+def add_headers(error: Error, headers: Sequence[tuple[str, str]]) -> Error:
     """Give an error the headers of the response in which it happened."""
     error.headers = fields = frozen_headers(headers)
     error.request_id = request_id_of(fields) or error.request_id

@@ -139,13 +139,14 @@ class BaseTransport(ABC, Generic[Pool]):
     async def send(self, request: HttpRequest) -> HttpResponse:
         """Return when the response's headers have come."""
         url, pool = urlsplit(request.url), self._pool_here()
-        if url[:2] not in self._proxies:
-            self._proxies[url[:2]] = proxy_for(url)
+        origin = url.scheme, url.netloc
+        if origin not in self._proxies:
+            self._proxies[origin] = proxy_for(url)
         if request.body:  # which `Attempt` sees being written
             progress_of(request).note_nothing_sent()
         errors: list[Exception] = []
         for resends in range(_RESENDS + 1):
-            attempt = Attempt(request, url, self._proxies[url[:2]], is_resend=resends > 0)
+            attempt = Attempt(request, url, self._proxies[origin], is_resend=resends > 0)
             try:
                 response = await self._exchange(pool, attempt)
             except Error:

@@ -52,7 +52,7 @@ class Upload(aiohttp.Payload):
         self.transport = transport
         self._attempt.is_reused = protocol in _used
         try:
-            if transport is None or (protocol in _used and _has_spoken(protocol, transport)):
+            if transport is None or (protocol in _used and _has_unasked_bytes(protocol, transport)):
                 self.was_stale = protocol in _used and not self._attempt.is_connected
                 raise ConnectionResetError
             _used.add(protocol)
@@ -83,7 +83,7 @@ class Upload(aiohttp.Payload):
             self._guard.remove()
 
 
-def _has_spoken(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
+def _has_unasked_bytes(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
     """Say whether an idle connection has bytes, which would pass for the next request's answer."""
     if protocol.should_close or transport.is_closing():
         return True

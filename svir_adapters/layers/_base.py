@@ -8,7 +8,16 @@ from svir_core import Request
 
 from .._client.layering import BaseLayer, Call, CallNext, Layer
 
-__all__ = ["BaseLayer", "Call", "CallNext", "Layer", "Until", "check_range", "check_until", "cover"]
+__all__ = [
+    "BaseLayer",
+    "Call",
+    "CallNext",
+    "Layer",
+    "Until",
+    "call_and_read_ahead",
+    "check_range",
+    "check_until",
+]
 
 Until: TypeAlias = Literal["response", "first_token", "end"]
 
@@ -27,7 +36,7 @@ def check_until(until: object) -> None:
         raise ValueError(f"until must be one of {', '.join(map(repr, get_args(Until)))}")
 
 
-async def cover(call_next: CallNext, request: Request, until: Until) -> EventStream:
+async def call_and_read_ahead(call_next: CallNext, request: Request, until: Until) -> EventStream:
     """Call on, and raise any failure that comes before `until`."""
     stream = await call_next(request)
     return stream if until == "response" else await stream.prefetch(until)

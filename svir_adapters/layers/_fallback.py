@@ -5,7 +5,7 @@ from collections.abc import Callable
 from svir_adapters import Client, EventStream, SyncClient
 from svir_core import Error, Request
 
-from ._base import BaseLayer, Call, CallNext, Until, check_until, cover
+from ._base import BaseLayer, Call, CallNext, Until, call_and_read_ahead, check_until
 
 
 class Fallback(BaseLayer):
@@ -42,14 +42,14 @@ class Fallback(BaseLayer):
     async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
         call_other = Call.of(call_next).via(self._client)  # a wrong client fails before the need
         try:
-            return await cover(call_next, request, self._until)
+            return await call_and_read_ahead(call_next, request, self._until)
         except Error as error:
             if not error.retryable:
                 raise
             first = error
         try:
             try:
-                return await cover(call_other, self._for_other(request), self._until)
+                return await call_and_read_ahead(call_other, self._for_other(request), self._until)
             except Error as error:
                 if not _cannot_carry(error):
                     error.unsent &= first.unsent

@@ -1,18 +1,16 @@
 """Trying again after a failure that the caller has not seen."""
 
 import random
-from dataclasses import dataclass
 from typing import Literal, Self
 
 from svir_adapters import EventStream
 from svir_core import Error, Request
 
-from ._base import BaseLayer, Call, CallNext, Until, check_range, check_until, cover
+from ._base import BaseLayer, Call, CallNext, Until, call_and_read_ahead, check_range, check_until
 
 _LONGEST_BACKOFF = 30.0
 
 
-@dataclass(frozen=True)
 class Retry(BaseLayer):
     """Make one with `connect` or `transient`. The caller never sees an event of a failed try.
 
@@ -20,19 +18,37 @@ class Retry(BaseLayer):
     server's `Retry-After` wins; one above `max_retry_after` raises the error at once.
     """
 
-    _kind: Literal["connect", "transient"]
-    _retries: int = 0
-    _backoff: float = 0
-    _max_retry_after: float | None = None
-    _until: Until = "response"
-
-    def __post_init__(self) -> None:
-        if not isinstance(self._kind, str):
+    def __init__(
+        self,
+        kind: Literal["connect", "transient"],
+        n: int = 0,
+        backoff: float = 0,
+        max_retry_after: float | None = None,
+        until: Until = "response",
+        /,
+    ) -> None:
+        if not isinstance(kind, str):
             raise TypeError("say what to retry: Retry.connect(n) or Retry.transient(n)")
-        check_range("the number of retries", self._retries)
-        check_range("backoff", self._backoff, int | float)
-        check_range("max_retry_after", self._max_retry_after, int | float | None)
-        check_until(self._until)
+        check_range("the number of retries", n)
+        check_range("backoff", backoff, int | float)
+        check_range("max_retry_after", max_retry_after, int | float | None)
+        check_until(until)
+        self._kind = kind
+        self._retries = n
+        self._backoff = backoff
+        self._max_retry_after = max_retry_after
+        self._until: Until = until
+
+    def __repr__(self) -> str:
+        until = "" if self._until == "response" else f", until={self._until!r}"
+        waits = f"backoff={self._backoff}, max_retry_after={self._max_retry_after}"
+        return f"Retry.{self._kind}({self._retries}, {waits}{until})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Retry) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self._kind, self._retries))
 
     @classmethod
     def connect(cls, n: int, *, backoff: float = 0.5, max_retry_after: float | None = 120) -> Self:
@@ -59,7 +75,7 @@ class Retry(BaseLayer):
         backoff, retries, unsent = self._backoff, self._retries, True
         while True:
             try:
-                return await cover(call_next, request, self._until)
+                return await call_and_read_ahead(call_next, request, self._until)
             except Error as error:
                 error.unsent = unsent = unsent and error.unsent  # of the call, not of this try
                 if not retries or not self._allows(error):

@@ -1,7 +1,6 @@
 """Deadlines that cover the wait for a response and then its stream."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal, Self
 
 from svir_adapters import EventStream
@@ -10,20 +9,29 @@ from svir_core import Request
 from ._base import BaseLayer, Call, CallNext, check_range
 
 
-@dataclass(frozen=True)
 class Timeout(BaseLayer):
     """Make one with `first_token`, `idle`, `stall` or `total`. Each raises `timeout`."""
 
-    _kind: Literal["first_token", "idle", "stall", "total"]
-    _seconds: float = 0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self._kind, str):
+    def __init__(
+        self, kind: Literal["first_token", "idle", "stall", "total"], seconds: float = 0, /
+    ) -> None:
+        if not isinstance(kind, str):
             raise TypeError("say which deadline: Timeout.first_token, .idle, .stall or .total")
-        if self._seconds != math.inf:
-            check_range("a timeout", self._seconds, int | float)
-        if not self._seconds:
+        if seconds != math.inf:
+            check_range("a timeout", seconds, int | float)
+        if not seconds:
             raise ValueError("a timeout must be more than 0 seconds")
+        self._kind = kind
+        self._seconds = seconds
+
+    def __repr__(self) -> str:
+        return f"Timeout.{self._kind}({self._seconds})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Timeout) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self._kind, self._seconds))
 
     @classmethod
     def first_token(cls, seconds: float) -> Self:

@@ -114,6 +114,22 @@ def test_an_unsent_call_returns_its_reservation(limits):
     assert run(RateLimit(**limits), Call(100, UNSENT), Call(100), Call(100)) == [0, 1, 61]
 
 
+def test_a_request_that_cannot_be_written_returns_its_reservation(tmp_path):
+    async def main():
+        async with scripted(RateLimit(requests=1), replies=[NO_USAGE]) as client:
+            for request in (
+                HI.user(Image.from_path(tmp_path / "no.png")),
+                HI.replace(extra={"n": 2}),
+            ):
+                with pytest.raises(Error) as caught:
+                    await client.complete(request)
+                assert caught.value.unsent
+            await client.complete(HI)
+        return trio.current_time()
+
+    assert trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0)) == 0
+
+
 def test_a_call_larger_than_the_budget_goes_alone():
     assert run(RateLimit(tokens=100), Call(1), Call(500), Call(1)) == [0, 60, 120]
 

@@ -5,6 +5,8 @@
 
 import dataclasses
 import inspect
+import pydoc
+import re
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -60,6 +62,7 @@ def members(cls):
 
 # Only svir makes these, so their constructors are no promise.
 MADE_BY_SVIR = {"ByteStream", "Call", "EventStream", "SyncStream", "HttpResponse", "Transport"}
+MADE_BY_SVIR |= {"Retry", "Timeout"}  # in their named constructors
 
 
 def describe():
@@ -73,6 +76,12 @@ def describe():
 
 def test_the_api_is_as_promised():
     assert list(describe()) == (HERE / "api.txt").read_text().splitlines()
+
+
+def test_the_help_of_a_layer_names_nothing_private():
+    for module, name, value in exports():
+        if module.endswith("layers") and inspect.isclass(value):
+            assert not re.findall(r"(?<![\w.])_[a-z]\w*", pydoc.plaintext.document(value)), name
 
 
 def test_every_constructor_takes_the_clients_options():

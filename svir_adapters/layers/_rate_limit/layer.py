@@ -57,9 +57,9 @@ class RateLimit(BaseLayer):
         try:
             stream = await call_next(request)
         except Error as error:
-            self._settle(line, reservation, error)
+            self._record_end(line, reservation, error)
             raise
-        return stream.inspect(partial(self._settle, line, reservation))
+        return stream.inspect(partial(self._record_end, line, reservation))
 
     def _line(self) -> "_Line":
         loop = anyio.lowlevel.current_token().native_token
@@ -91,10 +91,10 @@ class RateLimit(BaseLayer):
             line.leave(reservation)
         return reservation
 
-    def _settle(self, line: "_Line", reservation: Reservation, item: Event | Error) -> None:
+    def _record_end(self, line: "_Line", reservation: Reservation, item: Event | Error) -> None:
         if isinstance(item, Completed):
             if usage := item.completion.usage:
-                self._window.settle(reservation, usage.input + usage.output)
+                self._window.set_tokens(reservation, usage.input + usage.output)
                 line.wake_first()
         elif isinstance(item, Error):
             if item.retry_after and (item.kind == "rate_limited" or item.status == 429):
@@ -104,7 +104,7 @@ class RateLimit(BaseLayer):
                 line.wake_first()
             elif item.partial and (usage := item.partial.usage):
                 so_far = usage.input + usage.output  # which may lag behind the text
-                self._window.settle(reservation, max(so_far, reservation.tokens))
+                self._window.set_tokens(reservation, max(so_far, reservation.tokens))
 
 
 class _Line:

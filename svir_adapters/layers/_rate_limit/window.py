@@ -40,7 +40,7 @@ class Window:
             self._tokens += reservation.tokens
             return None
 
-    def settle(self, reservation: Reservation, tokens: int) -> None:
+    def set_tokens(self, reservation: Reservation, tokens: int) -> None:
         with self._lock:
             if reservation in self._started:
                 self._tokens += tokens - reservation.tokens
