@@ -81,7 +81,7 @@ class _History:
     def contents(self, messages: Iterable[Message]) -> list[Object]:
         """A step's calls must be in one content, and so must its results."""
         for role, group in groupby(messages, attrgetter("role")):
-            run = list(group)
+            run = [*group]
             if len(run) == 1 and (text := only_text(run[0])):
                 self._add("model" if role == "assistant" else "user", [{"text": text}])
             elif role == "assistant":
@@ -177,11 +177,12 @@ class _History:
             function["response"] = _response(result, is_json="response" in function)
             if "parts" in function:  # which only the newer models take
                 function["parts"] = [*function["parts"], *self.said(result.attachments)]
-            else:
+            elif result.attachments:
                 attached += attachments_as_parts(result, f"{result.call_id} ({function['name']})")
             written.append(response)
-        written += self.said(part for part in parts if isinstance(part, Opaque))
-        return written, self.said(attached)
+        if len(results) < len(parts):
+            written += self.said(part for part in parts if isinstance(part, Opaque))
+        return written, self.said(attached) if attached else []
 
     def _call_of(self, result: ToolResult) -> _Call:
         calls = self._calls.get(result.call_id)

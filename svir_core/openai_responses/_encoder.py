@@ -1,6 +1,6 @@
 """Writing a Responses request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -175,16 +175,21 @@ def _attachment(context: EncodingContext, part: Image | Document) -> Object:
 
 
 def _turn(parts: Sequence[Part], context: EncodingContext) -> list[Mapping[str, Any]]:
-    items: list[Mapping[str, Any]] = []
-    written = filter(None, (_item(part, context) for part in parts))
-    for is_plain_text, run in groupby(written, _is_plain_text):
-        if is_plain_text:  # text that another protocol split, around citations say, is one message
-            items.append(_said("".join(item["content"] for item in run)))
-        else:
-            items += run
+    items = [item for part in parts if (item := _item(part, context))]
+    if len(items) > 1:
+        items = [*_with_texts_joined(items)]
     while items and _is_reasoning(items[-1]):
         items.pop()  # OpenAI rejects one that nothing follows
     return items
+
+
+def _with_texts_joined(items: list[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """Text that another protocol split, around citations say, is one message."""
+    for is_plain_text, run in groupby(items, _is_plain_text):
+        if is_plain_text:
+            yield _said("".join(item["content"] for item in run))
+        else:
+            yield from run
 
 
 def _said(text: str) -> Object:
@@ -219,6 +224,8 @@ def _item(part: Part, context: EncodingContext) -> Mapping[str, Any] | None:
 
 
 def _echo(opaque: Opaque | None, context: EncodingContext) -> Object:
+    if opaque is None:
+        return {}
     item = without_fields(context.echo(opaque), _ONLY_FOR_OUTPUT)
     if item.get("id", "") is None:  # it may be null in an answer, but not in a request
         del item["id"]
@@ -245,13 +252,13 @@ def _call(call: ToolCall, context: EncodingContext) -> Object:
 
 def _output(result: ToolResult, context: EncodingContext) -> Object:
     text = result_text(result)
-    parts = [Text(text), *result.attachments] if text else result.attachments
+    parts = [Text(text), *result.attachments] if text and result.attachments else result.attachments
     own = context.own(result.opaque)
     is_freeform = own.get("type") == "custom_tool_call_output"
     item = {
         "type": own["type"] if is_freeform else "function_call_output",
         "call_id": context.call_ids.for_result(result),
-        "output": _content(parts, context) if result.attachments else text,
+        "output": _content(parts, context) if parts else text,
     }
     return context.join(item, own)
 
