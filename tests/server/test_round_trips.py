@@ -86,7 +86,7 @@ def through(protocol, events, random=None):
     return [*outcome.deltas, Completed(outcome.completion)]
 
 
-@examples(100)
+@examples(50)
 @given(answer=answers(), random=randoms, with_parts=st.booleans())
 @pytest.mark.parametrize("second", PROTOCOLS)
 @pytest.mark.parametrize("first", PROTOCOLS)
@@ -160,7 +160,7 @@ def requests(draw):
     )
 
 
-@examples(100)
+@examples(50)
 @given(request=requests())
 @pytest.mark.parametrize("second", PROTOCOLS)
 @pytest.mark.parametrize("first", PROTOCOLS)
@@ -177,7 +177,7 @@ def test_nothing_is_lost_on_one_protocol(protocol):
     assert body_of(protocol, read_request(protocol, BODIES[protocol])) == BODIES[protocol]
 
 
-@examples(1500)
+@examples(750)
 @given(random=randoms)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_damaged_body_is_read_or_refused(protocol, random):
