@@ -3,7 +3,7 @@
 For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, has the core read
 the body and fit it to the back end, and hands the call to an `Exchange` (`_exchange`). That one
 writes the answer or the failure, keeps a quiet stream alive, and stops all when the caller leaves.
-`_asgi` has the plain reading of a request, and `_counting` the estimate of its tokens.
+`_asgi` has the plain reading of a request, `_keys` finds its key, and `_counting` estimates tokens.
 """
 
 from svir_core._internal import publish

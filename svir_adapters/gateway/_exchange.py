@@ -34,7 +34,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._tasks = anyio.create_task_group()
-        self._turn = anyio.Lock(fast_acquire=True)  # of the answer and the keep-alives, at writing
+        self._write_lock = anyio.Lock(fast_acquire=True)  # keep-alives are sent by another task
         self._writer: BaseWriter | None = None  # of a stream
         self._unsent: list[bytes] = []
         self._last_write = 0.0
@@ -55,7 +55,9 @@ class Exchange:
         finally:
             if not self._is_over:  # it was stopped, or cancelled by a server that shuts down
                 with anyio.move_on_after(_SECONDS_FOR_LAST_WORDS, shield=True):
-                    await self._fail_if_heard(Error("unavailable", "the gateway is shutting down"))
+                    await self._fail_unless_left(
+                        Error("unavailable", "the gateway is shutting down")
+                    )
             words = self._role.name, self.action, self._status or "-", self._outcome
             _log.info("%s %s %s %s %.3f s", *words, time.monotonic() - began)
 
@@ -130,7 +132,7 @@ class Exchange:
         if self._is_over:
             return
         self._outcome = error.kind
-        async with self._turn:  # a keep-alive may be sending the status just now
+        async with self._write_lock:  # a keep-alive may be sending the status just now
             writer, self._writer = self._writer, None
         if writer and self._status:
             self._unsent.append(writer.push(error))
@@ -138,7 +140,7 @@ class Exchange:
         elif not self._status:
             await self._send_whole(*self._role.Writer.error_response(error))
 
-    async def _fail_if_heard(self, error: Error) -> None:
+    async def _fail_unless_left(self, error: Error) -> None:
         try:
             await self._fail(error)
         except CallerLeft:
@@ -175,7 +177,7 @@ class Exchange:
         if self._status and not (is_last or any(self._unsent)):  # a piece of a call, say
             self._unsent.clear()
             return
-        async with self._turn:
+        async with self._write_lock:
             if not self._status:
                 await self._send_status(200, _STREAM)
             body = b"".join(self._unsent)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
-from urllib.parse import parse_qs
 
 from svir_adapters import Client
 from svir_core import Error, Model, Request
@@ -19,7 +18,6 @@ from svir_core._internal import (
     check,
     check_number,
     find_route,
-    protocol_named,
     refuse_stored,
     replace_unchecked,
     role_named,
@@ -32,6 +30,7 @@ from .._transport.base import check_duration
 from ._asgi import Receive, Scope, Send, headers_of, path_of, read_json, refusal, serve_lifespan
 from ._counting import estimate_tokens
 from ._exchange import Exchange, without_secrets
+from ._keys import find_key
 
 Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
 Authenticate: TypeAlias = Callable[[str | None], object]
@@ -83,9 +82,7 @@ class Gateway:
         self._max_body = max_body
         self._keep_alive = keep_alive
         self._max_tokens = max_tokens
-        self._key_headers = {
-            role.name: api_of(protocol_named(role.name)).key_header for role in all_roles()
-        }
+        list(all_roles())  # imports them now, and not during the first call
         self._exchanges: set[Exchange] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -116,28 +113,38 @@ class Gateway:
     ) -> None:
         headers = headers_of(scope)
         context = await self._admit(headers, scope, route.role if route else None)
-        if not route:
-            start, found, end = path_of(scope).rpartition("/models")
-            if not found or end or not _VERSION.fullmatch(start):
-                raise refusal(404, _NO_ROUTE)
+        if route:
+            await self._serve_route(exchange, route, scope, receive, headers, context)
+        elif _is_the_list_of_models(path_of(scope)):
             _require_method(exchange, scope, "GET")
             exchange.action = "models"
             exchange.watch_caller()
             await exchange.send_json(to_json(write_models(await self._models(context))).encode())
-            return
+        else:
+            raise refusal(404, _NO_ROUTE)
 
+    async def _serve_route(
+        self,
+        exchange: Exchange,
+        route: Route,
+        scope: Scope,
+        receive: Receive,
+        headers: dict[str, str],
+        context: Mapping[str, Any],
+    ) -> None:
         _require_method(exchange, scope, "POST")
         body = await read_json(receive, headers, self._max_body)
         exchange.watch_caller()
         request, notes = route.role.read(body, route.model)
         is_stream = route.role.wants_stream(route, body)
         del body  # it may be large, and the call long
-        exchange.action = "count" if route.action == "count" else ("whole", "stream")[is_stream]
+        form = "stream" if is_stream else "whole"
+        exchange.action = "count" if route.action == "count" else form
         refuse_stored(notes)
         request = request.replace(context=context) if context else request
         client = await self._choose(request)
         call = translate(request, notes, client.endpoint.protocol.name)
-        call = self._completed(call, client, route.role, headers)
+        call = self._with_additions(call, client, route.role, headers)
         if call.dropped:
             exchange.headers["x-svir-dropped"] = _listed(call.dropped)
 
@@ -157,26 +164,13 @@ class Gateway:
             if "origin" in headers:
                 raise refusal(403, "a gateway that asks for no key serves no web page")
             return {}
-        context = await _result(self._authenticate(self._key_of(headers, scope, role)))
+        key = find_key(headers, scope.get("query_string", b""), role)
+        context = await _result(self._authenticate(key))
         if not isinstance(context, Mapping):
             if context:  # it was meant as a yes, and the 401 alone would not say what is wrong
                 _log.warning("to admit a caller, authenticate must return a mapping, such as {}")
             raise refusal(401, "the API key is wrong or missing")
         return context
-
-    def _key_of(self, headers: dict[str, str], scope: Scope, role: ServerRole | None) -> str | None:
-        """A key may come in any protocol's header. The route's own counts first."""
-        own = [self._key_headers[role.name]] if role else []
-        for name in [*own, *self._key_headers.values()]:
-            key = headers.get(name, "")
-            if name == "authorization":
-                scheme, _, key = key.partition(" ")
-                key = key if scheme.lower() == "bearer" else ""
-            if key.strip():
-                return key.strip()
-        query = parse_qs(scope.get("query_string", b"").decode("latin-1"))
-        names = [each.key_parameter for each in ([role] if role else all_roles())]
-        return next((query[name][0] for name in names if name and name in query), None)
 
     async def _choose(self, request: Request) -> Client:
         if isinstance(self._backend, Client):
@@ -185,7 +179,7 @@ class Gateway:
         check("what the backend function returns", client, Client)
         return client
 
-    def _completed(
+    def _with_additions(
         self, call: Translation, client: Client, role: ServerRole, headers: dict[str, str]
     ) -> Translation:
         """Add what the back end needs beside the caller's body."""
@@ -216,6 +210,10 @@ class Gateway:
 
 async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+def _is_the_list_of_models(path: str) -> bool:
+    return path.endswith("/models") and bool(_VERSION.fullmatch(path.removesuffix("/models")))
 
 
 def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:

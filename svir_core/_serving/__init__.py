@@ -2,9 +2,10 @@
 
 Each protocol's folder has a `_server`, whose `ROLE` is its `ServerRole` (`role`). A request is
 read with `fields`, which notes all that only its own protocol can carry; `translation` goes by
-those notes when the back end speaks another. An answer is written by a subclass of `writer`, and a
-failure is worded by `failures`. Signatures for which the caller's protocol has no place go out, and
-come back, in a `carrier`.
+those notes when the back end speaks another. `pieces` reads what several protocols spell alike, and
+`stored` finds references to what a server keeps. An answer is written by a subclass of `writer`,
+and a failure is worded by `failures`. Signatures for which the caller's protocol has no place go
+out, and come back, in a `carrier`.
 """
 
 from .failures import Failure, failure_of

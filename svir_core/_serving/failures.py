@@ -6,8 +6,8 @@ from typing import NamedTuple
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object
 
-# The status, and OpenAI's code, which clients act on. Any other kind is a back end's fault.
-_SAID = {
+# The code is OpenAI's, which clients act on. Any other kind is a back end's fault.
+_STATUS_AND_CODE = {
     ErrorKind.INVALID_REQUEST: (400, None),
     ErrorKind.ATTACHMENT: (400, None),
     ErrorKind.CONTEXT_OVERFLOW: (400, "context_length_exceeded"),
@@ -34,7 +34,7 @@ def failure_of(error: Error) -> Failure:
     kind = error.kind
     if kind is ErrorKind.UNSUPPORTED and error.status is None and error.partial is None:
         kind = ErrorKind.INVALID_REQUEST  # an encoder refused; else it is about a response
-    status = _SAID.get(kind, _BAD_GATEWAY)[0]
+    status = _STATUS_AND_CODE.get(kind, _BAD_GATEWAY)[0]
     message = error.server_message or error.detail
     if kind is ErrorKind.CONTEXT_OVERFLOW:
         message = message if _OVERFLOW in message else f"{_OVERFLOW}: {message}"
@@ -54,6 +54,6 @@ def openai_error(failure: Failure) -> Object:
     return {
         "message": failure.message,
         "type": "invalid_request_error" if failure.status < 500 else "server_error",
-        "code": _SAID.get(failure.kind, _BAD_GATEWAY)[1],
+        "code": _STATUS_AND_CODE.get(failure.kind, _BAD_GATEWAY)[1],
         "param": failure.param,
     }

@@ -11,6 +11,7 @@ from .._values.errors import Error
 from .._values.jsontext import Object, is_blank
 from .._values.parts import Opaque, Part
 from .._values.request import Request
+from .stored import REFERENCES, find_reference
 
 T = TypeVar("T")
 
@@ -20,7 +21,6 @@ _TYPE_NAMES: Mapping[type, str] = {
     list: "a list",
     dict: "an object",
 }
-_STORED = ("file_id", "file_ids", "vector_store_ids", "container", "container_id")
 
 
 class OwnContent(NamedTuple):
@@ -41,7 +41,7 @@ class Notes:
     content: dict[int, OwnContent] = field(default_factory=dict)  # by the `id()` of the part
     stored: list[str] = field(default_factory=list)  # paths that refer to what a server stores
     unread: list[str] = field(default_factory=list)  # paths of the fields that were kept as hints
-    last_read: "Fields | None" = None
+    last_read: "Fields | None" = None  # at fault, if one of svir's values refuses what was read
 
 
 class Fields:
@@ -161,8 +161,11 @@ class Fields:
             self.notes.hints.append(f"{prefix}{key}")
             if not is_blank(value):
                 self.notes.unread.append(self.path(key))
-            if isinstance(value, dict | list | float):  # a key may be a caller's text, too
+            if isinstance(value, dict | list | float):
                 self._check_json(key, value)
+            # Google's chat server takes its own fields, a cache among them, in `extra_body`.
+            if value and (key in REFERENCES or (key == "extra_body" and find_reference(value))):
+                self.notes.stored.append(self.path(key))
         return rest
 
     def opaque(self, **more: Any) -> Opaque | None:
@@ -177,9 +180,15 @@ class Fields:
         return self.build("", Opaque, self.notes.protocol, self.raw)
 
     def as_hint(self, name: str) -> Opaque:
-        """Keep the whole object, which other protocols can do without, such as a hosted tool."""
+        """Keep the whole object, which other protocols can do without."""
         self.notes.hints.append(name)
         return self.whole()
+
+    def as_hosted_tool(self, kind: str) -> Mapping[str, Any]:
+        """Keep the declaration of a tool that the server runs itself."""
+        declaration = self.as_hint(kind).data
+        self.find_stored()
+        return declaration
 
     def as_content(self, stand_in: Sequence[Part] | None = None) -> Opaque:
         """Keep the whole object, which other protocols must refuse unless it has a `stand_in`."""
@@ -194,27 +203,17 @@ class Fields:
 
     def find_stored(self) -> None:
         """Note the ids of files and containers at any depth of an object that was kept whole."""
-        if key := _stored_key(self.raw):
+        if key := find_reference(self.raw):
             self.notes.stored.append(self.path(key))
 
     def _check_json(self, key: str, value: Any) -> None:
         try:
             freeze("it", {"": value})
         except (TypeError, ValueError):
+            # The key is the caller's text, so it stays out of the message.
             error = self.fault("", "has a field that nests too deeply, or is no JSON")
             error.param = self.path(key)
             raise error from None
-
-
-def _stored_key(value: object) -> str | None:
-    """Return the path to the first reference. In a schema, such a name has an object instead."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if key in _STORED and item and isinstance(item, str | list):
-                return str(key)
-            if inner := _stored_key(item):
-                return f"{key}.{inner}" if str(key).isidentifier() else inner
-    return next(filter(None, map(_stored_key, value)), None) if isinstance(value, list) else None
 
 
 def read_body(read: Callable[[Fields], Request], body: object, notes: Notes) -> Request:

@@ -1,7 +1,7 @@
 """The pieces of a request that several protocols spell alike."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import get_args
 
 from .._values.jsontext import Object, serialise
 from .._values.parts import (
@@ -82,9 +82,18 @@ def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
 
 
 def make_result(
-    fields: Fields, call_id: str, parts: Sequence[Part], joint: str, **options: Any
+    fields: Fields,
+    call_id: str,
+    parts: Sequence[Part],
+    joint: str,
+    *,
+    is_error: bool = False,
+    own: Object | None = None,
 ) -> ToolResult | Opaque:
-    """Make a result of the parts of its content. A mark for the cache moves up to the result."""
+    """Make a result of the parts of its content. A mark for the cache moves up to the result.
+
+    `joint` goes between the texts, and `own` has more fields for the result's opaque data.
+    """
     texts = [part for part in parts if isinstance(part, Text)]
     attachments: list[Image | Document | TextFile] = []
     for part in parts:
@@ -95,13 +104,13 @@ def make_result(
             if stand_in is None:
                 return fields.as_content()
             attachments += [file for file in stand_in if isinstance(file, TextFile)]
-    own: Object = options.pop("own", {})
+    own = dict(own or {})
     for text in texts:
         if text.opaque and "cache_control" in text.opaque.data:
             own["cache_control"] = text.opaque.data["cache_control"]
     content = joint.join(text.text for text in texts)
     opaque = fields.opaque(**own)
-    result = ToolResult(call_id, content, attachments=attachments, opaque=opaque, **options)
+    result = ToolResult(call_id, content, attachments=attachments, opaque=opaque, is_error=is_error)
     is_all_read = not any(isinstance(part, Opaque) for part in parts)
     return result if is_all_read else fields.as_content([result])
 

@@ -59,15 +59,15 @@ class ServerRole(ABC):
         """Say whether the stream for this body, which need not be valid, has the usage."""
         return True
 
-    def send_off(self, request: Request, dropped: list[str]) -> Request:
+    def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         """Take out of a caller's request what would harm a back end of another protocol."""
         return request
 
-    def take_in(self, request: Request, dropped: list[str]) -> Request:
+    def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         """Take out of another protocol's request the hints that this one's encoder refuses."""
         lacking = [name for name in self.lacks if getattr(request, name) not in (None, ())]
         dropped += lacking
-        return replace_unchecked(request, **{name: getattr(_BARE, name) for name in lacking})
+        return replace_unchecked(request, **{name: getattr(_DEFAULTS, name) for name in lacking})
 
     @abstractmethod
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
@@ -82,11 +82,11 @@ class ServerRole(ABC):
         return {"input_tokens": tokens}
 
 
-_BARE = Request("-")
+_DEFAULTS = Request("-")  # each option as it is when it is not set
 
 
 def without_detail(request: Request, dropped: list[str]) -> Request:
-    """For the `take_in` of a protocol whose images have no `detail`."""
+    """For the `from_other_protocol` of a protocol whose images have no `detail`."""
 
     def plain(attachment: Attachment) -> Attachment:
         if not isinstance(attachment, Image) or attachment.detail in (None, "auto"):

@@ -32,7 +32,8 @@ class Translation(NamedTuple):
 
 def refuse_stored(notes: Notes) -> None:
     """What a back end stores is under the operator's key, and so may be another caller's."""
-    for path in notes.stored:
+    if notes.stored:
+        path = notes.stored[0]
         problem = "refers to what a server stores, and this one keeps nothing; send it in full"
         raise Error("invalid_request", f"`{path}` {problem}", param=path, unsent=True)
 
@@ -42,7 +43,7 @@ def translate(request: Request, notes: Notes, protocol: str) -> Translation:
     if protocol == notes.protocol:
         return Translation(request, (), {})
     dropped = list(notes.hints)
-    request = role_named(notes.protocol).send_off(request, dropped)
+    request = role_named(notes.protocol).for_other_protocol(request, dropped)
     messages = _with_stand_ins(request.messages, notes) if notes.content else request.messages
     system, messages = _with_one_system(request.system, messages)
     request = replace_unchecked(request, system=system, messages=tuple(_in_turns(messages)))
@@ -50,7 +51,8 @@ def translate(request: Request, notes: Notes, protocol: str) -> Translation:
         dropped.append("tool_choice")
         request = replace_unchecked(request, tool_choice=None)
     request, names = _with_short_names(request)
-    return Translation(role_named(protocol).take_in(request, dropped), dropped, names)
+    request = role_named(protocol).from_other_protocol(request, dropped)
+    return Translation(request, dropped, names)
 
 
 def _with_stand_ins(messages: Sequence[Message], notes: Notes) -> list[Message]:

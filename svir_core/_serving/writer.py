@@ -9,6 +9,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from json.encoder import encode_basestring_ascii
@@ -58,7 +59,8 @@ class BaseWriter(ABC):
         self._output: list[str] = []
         self._is_streaming = True
         self._has_started = self._is_done = False
-        self._split: Callable[[str], list[str]] | None = None  # see `write_scripted`
+        self._is_scripted = False  # a test's answer: see `write_scripted`
+        self._in_pieces: Callable[[str], list[str]] = _in_one_piece
         self._finish: FinishReason | None = None  # once it is known
         self._input = Usage(0, 0)  # as far as it is known at the start
 
@@ -67,7 +69,7 @@ class BaseWriter(ABC):
         self._pieces: list[str] = []  # of the block that is open
         # The characters in blocks that had to be closed before their part was announced.
         self._unclaimed = {Text: 0, Reasoning: 0}
-        self._announced: list[type] = []
+        self._announced: defaultdict[type, int] = defaultdict(int)  # the parts, counted by kind
         self._outline: list[Object] = []  # for the next carrier
 
     @property
@@ -90,11 +92,11 @@ class BaseWriter(ABC):
             return b""
         if type(item) is TextDelta:
             if self._open_kind is not Text:
-                self._switch(Text, "")
+                self._begin_block(Text, "")
             self._append(item.text)
         elif type(item) is ReasoningDelta:
             if self._open_kind is not Reasoning:
-                self._switch(Reasoning, item.source)
+                self._begin_block(Reasoning, item.source)
             self._append(item.text)
         else:
             check("item", item, Event | Error)
@@ -192,13 +194,10 @@ class BaseWriter(ABC):
     def _own(self, opaque: Opaque | None) -> Mapping[str, Any]:
         return opaque.data if opaque and opaque.protocol == self._protocol else {}
 
-    def _in_pieces(self, text: str) -> list[str]:
-        return self._split(text) if self._split else [text] if text else []
-
     def _arguments_object(self, call: ToolCall) -> Object:
         """For a protocol whose calls have parsed arguments. Its clients would guess at others."""
         arguments = parse(call.arguments)
-        if not isinstance(arguments, dict) and not self._split:
+        if not isinstance(arguments, dict) and not self._is_scripted:
             raise self._cannot_say("a call whose arguments are no JSON object")
         return arguments if isinstance(arguments, dict) else {}
 
@@ -229,7 +228,7 @@ class BaseWriter(ABC):
     def _take(self, item: Event | Error) -> None:
         if isinstance(item, PartCompleted):
             self._start()
-            self._announced.append(type(item.part))
+            self._announced[type(item.part)] += 1
             self._end_part(item.part)
         elif isinstance(item, Completed):
             self._complete(item.completion)
@@ -245,20 +244,19 @@ class BaseWriter(ABC):
                 self._input = replace(completion.usage, output=0, reasoning=None, raw={})
             self._start()
         self._finish = completion.finish
-        announced = {kind: self._announced.count(kind) for kind in set(self._announced)}
         for part in completion.parts:
-            if announced.get(type(part)):
-                announced[type(part)] -= 1
+            if self._announced.get(type(part)):
+                self._announced[type(part)] -= 1
             elif not isinstance(part, ToolCall):
                 self._end_part(part)
         self._close_early()
         for call in (calls := completion.calls):
-            self._note(call)
+            self._add_to_carrier(call)
         self._write_calls(calls, seal(self._outline))
         self._write_end(completion)
         self._is_done = True
 
-    def _switch(
+    def _begin_block(
         self,
         kind: type[Text] | type[Reasoning],
         source: str,
@@ -284,7 +282,7 @@ class BaseWriter(ABC):
             self._close_early()
             self._write_image(image)
         else:
-            self._note(part)
+            self._add_to_carrier(part)
 
     def _end_prose(self, part: Text | Reasoning) -> None:
         kind, length = type(part), len(part.text)
@@ -295,12 +293,12 @@ class BaseWriter(ABC):
                 self._close_early()
             self._unclaimed[kind] = max(0, self._unclaimed[kind] - length)
             if part.opaque or isinstance(part, Text):
-                self._note(part, is_late=self._signs_blocks)
+                self._add_to_carrier(part, is_late=self._signs_blocks)
         elif isinstance(part, Text) and not length and not self._own(part.opaque):
-            self._note(part)
+            self._add_to_carrier(part)
         else:
             if not (streamed and length):
-                self._switch(kind, getattr(part, "source", ""), part)
+                self._begin_block(kind, getattr(part, "source", ""), part)
                 streamed = 0
             for piece in self._in_pieces(part.text[streamed:]):
                 self._append(piece)
@@ -309,7 +307,7 @@ class BaseWriter(ABC):
     def _close(self, part: Text | Reasoning) -> None:
         carrier = None
         if isinstance(part, Text) or not self._signs_blocks:
-            self._note(part)
+            self._add_to_carrier(part)
         elif not self._is_signed_here(part):
             carrier = seal([*self._outline, outline(part, is_shown=True)])
             self._outline = []
@@ -326,8 +324,8 @@ class BaseWriter(ABC):
             self._close_block(part, seal([outline(part, is_shown=True)]) if is_signed else None)
             self._open_kind, self._pieces = None, []
 
-    def _note(self, part: AnswerPart, *, is_late: bool = False) -> None:
-        """Add a part to the next carrier. What goes back in this protocol's fields needs none."""
+    def _add_to_carrier(self, part: AnswerPart, *, is_late: bool = False) -> None:
+        """What goes back in this protocol's own fields needs none, unless its block is closed."""
         is_foreign = bool(opaque := opaque_of(part)) and not self._own(opaque)
         if isinstance(part, Reasoning) and not (is_foreign or is_late or self._needs_carrier(part)):
             return
@@ -336,6 +334,10 @@ class BaseWriter(ABC):
     def _needs_carrier(self, part: Reasoning) -> bool:
         """Say whether unsigned reasoning would be lost, where blocks have no signatures."""
         return not part.opaque
+
+
+def _in_one_piece(text: str) -> list[str]:
+    return [text] if text else []
 
 
 def event_text(data: Object, name: str = "") -> str:
@@ -374,5 +376,6 @@ def write_scripted(
     """
     if completion.finish not in writer._finishes:
         raise ValueError(f"this protocol has no finish {completion.finish}")
-    writer._split, writer._created = split, 1
+    writer._is_scripted, writer._in_pieces = True, split
+    writer._created = 1  # so that its bytes do not depend on the clock
     return writer.push(Completed(completion))

@@ -34,8 +34,9 @@ def _read(arguments: dict[str, Any]) -> Request:
     request = read_body(read_fields, body, notes)
     lost = [own.path for own in notes.content.values()]
     for path in notes.unread:
-        if path.startswith(("messages[", "tools[", "response_format.")):
-            lost += [] if path.rpartition(".")[2] in _KEPT else [path]
+        is_nested = path.startswith(("messages[", "tools[", "response_format."))
+        if is_nested and path.rpartition(".")[2] not in _KEPT:
+            lost.append(path)
     extra = request.extra_for.get("chat", {})
     lost += [key for key in ("tool_choice", "reasoning_effort") if key in extra]
     if lost:

@@ -6,10 +6,10 @@ from base64 import urlsafe_b64encode
 import pytest
 
 from svir_adapters.testing import Reply
-from svir_core import Error, Reasoning, Request, Tool, ToolCall, ToolResult
+from svir_core import Error, Image, Reasoning, Request, Tool, ToolCall, ToolResult
 
 from ..recordings import PROTOCOLS
-from .bodies import BODIES, MESSAGES, PATCH, PATH, PNG, RESPONSES
+from .bodies import BODIES, MESSAGES, PATCH, PATH, PDF, PNG, RESPONSES
 from .hosting import HTTP, body_of, read_request, url_for
 
 HI = Request("m", max_tokens=9).user("Hi")
@@ -161,6 +161,7 @@ def user(key, *parts):
 
 
 FILE = {"type": "document", "source": {"type": "file", "file_id": "f"}}
+PDF_AND_ID = {"file_data": PDF, "file_id": "f"}
 IN_A_RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [FILE]}
 
 
@@ -180,6 +181,20 @@ IN_A_RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [FILE]}
         ("messages", user("messages", FILE), "file_id"),
         ("messages", user("messages", IN_A_RESULT), "file_id"),
         ("chat", user("messages", {"type": "file", "file": {"file_id": "f"}}), "file_id"),
+        ("chat", user("messages", {"type": "file", "file": PDF_AND_ID}), "file_id"),
+        ("chat", {"previous_response_id": "r"}, "previous_response_id"),
+        ("chat", {"extra_body": {"google": {"cached_content": "c"}}}, "extra_body"),
+        ("chat", {"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]}, "vector"),
+        ("gemini", {"cached_content": "cachedContents/c"}, "cachedContent"),
+        (
+            "gemini",
+            {"contents": {"parts": {"text": "", "file_data": {"file_uri": "f"}}}},
+            "fileData",
+        ),
+        ("responses", {"input": [{"id": "i", "type": None}]}, "input[0]"),
+        ("responses", {"input": [{"type": "image_generation_call", "id": "i"}]}, "input[0].id"),
+        ("responses", {"store": True, "input": [{"type": "reasoning", "id": "rs_1"}]}, "store"),
+        ("responses", {"tools": [{"type": "shell", "skills": [{"skill_id": "s"}]}]}, "skill_id"),
     ],
 )
 def test_what_a_server_stores_is_refused(gateway, protocol, fields, named):
@@ -187,6 +202,17 @@ def test_what_a_server_stores_is_refused(gateway, protocol, fields, named):
     response = post(served, protocol, body_of(protocol, HI) | fields)
     assert response.status_code == 400 and named in response.json()["error"]["message"]
     assert served.backend.requests == []
+
+
+def test_a_callers_own_data_may_have_the_names_of_references(gateway, back):
+    body = BODIES["chat"] | {"metadata": {"file_id": "f", "container": "c"}}
+    assert post(gateway(back), "chat", body).status_code == 200
+
+
+@pytest.mark.parametrize(("site", "status"), [("a.test", 200), ("a.googleapis.com", 400)])
+def test_no_image_url_leads_gemini_to_its_own_store(gateway, front, site, status):
+    request = HI.user(Image.from_url(f"https://{site}/files/a.png"))
+    assert post(gateway("gemini"), front, body_of(front, request)).status_code == status
 
 
 @pytest.mark.parametrize(
@@ -212,6 +238,12 @@ def test_content_is_carried_on_its_own_protocol_and_refused_on_others(
 
 def nested(depth):
     return json.loads("[" * depth + "]" * depth)
+
+
+ANSWERED_TWICE = [
+    {"role": "model", "parts": [{"functionCall": {"name": "f", "id": "i" * 999}}]},
+    {"parts": [{"functionResponse": {"name": "f"}}] * 2},
+]
 
 
 def image(**source):
@@ -247,6 +279,9 @@ def image(**source):
             "tools[0].input_schema",
         ),
         ("responses", {"input": None}, "input"),
+        # These two would make a huge request of a small body.
+        ("responses", {"tools": [{"type": "namespace", "name": "n" * 999}]}, "tools[0].name"),
+        ("gemini", {"contents": ANSWERED_TWICE}, "contents[1].parts[1].functionResponse.name"),
         ("responses", {"input": [{"type": "hologram"}]}, "input[0].type"),
         ("responses", {"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
     ],

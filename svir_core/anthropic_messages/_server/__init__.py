@@ -37,7 +37,7 @@ class _Role(ServerRole):
     def read_fields(self, body: Fields, model: str | None) -> Request:
         return read_fields(body, model)
 
-    def send_off(self, request: Request, dropped: list[str]) -> Request:
+    def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         if (request.system or "").startswith(_BILLING):
             dropped.append(_BILLING)
             return replace_unchecked(request, system=(request.system or "").partition("\n")[2])
@@ -48,7 +48,7 @@ class _Role(ServerRole):
                 return replace_unchecked(request, messages=(system, *others))
         return request
 
-    def take_in(self, request: Request, dropped: list[str]) -> Request:
+    def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         changes: Object = {}
         if request.reasoning_effort in LACKED_EFFORTS:
             changes["reasoning_effort"] = None
@@ -56,7 +56,7 @@ class _Role(ServerRole):
             changes["response_format"] = None
         dropped += changes
         request = without_detail(replace_unchecked(request, **changes), dropped)
-        return super().take_in(request, dropped)
+        return super().from_other_protocol(request, dropped)
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         opaque = Opaque(self.name, {"type": "thinking", "signature": signature})

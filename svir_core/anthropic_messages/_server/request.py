@@ -33,7 +33,6 @@ def read_fields(body: Fields, model: str | None) -> Request:
     body.get("stream", bool)
     body.skip("anthropic_version")  # which only Vertex takes
     refuse_several_answers(body)
-    body.note_stored("container")
     model = model or body.name("model")
     opening = [Message("system", parts)] if (parts := _content(body, "system")) else []
     system, messages = split_system(opening)
@@ -69,7 +68,7 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
         if (kind := entry.get("type", str) or "custom") == "custom":
             tools.append(read_function(entry, "input_schema"))
         else:
-            extra.setdefault("tools", []).append(entry.as_hint(kind).data)
+            extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
     check_names(body, tools)
     return tools
 

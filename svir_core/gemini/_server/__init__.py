@@ -10,11 +10,13 @@ from ..._serving.fields import Fields
 from ..._serving.role import Action, Route, ServerRole, without_detail
 from ..._values.answer import Model
 from ..._values.checks import check, replace_unchecked
+from ..._values.errors import Error
 from ..._values.jsontext import Object
-from ..._values.parts import Opaque, Reasoning, Text, ToolCall
-from ..._values.request import Request
+from ..._values.parts import Attachment, Image, Opaque, Reasoning, Text, ToolCall
+from ..._values.request import Request, map_attachments
 from .._contents import SIGNATURE
 from .._parts import SOURCE
+from .contents import is_public
 from .request import read_fields
 from .writer import Writer
 
@@ -44,7 +46,9 @@ class _Role(ServerRole):
     def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
         return route.action == "stream"
 
-    def take_in(self, request: Request, dropped: list[str]) -> Request:
+    def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
+        for message in request.messages:
+            map_attachments(message, _refuse_googles_own)
         if request.parallel_tool_calls is False:
             dropped.append("parallel_tool_calls")
             request = replace_unchecked(request, parallel_tool_calls=None)
@@ -59,6 +63,15 @@ class _Role(ServerRole):
 
     def write_count(self, tokens: int) -> Object:
         return {"totalTokens": tokens}
+
+
+def _refuse_googles_own(attachment: Attachment) -> Attachment:
+    """To a caller's protocol it is any URL, but this back end would read it from its store."""
+    url = attachment.url if isinstance(attachment, Image) else None
+    if url and not url.startswith("data:") and not is_public(url):
+        detail = "an image's URL refers to what the back end stores; send the image in full"
+        raise Error("invalid_request", detail, unsent=True)
+    return attachment
 
 
 def _model(model: Model) -> Object:

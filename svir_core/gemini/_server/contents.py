@@ -61,28 +61,30 @@ class _Calls:
     def __init__(self) -> None:
         self._count = 0
         self._by_name: defaultdict[str, deque[str]] = defaultdict(deque)  # of the last answer
-        self._unanswered: set[str] = set()
+        self._known: set[str] = set()
+        self._answered: set[str] = set()  # by results that gave the id
 
     def begin_answer(self) -> None:
         self._by_name.clear()
+        self._answered.clear()
 
     def add(self, name: str, id: str | None) -> str:
         """An id depends only on what came before, so it is the same on every turn."""
         self._count += 1
         id = id or make_call_id(self._count, name)
         self._by_name[name].append(id)
-        self._unanswered.add(id)
+        self._known.add(id)
         return id
 
     def answer(self, name: str, id: str | None) -> str | None:
         """Without a known id, a result is for the first call of its name that has none yet."""
-        ids = self._by_name[name]
-        while len(ids) > 1 and ids[0] not in self._unanswered:
-            ids.popleft()
-        if id not in self._unanswered:
-            id = ids[0] if ids else None
-        self._unanswered.discard(id or "")
-        return id
+        if id in self._known:
+            self._answered.add(id)
+            return id
+        waiting = self._by_name[name]
+        while waiting and waiting[0] in self._answered:
+            waiting.popleft()
+        return waiting.popleft() if waiting else None
 
 
 def _answer(contents: list[Fields], calls: _Calls) -> list[Part]:
@@ -107,7 +109,9 @@ def _is_plain(item: Part | Carrier) -> bool:
 
 
 def _joined(run: list[Part | Carrier]) -> Part | Carrier:
-    return Text("".join(t.text for t in run if isinstance(t, Text))) if run[1:] else run[0]
+    if len(run) == 1:
+        return run[0]
+    return Text("".join(piece.text for piece in run if isinstance(piece, Text)))
 
 
 def _is_unsigned_thought(item: Part | Carrier) -> bool:
@@ -145,7 +149,7 @@ def _result(part: Fields, calls: _Calls) -> ToolResult | Opaque:
     function = part.object("functionResponse")
     call_id = calls.answer(function.name("name"), function.get("id", str))
     if call_id is None:
-        raise function.fault("name", "is that of no call in the answer before it")
+        raise function.fault("name", "is that of no call that waits for a result")
     attached = [*map(_media, function.objects("parts"))]
     attachments = [each for each in attached if isinstance(each, Image | Document)]
     if len(attachments) < len(attached):
@@ -196,7 +200,7 @@ def _media(part: Fields) -> Image | Document | Opaque:
 
 def _file(part: Fields, file: Fields) -> Image | Opaque:
     uri, media_type = file.name("fileUri"), file.get("mimeType", str)
-    if not _is_public(file, uri):
+    if not is_public(uri):
         file.note_stored("fileUri")
         return part.as_content()
     if not (media_type or "").startswith("image/"):
@@ -205,9 +209,12 @@ def _file(part: Fields, file: Fields) -> Image | Opaque:
     return file.build("fileUri", Image, url=uri, media_type=media_type, opaque=opaque)
 
 
-def _is_public(file: Fields, uri: str) -> bool:
+def is_public(uri: str) -> bool:
     """Google reads an uploaded file or a bucket with the rights of the key's owner."""
-    url = file.build("fileUri", urlsplit, uri)
+    try:
+        url = urlsplit(uri)
+    except ValueError:
+        return False
     host = (url.hostname or "").rstrip(".")
     is_plain_host = host.isascii() and "%" not in host and "\\" not in url.netloc
     return url.scheme in ("http", "https") and is_plain_host and not host.endswith(_GOOGLES_STORES)

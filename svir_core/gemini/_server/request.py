@@ -29,7 +29,6 @@ def read_fields(given: Fields, model: str | None) -> Request:
     model = model or body.name("model").removeprefix("models/")
     body.skip("model", "stream")
     refuse_several_answers(body)
-    body.note_stored("cachedContent")
     system, messages = split_system(read_system(body))
     messages += read_contents(body)
     extra: Object = {}
@@ -75,11 +74,11 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     calling = config.object("functionCallingConfig")
     choice = _CHOICES.get(calling.if_among("mode", [*_CHOICES]))
     names = calling.raw.get("allowedFunctionNames")
+    tool = None
     if choice == "required" and isinstance(names, list) and len(names) == 1:
-        if not (tool := tool_named(calling.take("allowedFunctionNames")[0], tools)):
+        calling.skip("allowedFunctionNames")
+        if not (tool := tool_named(names[0], tools)):
             raise calling.fault("allowedFunctionNames", "names a tool that is not among the tools")
-    else:
-        tool = None
     others = config.rest("toolConfig.")
     if inner := calling.rest("toolConfig.functionCallingConfig."):
         others["functionCallingConfig"] = inner

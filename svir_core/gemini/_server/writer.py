@@ -99,7 +99,7 @@ class Writer(BaseWriter):
 
     def _call(self, call: ToolCall) -> Object:
         fields: Object = {"name": call.name, "args": self._arguments_object(call)}
-        if self._split and parse(call.arguments or "{}") is None:  # a test's call that is cut
+        if self._is_scripted and parse(call.arguments or "{}") is None:  # a test's call that is cut
             fields["willContinue"] = True
         own = self._own(call.opaque)
         if not own:  # Gemini must get back no id that it did not give

@@ -77,7 +77,7 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
             inner = {"function": tool.opaque.data} if tool.opaque else {}
             tools.append(replace_unchecked(tool, opaque=entry.opaque(**inner)))
         else:
-            extra.setdefault("tools", []).append(entry.as_hint(kind).data)
+            extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
     check_names(body, tools)
     return tools
 

@@ -37,8 +37,10 @@ _TRACES = (
     *("mcp_call", "mcp_list_tools", "configuration_update", "reasoning_deadline"),
     "current_time_reminder",
 )
+# Items of the model's, and the client's answers to them, by how their types end.
 _KEPT_ANSWERS = ("_call", "_request", "compaction", "program")
 _KEPT_RESULTS = ("_output", "_response", "compaction_trigger")
+_LONGEST_NAMESPACE = 256  # each member's name repeats it, so a small body could take much memory
 
 _Read = tuple[str, Message | Part | Carrier]  # with the role of the message that it is, or is in
 
@@ -53,13 +55,16 @@ def read_fields(body: Fields) -> Request:
     check_names(body, tools)
     added: list[Tool] = []
     messages = _input(body, added)
-    tools = [*({tool.name: tool for tool in added} | {tool.name: tool for tool in tools}).values()]
+    by_name = {tool.name: tool for tool in [*added, *tools]}  # the last of a name counts
+    tools = list(by_name.values())
     text, reasoning = body.object("text"), body.object("reasoning")
     format, effort = _format(text), reasoning.if_among("effort", EFFORTS)
     for key, fields in ("text", text), ("reasoning", reasoning):
         if others := fields.rest(f"{key}."):
             extra[key] = others
     has_logprobs = _read_include(body, extra)
+    if extra.get("store") and any(_is_only_an_id(part) for m in messages for part in m.parts):
+        body.note_stored("store")  # without it, the encoder leaves such reasoning out
     return Request(
         model,
         messages,
@@ -85,9 +90,19 @@ def _read_include(body: Fields, extra: Object) -> bool:
         extra["include"] = others
     if is_stored:
         extra["store"] = True
-    body.notes.hints += ["store"] * (is_stored is not None)
-    body.notes.hints += ["include"] * any(name != LOGPROBS for name in include)
+    if is_stored is not None:
+        body.notes.hints.append("store")
+    if any(name != LOGPROBS for name in include):
+        body.notes.hints.append("include")
     return LOGPROBS in include
+
+
+def _is_only_an_id(part: Part) -> bool:
+    """Say whether this is reasoning that a server would have to look up."""
+    if not (isinstance(part, Reasoning) and part.opaque and part.opaque.protocol == "responses"):
+        return False
+    item = part.opaque.data
+    return "id" in item and not (item.get("encrypted_content") or item.get("content"))
 
 
 def _format(text: Fields) -> Any:
@@ -95,7 +110,9 @@ def _format(text: Fields) -> Any:
         return None
     format = text.object("format")
     kind = format.choice("type", ("text", "json_object", "json_schema"))
-    return read_schema(format) if kind == "json_schema" else {"json_object": "json"}.get(kind)
+    if kind == "json_schema":
+        return read_schema(format)
+    return "json" if kind == "json_object" else None
 
 
 def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
@@ -123,14 +140,15 @@ def _tools(entry: Fields, extra: Object) -> list[Tool]:
         return [_freeform(entry)]
     if kind == NAMESPACE:
         return [*_members(entry)]
-    extra.setdefault("tools", []).append(entry.as_hint(kind).data)
-    entry.find_stored()
+    extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
     return []
 
 
 def _members(namespace: Fields) -> Iterator[Tool]:
     """The declaration of each is its namespace, with no other member."""
     name, members = namespace.name("name"), namespace.objects("tools")
+    if len(name) > _LONGEST_NAMESPACE:
+        raise namespace.fault("name", f"must have at most {_LONGEST_NAMESPACE} characters")
     head = {"type": NAMESPACE, "name": name, "description": namespace.get("description", str)}
     others = namespace.rest()  # with the first member only, or each would have a copy
     for member in members:
@@ -190,7 +208,8 @@ def _input(body: Fields, added: list[Tool]) -> list[Message]:
 
 
 def _item(item: Fields, added: list[Tool]) -> _Read:
-    kind = item.get("type", str) or ("item_reference" if [*item.raw] == ["id"] else "message")
+    is_reference = "id" in item.raw and "role" not in item.raw
+    kind = item.get("type", str) or ("item_reference" if is_reference else "message")
     if kind == "message":
         return _message(item)
     if kind == "reasoning":
@@ -209,6 +228,8 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
         return "assistant", item.as_content()
     if kind in _TRACES:
         item.note_stored("container_id")
+        if kind == "image_generation_call" and not item.raw.get("result"):
+            item.note_stored("id")  # by which the server finds an image that is to be edited
         return "assistant", item.as_hint(kind)
     if kind.endswith(_KEPT_ANSWERS + _KEPT_RESULTS):
         return "assistant" if kind.endswith(_KEPT_ANSWERS) else "tool", item.as_content()
@@ -219,6 +240,11 @@ def _identity(item: Fields) -> Object:
     """Take the fields that say which item this was, but no id that a `Writer` made up."""
     fields = {key: value for key in ("id", "status") if (value := item.get(key, str))}
     return {} if MADE_UP in fields.get("id", "") else fields
+
+
+def _as_given(item: Fields, identity: Object) -> Object:
+    """Return all of the item's fields, with its id only if that is in its `identity`."""
+    return {k: v for k, v in item.raw.items() if v is not None and (k != "id" or identity)}
 
 
 def _message(item: Fields) -> _Read:
@@ -234,8 +260,8 @@ def _message(item: Fields) -> _Read:
         is_plain = not any(part.raw.get("annotations") or part.raw.get("refusal") for part in parts)
     if not (item.rest() or identity) and is_plain:
         return role, Text(text)
-    own = {k: v for k, v in item.raw.items() if v is not None and (k != "id" or identity)}
-    return role, Text(text, opaque=item.build("", Opaque, "responses", {**own, "type": "message"}))
+    own = _as_given(item, identity) | {"type": "message"}
+    return role, Text(text, opaque=item.build("", Opaque, "responses", own))
 
 
 def _answer_text(part: Fields) -> str:
@@ -251,8 +277,7 @@ def _reasoning(item: Fields) -> Reasoning | Carrier:
     source = "reasoning_text" if texts["reasoning_text"] else "summary"
     if is_carrier(sealed := item.get("encrypted_content", str) or ""):
         return Carrier(sealed, texts[source])
-    identity = _identity(item)
-    own = {k: v for k, v in item.raw.items() if v is not None and (k != "id" or identity)}
+    own = _as_given(item, _identity(item))
     own.pop("stored", None)  # svir's own mark, with which the server would look the id up
     return Reasoning(texts[source], source, opaque=item.build("", Opaque, "responses", own))
 

@@ -224,7 +224,7 @@ class Writer(BaseWriter):
 
     def _restate(self, kind: str, **fields: object) -> None:
         """Send an event that brings nothing new. A test's answer goes without."""
-        if not self._split:
+        if not self._is_scripted:
             self._event(kind, **fields)
 
     def _response(self, status: str) -> Object:
@@ -245,7 +245,8 @@ class Writer(BaseWriter):
         }
 
     def _usage(self, usage: Usage) -> Object:
-        unknown = None if self._split else 0  # Codex fails on null, which a test's client expects
+        # Codex fails on a null count, but a test must read back the usage that it scripted.
+        unknown = None if self._is_scripted else 0
 
         def count(value: int | None) -> int | None:
             return unknown if value is None else value
