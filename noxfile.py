@@ -24,15 +24,16 @@ def install_for_tests(session, *more):
 
 
 def run_tests(session, *arguments, env=None):
-    """Run pytest with a process for each core."""
-    session.run("pytest", "-n", "auto", "--maxprocesses=8", "--dist=worksteal", *arguments, env=env)
+    """Run pytest with a process for each core and one more, since many tests wait."""
+    processes = min((os.cpu_count() or 1) + 1, 8)
+    session.run("pytest", f"-n{processes}", "--dist=worksteal", *arguments, env=env)
 
 
 @nox.session
 def tests(session):
-    """The tests, with the branch coverage of the core. Arguments go to pytest."""
+    """The tests. Arguments go to pytest."""
     install_for_tests(session)
-    run_tests(session, *(session.posargs or ["--cov"]))
+    run_tests(session, *session.posargs)
 
 
 @nox.session
@@ -45,12 +46,12 @@ def slow(session):
 
 @nox.session
 def oldest(session):
-    """The tests, with the lowest version of each dependency that the extras allow."""
+    """The tests on the lowest version of each dependency, with the branch coverage of the core."""
     floors = {
         need.replace(">=", "==") for needs in EXTRAS.values() for need in needs if ">=" in need
     }
     install_for_tests(session, *sorted(floors))
-    run_tests(session, *session.posargs)
+    run_tests(session, *(session.posargs or ["--cov"]))
 
 
 @nox.session

@@ -107,8 +107,8 @@ class FastPath:
         literals = pick_literals(groups)
 
         def read(data: bytes, position: int) -> int:
-            while data.startswith(head, position):
-                found = match(data, position + head_size, position + longest)
+            while data[position : (start := position + head_size)] == head:
+                found = match(data, start, position + longest)
                 if not found or pick_literals(groups := found.groups()) != literals:
                     break
                 try:
@@ -184,7 +184,7 @@ def _make_template(block: bytes, holes: list[_Hole]) -> tuple[bytes, list[bytes 
     groups: list[bytes | None] = []
     position = 0
     for start, end, hole in holes:
-        if position:
+        if position and (start > position or len(groups) < 2):  # the loop needs one literal
             groups.append(block[position:start])
             expression += b"(.{%d}+)" % (start - position)
         if hole is _DELTA:

@@ -109,7 +109,7 @@ class Item:
 
     def finish(self, item: Object) -> None:
         """Read the finished item. It is what goes back, and has what came in no delta."""
-        kept = dict(safe_copy(item))
+        kept: Object = safe_copy(item)
         self.is_done = True
         self._read_id_and_name(item)
         if self.kind == "message" and not self.has_logprobs:
@@ -122,9 +122,9 @@ class Item:
             kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
         elif self.kind == "reasoning" and not kept.get("encrypted_content"):
             if self._ciphertext:
-                kept["encrypted_content"] = safe_copy(self._ciphertext)
+                kept = kept | {"encrypted_content": safe_copy(self._ciphertext)}
             elif self._is_stored:
-                kept["stored"] = True  # tells the encoder that the id alone may go back
+                kept = kept | {"stored": True}  # tells the encoder that the id alone may go back
         self.part.opaque = kept
         self._read_status(item)
         self.end()
@@ -134,7 +134,7 @@ class Item:
         self._read_status(item)
         kept, ciphertext = self.part.opaque or {}, item.get("encrypted_content")
         if ciphertext and kept.get("encrypted_content") in (None, "", self._ciphertext):
-            kept["encrypted_content"] = safe_copy(ciphertext)
+            self.part.opaque = kept = kept | {"encrypted_content": safe_copy(ciphertext)}
             kept.pop("stored", None)
 
     def _read_status(self, item: Object) -> None:
