@@ -11,8 +11,6 @@ from svir_core._internal import publish
 from .._extras import STACKS, needs
 
 with needs(*STACKS, "otel"):
-    import anyio  # noqa: F401  # first, so that the error names these extras
-
     from ._base import Call, CallNext, Layer
     from ._cache import Cache
     from ._concurrency import Concurrency
