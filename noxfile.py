@@ -46,12 +46,21 @@ def slow(session):
 
 @nox.session
 def oldest(session):
-    """The tests on the lowest version of each dependency, with the branch coverage of the core."""
+    """The adapters' tests, with the lowest version of each dependency that the extras allow."""
     floors = {
         need.replace(">=", "==") for needs in EXTRAS.values() for need in needs if ">=" in need
     }
     install_for_tests(session, *sorted(floors))
-    run_tests(session, *(session.posargs or ["--cov"]))
+    # The core has no dependency, and the newest google-genai does not install beside these.
+    left_out = ["core", "fuzzing", "gemini/test_requests.py", "server/test_sdks.py"]
+    run_tests(session, *(f"--ignore=tests/{path}" for path in left_out), *session.posargs)
+
+
+@nox.session
+def coverage(session):
+    """The tests again, with the branch coverage of the core, which takes twice the time."""
+    install_for_tests(session)
+    run_tests(session, "--cov", *session.posargs)
 
 
 @nox.session

@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from collections import deque
+from importlib.metadata import version
 
 import anyio
 import pytest
@@ -188,6 +189,10 @@ async def test_a_failed_call_is_freed_without_the_garbage_collector(setup, serve
 
 
 async def test_a_deadline_that_passes_as_the_connection_fails_is_a_plain_error(setup, serve):
+    has_old_anyio = tuple(map(int, version("anyio").split(".")[:2])) < (4, 16)
+    if has_old_anyio and setup.name.startswith("httpx"):
+        pytest.skip("this anyio forgets a socket when it is cancelled just as it connects")
+
     async def busy():
         while True:
             time.sleep(0.001)
