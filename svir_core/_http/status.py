@@ -17,6 +17,7 @@ from .wording import any_of, says_empty_balance, says_filtered, says_overflow, s
 _Says = Callable[[int, Report], object]
 
 _STARTS_OF_A_STREAM = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
+_MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,64}/[\w.+-]{1,64})", re.ASCII)
 
 
 class Row(NamedTuple):
@@ -223,7 +224,7 @@ def _error(kind: ErrorKind, detail: str, report: Report, fields: dict[str, str])
 
 
 def _media_type(fields: dict[str, str]) -> str:
-    found = re.match(r"\s*([\w.+-]{1,64}/[\w.+-]{1,64})", fields.get("content-type", ""), re.ASCII)
+    found = _MEDIA_TYPE.match(fields.get("content-type", ""))
     return found[1].lower() if found else "without a content type"
 
 

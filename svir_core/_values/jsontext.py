@@ -16,7 +16,6 @@ Object: TypeAlias = dict[str, Any]
 MAX_DEPTH = 128
 
 SURROGATE = re.compile("[\ud800-\udfff]")
-_NUMBERS = frozenset({int, float, bool})
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
 
 
@@ -92,24 +91,23 @@ def well_formed(text: str) -> str:
 def safe_copy(value: Any, depth: int = 1) -> Any:
     """Return an immutable copy of parsed JSON, which is safe to compare, pickle and encode."""
     kind = type(value)
-    if kind is dict or kind is list:
-        if depth > MAX_DEPTH:
-            raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
-        if kind is list:
-            return FrozenList([safe_copy(item, depth + 1) for item in value] if value else ())
-        if not "".join(value).isascii():
-            value = {well_formed(key): item for key, item in value.items()}
-        copy, items = FrozenDict(value), value.values()
-        if _NUMBERS.issuperset(map(type, items)) and math.inf not in map(abs, items):
-            return copy  # counts and timings, which are most of what is copied
-        for key, item in value.items():
-            # Most items are one of these, and to call this function for them would double its time.
-            if not (type(item) is int or (type(item) is str and item.isascii()) or item is None):
-                dict.__setitem__(copy, key, safe_copy(item, depth + 1))
-        return copy
-    if kind is float and not math.isfinite(value):
-        raise Error("response_limit", "a number is more than the JSON parser can take")
-    return well_formed(value) if kind is str else value
+    if kind is not dict and kind is not list:
+        if kind is float and not math.isfinite(value):
+            raise Error("response_limit", "a number is more than the JSON parser can take")
+        return well_formed(value) if kind is str else value
+    if depth > MAX_DEPTH:
+        raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
+    if kind is list:
+        return FrozenList([safe_copy(item, depth + 1) for item in value] if value else ())
+    copy = {}
+    for key, item in value.items():
+        # Most items are safe as they are, and a call for each would double the time.
+        kind = type(item)
+        is_safe = kind is int or (kind is str and item.isascii()) or item is None
+        if not (is_safe or (kind is float and math.isfinite(item))):
+            item = safe_copy(item, depth + 1)
+        copy[key if key.isascii() else well_formed(key)] = item
+    return FrozenDict(copy)
 
 
 def other_fields(source: Object, known: frozenset[str]) -> Object:

@@ -31,7 +31,8 @@ _SOURCES = {"reasoning_summary_text": "summary", "reasoning_text": "reasoning_te
 
 def ids_of(item: Object) -> list[str]:
     """Return the names that deltas may know an item by, the surest first."""
-    return [id for key in ("call_id", "id") if key in item and (id := field(item, key, str))]
+    call_id, id = field(item, "call_id", str), field(item, "id", str)
+    return [*filter(None, (call_id, id))]
 
 
 class Item:
