@@ -59,6 +59,9 @@ class MessagesReader(Reader):
             self._usage_is_last = count(event, "usage", "output_tokens") is not None
         elif kind == "message_stop":
             return self._message_stop()
+        elif _is_whole_answer(event) and not (self._answer.strict or self._blocks):
+            self._answer.repair(Repair.WHOLE_ANSWER)
+            return self.read_whole(event)
         return None
 
     def read_whole(self, body: Any) -> Ending:
@@ -200,3 +203,8 @@ class Decoder(BaseDecoder):
     """Reads one Messages response."""
 
     _reader_class = MessagesReader
+
+
+def _is_whole_answer(event: Object) -> bool:
+    """A relay that cannot stream may send the finished message itself as an event."""
+    return event.get("type") == "message" and bool(event.get("stop_reason")) and "content" in event

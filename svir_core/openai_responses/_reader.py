@@ -67,6 +67,9 @@ class ResponsesReader(Reader):
             response = field(event, "response", dict) or {}
             self._answer.identify(response)
             self._is_stored = response.get("store") is True
+        elif _is_whole_answer(event) and not self._answer.strict:
+            self._answer.repair(Repair.WHOLE_ANSWER)
+            return self.read_whole(event)
         elif kind in _ENDINGS:
             return self._end(kind.removeprefix("response."), field(event, "response", dict) or {})
         elif not self._answer.strict and _has_final_status(event.get("response")):
@@ -252,6 +255,11 @@ class Decoder(BaseDecoder):
 
 def _has_final_status(response: object) -> bool:
     return isinstance(response, dict) and response.get("status") in _FINAL_STATUSES
+
+
+def _is_whole_answer(event: Object) -> bool:
+    """A relay that cannot stream may send the finished response itself as an event."""
+    return event.get("object") == "response" and _has_final_status(event) and "output" in event
 
 
 def _kind_of(item: Object) -> str:

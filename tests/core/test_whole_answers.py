@@ -31,6 +31,34 @@ def test_a_whole_answer_reads_as_its_stream_would(protocol, form):
     assert read(body, "strict", protocol).error
 
 
+def as_event(value, name=""):
+    return f"event: {name}\ndata: {json.dumps(value)}\n\n".encode()
+
+
+@pytest.mark.parametrize("name", ["", "message", "response.completed"])
+@pytest.mark.parametrize("protocol", ["messages", "responses"])
+def test_a_whole_answer_can_be_an_event(protocol, name):
+    body = as_event(WHOLE_ANSWERS[protocol], name)
+    outcome = read(body, protocol=protocol)
+    assert (outcome.reasoning, outcome.text, outcome.result) == ("Hm.", "Hi.", "tool_calls")
+    assert "whole_answer" in outcome.completion.repairs
+    assert read(body, "strict", protocol).error
+
+
+@pytest.mark.parametrize(
+    ("protocol", "change", "result"),
+    [
+        ("messages", {"stop_reason": None}, "truncated_stream"),
+        ("messages", {"stop_reason": "max_tokens"}, "length"),
+        ("responses", {"status": "in_progress"}, "truncated_stream"),
+        ("responses", {"status": "failed"}, "server"),
+        ("responses", {"object": "shell_call_output"}, "truncated_stream"),
+    ],
+)
+def test_an_event_is_an_answer_only_if_it_says_how_that_ended(protocol, change, result):
+    assert read(as_event(WHOLE_ANSWERS[protocol] | change), protocol=protocol).result == result
+
+
 @pytest.mark.parametrize("protocol", WHOLE_ANSWERS)
 def test_what_is_no_whole_answer(protocol):
     def result(body, **options):
