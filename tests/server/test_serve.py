@@ -16,7 +16,7 @@ from svir_adapters.testing import MockServer, Reply
 from svir_core import Error, Request, ToolCall
 
 from ..sockets import LAST_CHUNK, STREAM_HEAD, eventually, framed
-from ..wire import chat, drive, sse, text
+from ..wire import chat, sse, text
 from .hosting import HTTP, PACKAGES, body_of, svir_serve
 from .sdks import conversation
 
@@ -121,9 +121,11 @@ class Crowd:
         self.open -= 1
 
 
-async def call(session, url, number):
+async def call(session, url, number, door):
     body = body_of("messages", Request("m", max_tokens=9).user(str(number)))
-    async with session.post(f"{url}/v1/messages", json=body) as response:
+    async with door:
+        response = await session.post(f"{url}/v1/messages", json=body)
+    async with response:
         if number % 10 == 0:
             await response.content.readline()
             return
@@ -131,9 +133,9 @@ async def call(session, url, number):
         async for piece in response.content.iter_chunked(256 if number % 10 == 1 else 1 << 16):
             pieces.append(piece)
             await asyncio.sleep(0.03 if number % 10 == 1 else 0)
-    assert (
-        drive(PACKAGES["messages"].Decoder("strict"), pieces).completion.text == f"<{number}>" * 20
-    )
+    assert response.status == 200, pieces
+    *_, last = PACKAGES["messages"].Decoder("strict").decode(pieces)
+    assert last.completion.text == f"<{number}>" * 20
 
 
 def resident_mib(process):
@@ -146,6 +148,8 @@ def resident_mib(process):
 def test_a_crowd_of_which_some_leave_and_some_are_slow(size):
     async def main():
         crowd, memory = Crowd(size), []
+        # To begin all at once could take a busy machine longer than the time to connect.
+        door = asyncio.Semaphore(50)
         async with await asyncio.start_server(crowd.answer, "127.0.0.1", backlog=size) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             with svir_serve("--url", url) as process:
@@ -153,7 +157,7 @@ def test_a_crowd_of_which_some_leave_and_some_are_slow(size):
                 for _ in range(5 if size > 50 else 2):
                     crowd.begun, crowd.all_begun = 0, asyncio.Event()
                     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as s:
-                        await asyncio.gather(*(call(s, process.url, n) for n in range(size)))
+                        await asyncio.gather(*(call(s, process.url, n, door) for n in range(size)))
                     await eventually(lambda: not crowd.open)
                     memory.append(resident_mib(process))
                 process.terminate()
