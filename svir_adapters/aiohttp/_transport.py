@@ -22,6 +22,7 @@ from .._transport.base import (
     Fault,
     Response,
     broken_by,
+    forget_frames,
 )
 from .._transport.reading import Reader, silence
 from ._connection import CheckedResponse, Upload, abort
@@ -78,6 +79,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
                     upload.abort()
                 if not (upload and upload.was_stale and isinstance(failure, Exception)):
                     raise
+                forget_frames(failure)
             else:
                 transport = upload.transport if upload else None
                 if not (upload and upload.is_answered_unasked(response)):

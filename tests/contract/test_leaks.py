@@ -155,6 +155,11 @@ FAILURES = {
 }
 
 
+def bodies():
+    referents = gc.get_referents(*gc.get_objects())
+    return [item for item in referents if type(item) is bytes and b"x" * 99_999 in item]
+
+
 @pytest.mark.parametrize("name", FAILURES)
 @pytest.mark.parametrize("layered", [False, True])
 async def test_a_failed_call_is_freed_without_the_garbage_collector(setup, serve, name, layered):
@@ -167,10 +172,6 @@ async def test_a_failed_call_is_freed_without_the_garbage_collector(setup, serve
                 await client.complete(request)
         except Error:
             return weakref.ref(request)
-
-    def bodies():
-        referents = gc.get_referents(*gc.get_objects())
-        return [item for item in referents if type(item) is bytes and b"x" * 99_999 in item]
 
     server = serve(FAILURES[name])
     server.bodies = deque(maxlen=0)
@@ -186,6 +187,33 @@ async def test_a_failed_call_is_freed_without_the_garbage_collector(setup, serve
                 await eventually(lambda: request() is None and not bodies())
             finally:
                 gc.enable()
+
+
+@pytest.mark.parametrize("parting", [b"", response(408, connection="close")], ids=["quiet", "408"])
+async def test_a_try_on_a_stale_connection_is_freed_too(setup, serve, parting):
+    def handler(peer):
+        peer.request()
+        peer.send(response(200, ANSWER, content_type=EVENTS))
+        is_idle.wait(30)
+        peer.send(parting)
+        peer.sock.shutdown(socket.SHUT_WR)
+        has_closed.set()
+
+    is_idle, has_closed = threading.Event(), threading.Event()
+    server = serve(handler)
+    server.bodies = deque(maxlen=0)
+    async with setup.client(server.url) as client:
+        await client.complete(REQUEST)
+        gc.collect()
+        is_idle.set()
+        has_closed.wait(30)  # which blocks the loop, so that it cannot see the connection end
+        gc.disable()
+        try:
+            await client.complete(Request("m").user("x" * 100_000))
+            await eventually(lambda: not bodies())
+        finally:
+            gc.enable()
+    assert len(server.peers) == 2
 
 
 async def test_a_deadline_that_passes_as_the_connection_fails_is_a_plain_error(setup, serve):
