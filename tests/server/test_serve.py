@@ -16,7 +16,7 @@ from svir_adapters.testing import MockServer, Reply
 from svir_core import Error, Request, ToolCall
 
 from ..sockets import LAST_CHUNK, STREAM_HEAD, eventually, framed
-from ..wire import chat, sse, text
+from ..wire import chat, drive, sse, text
 from .hosting import HTTP, PACKAGES, body_of, svir_serve
 from .sdks import conversation
 
@@ -134,8 +134,9 @@ async def call(session, url, number, door):
             pieces.append(piece)
             await asyncio.sleep(0.03 if number % 10 == 1 else 0)
     assert response.status == 200, pieces
-    *_, last = PACKAGES["messages"].Decoder("strict").decode(pieces)
-    assert last.completion.text == f"<{number}>" * 20
+    outcome = drive(PACKAGES["messages"].Decoder("strict"), pieces)
+    assert outcome.completion, outcome.error
+    assert outcome.completion.text == f"<{number}>" * 20
 
 
 def resident_mib(process):
