@@ -207,4 +207,5 @@ class Decoder(BaseDecoder):
 
 def _is_whole_answer(event: Object) -> bool:
     """A relay that cannot stream may send the finished message itself as an event."""
-    return event.get("type") == "message" and bool(event.get("stop_reason")) and "content" in event
+    is_finished = event.get("type") == "message" and bool(event.get("stop_reason"))
+    return is_finished and isinstance(event.get("content"), list)

@@ -259,7 +259,8 @@ def _has_final_status(response: object) -> bool:
 
 def _is_whole_answer(event: Object) -> bool:
     """A relay that cannot stream may send the finished response itself as an event."""
-    return event.get("object") == "response" and _has_final_status(event) and "output" in event
+    is_finished = event.get("object") == "response" and _has_final_status(event)
+    return is_finished and isinstance(event.get("output"), list)
 
 
 def _kind_of(item: Object) -> str:

@@ -50,6 +50,8 @@ def test_a_whole_answer_can_be_an_event(protocol, name):
     [
         ("messages", {"stop_reason": None}, "truncated_stream"),
         ("messages", {"stop_reason": "max_tokens"}, "length"),
+        ("messages", {"content": None}, "truncated_stream"),
+        ("responses", {"output": None}, "truncated_stream"),
         ("responses", {"status": "in_progress"}, "truncated_stream"),
         ("responses", {"status": "failed"}, "server"),
         ("responses", {"object": "shell_call_output"}, "truncated_stream"),
