@@ -7,7 +7,6 @@ import threading
 import time
 import weakref
 from collections import deque
-from importlib.metadata import version
 
 import anyio
 import pytest
@@ -217,10 +216,6 @@ async def test_a_try_on_a_stale_connection_is_freed_too(setup, serve, parting):
 
 
 async def test_a_deadline_that_passes_as_the_connection_fails_is_a_plain_error(setup, serve):
-    has_old_anyio = tuple(map(int, version("anyio").split(".")[:2])) < (4, 16)
-    if has_old_anyio and setup.name.startswith("httpx"):
-        pytest.skip("this anyio forgets a socket when it is cancelled just as it connects")
-
     async def busy():
         while True:
             time.sleep(0.001)
