@@ -219,6 +219,8 @@ class Client(Constructors):
         return self._open
 
     async def _open(self, request: Request, terms: Terms) -> EventStream:
+        if terms.fit:
+            request = terms.fit(request, self._endpoint.protocol)
         through_layers = wrap(self._open_events, self._layers, self._destination)
         stream = await self._unless_closed(partial(through_layers, request, terms))
         stream._attach(terms.deadlines, terms.with_parts, self._limits.wire_bytes)

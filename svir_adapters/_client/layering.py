@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import anyio
 
-from svir_core import Endpoint, Error, Partial, Request
+from svir_core import Endpoint, Error, Partial, Request, WireProtocol
 from svir_core._internal import check, check_choice, vendor_of
 
 from .._streams import EventStream
@@ -36,6 +36,8 @@ class Terms(NamedTuple):
 
     with_parts: bool
     deadlines: tuple[Deadline, ...] = ()
+    # The gateway's: it fits the request to each client, before that client's layers.
+    fit: Callable[[Request, WireProtocol], Request] | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Call:
         check_choice("kind", kind, DeadlineKind)
         check_duration("seconds", seconds)
         deadline = Deadline(kind, seconds)
-        terms = Terms(self._terms.with_parts, (*self._terms.deadlines, deadline))
+        terms = self._terms._replace(deadlines=(*self._terms.deadlines, deadline))
         stream = await deadline.wait(partial(self._call_on, self._open, terms, request))
         origin = stream._origin()  # what was read ahead counts, also under a transform
         if kind == "first_token":

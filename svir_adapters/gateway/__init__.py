@@ -1,8 +1,10 @@
 """An ASGI app that serves every protocol from one back end, or from several.
 
-For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, has the core read
-the body and fit it to the back end, and hands the call to an `Exchange` (`_exchange`). That one
-writes the answer or the failure, keeps a quiet stream alive, and stops all when the caller leaves.
+For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, and has the core
+read the body. A `BackendCall` (`_backend_call`) fits the request to the back end. An `Exchange`
+(`_exchange`) writes the answer or the failure, keeps a quiet stream alive, and stops all when the
+caller leaves.
+
 `_asgi` has the plain reading of a request, `_keys` finds its key, and `_counting` estimates tokens.
 """
 

@@ -16,7 +16,7 @@ class CallerLeft(Exception):
     """There is nobody to answer."""
 
 
-def refusal(status: int, detail: str) -> Error:
+def http_error(status: int, detail: str) -> Error:
     return Error("authentication" if status == 401 else "invalid_request", detail, status=status)
 
 
@@ -35,26 +35,26 @@ async def read_json(receive: Receive, headers: dict[str, str], most_bytes: int) 
     too_large = f"the body is larger than {most_bytes} bytes"
     declared = headers.get("content-length", "").lstrip("0")
     if declared.isdecimal() and (len(declared) > 18 or int(declared) > most_bytes):
-        raise refusal(413, too_large)
+        raise http_error(413, too_large)
     if headers.get("content-encoding", "identity").lower() != "identity":
-        raise refusal(415, "the body is compressed; send it plain")
+        raise http_error(415, "the body is compressed; send it plain")
     body = bytearray()
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise CallerLeft
         if len(body) + len(piece := message.get("body", b"")) > most_bytes:
-            raise refusal(413, too_large)
+            raise http_error(413, too_large)
         body += piece
         if not message.get("more_body"):
             break
     try:
         text = body.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise refusal(400, "the body is not UTF-8") from None
+        raise http_error(400, "the body is not UTF-8") from None
     del body
     if (value := parse(text, default=...)) is ...:
-        raise refusal(400, "the body is not JSON, or nests too deeply")
+        raise http_error(400, "the body is not JSON, or nests too deeply")
     return value
 
 

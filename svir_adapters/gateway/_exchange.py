@@ -1,17 +1,20 @@
 """One request's answer: its status, its events, its keep-alives, and every way that it can end."""
 
 import logging
+import re
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 
 import anyio
 
-from svir_adapters import Client, EventStream
+from svir_adapters import EventStream
 from svir_core import Completed, Completion, Error, Repair
-from svir_core._internal import BaseWriter, ServerRole, Translation
+from svir_core._internal import BaseWriter, ServerRole
 
 from ._asgi import CallerLeft, Receive, Send
+from ._backend_call import BackendCall
 
 _log = logging.getLogger("svir.gateway")
 
@@ -22,6 +25,9 @@ _STREAM = {
     "x-accel-buffering": "no",
 }
 _SECONDS_FOR_LAST_WORDS = 1
+_CALLER_LEFT = 499  # as nginx has it
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_MOST_DROPPED = 32
 
 
 class Exchange:
@@ -30,6 +36,7 @@ class Exchange:
     def __init__(self, role: ServerRole, receive: Receive, send: Send) -> None:
         self.action = "-"  # for the log, which has no word of the caller's
         self.headers: dict[str, str] = {}  # beside those of the body
+        self.dropped: list[str] = []  # for the header x-svir-dropped
         self._role = role
         self._receive = receive
         self._send = send
@@ -58,6 +65,8 @@ class Exchange:
                     await self._fail_unless_left(
                         Error("unavailable", "the gateway is shutting down")
                     )
+            if not self._status:
+                await self._answer_nobody()
             words = self._role.name, self.action, self._status or "-", self._outcome
             _log.info("%s %s %s %s %.3f s", *words, time.monotonic() - began)
 
@@ -74,27 +83,26 @@ class Exchange:
         self._outcome = self._outcome or "ok"
         await self._send_whole(200, _JSON, body)
 
-    async def send_whole(self, client: Client, call: Translation, writer: BaseWriter) -> None:
+    async def send_whole(self, call: BackendCall, writer: BaseWriter) -> None:
         try:
-            completion = await client.complete(call.request)
+            stream = await call.stream(parts=False)
+            completion = await stream.completion()
         except Error as error:
             raise without_secrets(error) from None
         await self.send_json(writer.whole(self._answer(call, completion)))
 
-    async def send_stream(
-        self, client: Client, call: Translation, writer: BaseWriter, keep_alive: float
-    ) -> None:
+    async def send_stream(self, call: BackendCall, writer: BaseWriter, keep_alive: float) -> None:
         self._writer, self._last_write = writer, anyio.current_time()
         self._tasks.start_soon(self._keep_alive, writer, keep_alive)
         try:
-            async with client.stream(call.request, parts=True) as stream:
+            async with call.stream(parts=True) as stream:
                 self._unsent.append(writer.start())
                 await self._flush(is_last=False)
                 await self._relay(stream, call, writer)
         except Error as error:
             raise without_secrets(error) from None
 
-    async def _relay(self, stream: EventStream, call: Translation, writer: BaseWriter) -> None:
+    async def _relay(self, stream: EventStream, call: BackendCall, writer: BaseWriter) -> None:
         """All the events of one read go out in one write, and the next read waits for it."""
         async for event in stream:
             if type(event) is Completed:
@@ -105,7 +113,7 @@ class Exchange:
                 if writer.is_done and type(event) is not Completed:
                     return  # the writer could not say a part, and has written the error
 
-    def _answer(self, call: Translation, completion: Completion) -> Completion:
+    def _answer(self, call: BackendCall, completion: Completion) -> Completion:
         if completion.cut_calls and Repair.CUT_ARGUMENTS in completion.repairs:
             raise Error("truncated_stream", "the back end ended its answer in the middle of a call")
         self._outcome = completion.finish
@@ -145,6 +153,12 @@ class Exchange:
             await self._fail(error)
         except CallerLeft:
             self._note_leaving()
+
+    async def _answer_nobody(self) -> None:
+        """Middleware around the app takes it for a fault if no response comes at all."""
+        with suppress(OSError), anyio.move_on_after(_SECONDS_FOR_LAST_WORDS, shield=True):
+            await self._send({"type": "http.response.start", "status": _CALLER_LEFT, "headers": []})
+            await self._send({"type": "http.response.body"})
 
     async def _wait_for_leaving(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -190,6 +204,8 @@ class Exchange:
         await self._send_body(body, is_last=True)
 
     async def _send_status(self, status: int, headers: Mapping[str, str]) -> None:
+        if self.dropped:
+            self.headers["x-svir-dropped"] = _listed(self.dropped)
         fields = [(n.encode(), v.encode()) for n, v in {**headers, **self.headers}.items()]
         self._status = status
         try:
@@ -210,5 +226,14 @@ class Exchange:
 def without_secrets(error: Error) -> Error:
     """The back end's key is not the caller's to mend, and the back end's words may quote it."""
     if error.kind == "authentication" or error.status == 401:
-        return Error("server", "the back end refused the gateway's own key")
+        what = (
+            "denied the gateway access" if error.status == 403 else "refused the gateway's own key"
+        )
+        return Error("server", f"the back end {what}")
     return error
+
+
+def _listed(names: Iterable[str]) -> str:
+    """The caller chose these names, so only a few plain ones get into a header."""
+    plain = sorted({name if _PLAIN_NAME.fullmatch(name) else "other" for name in names})
+    return ", ".join(plain if len(plain) <= _MOST_DROPPED else [*plain[:_MOST_DROPPED], "..."])

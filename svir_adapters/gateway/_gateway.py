@@ -3,7 +3,7 @@
 import inspect
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,9 +12,7 @@ from svir_core import Error, Model, Request
 from svir_core._internal import (
     Route,
     ServerRole,
-    Translation,
     all_roles,
-    api_of,
     check,
     check_number,
     find_route,
@@ -22,12 +20,12 @@ from svir_core._internal import (
     replace_unchecked,
     role_named,
     to_json,
-    translate,
     write_models,
 )
 
 from .._transport.base import check_duration
-from ._asgi import Receive, Scope, Send, headers_of, path_of, read_json, refusal, serve_lifespan
+from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, read_json, serve_lifespan
+from ._backend_call import BackendCall
 from ._counting import estimate_tokens
 from ._exchange import Exchange, without_secrets
 from ._keys import find_key
@@ -36,9 +34,7 @@ Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
 Authenticate: TypeAlias = Callable[[str | None], object]
 
 _VERSION = re.compile(r"(/v\d[a-z\d]*)?")  # all that a path may have before its route
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _PLAIN_VALUE = re.compile(r"[ -~]{1,4096}")
-_MOST_DROPPED = 32
 _NO_ROUTE = (
     "there is no such route; this gateway serves answers and the list of models. "
     "Check the base URL: Anthropic's and Google's clients add the version themselves"
@@ -121,7 +117,7 @@ class Gateway:
             exchange.watch_caller()
             await exchange.send_json(to_json(write_models(await self._models(context))).encode())
         else:
-            raise refusal(404, _NO_ROUTE)
+            raise http_error(404, _NO_ROUTE)
 
     async def _serve_route(
         self,
@@ -143,18 +139,20 @@ class Gateway:
         refuse_stored(notes)
         request = request.replace(context=context) if context else request
         client = await self._choose(request)
-        call = translate(request, notes, client.endpoint.protocol.name)
-        call = self._with_additions(call, client, route.role, headers)
-        if call.dropped:
-            exchange.headers["x-svir-dropped"] = _listed(call.dropped)
+        passed = _passed_headers(route.role, headers)
+        is_same_protocol = client.endpoint.protocol.name == route.role.name
+        to_send = request.replace(headers=passed) if passed and is_same_protocol else request
+        call = BackendCall(client, to_send, notes, self._max_tokens, exchange.dropped)
+        if not is_same_protocol:
+            exchange.dropped += passed
 
         if route.action == "count":
-            count = route.role.write_count(_count_tokens(client, call.request))
+            count = route.role.write_count(_count_tokens(client, call.first_request()))
             await exchange.send_json(to_json(count).encode())
         elif is_stream:
-            await exchange.send_stream(client, call, route.role.Writer(request), self._keep_alive)
+            await exchange.send_stream(call, route.role.Writer(request), self._keep_alive)
         else:
-            await exchange.send_whole(client, call, route.role.Writer(request))
+            await exchange.send_whole(call, route.role.Writer(request))
 
     async def _admit(
         self, headers: dict[str, str], scope: Scope, role: ServerRole | None
@@ -162,14 +160,14 @@ class Gateway:
         """Return the caller's context."""
         if self._authenticate is None:
             if "origin" in headers:
-                raise refusal(403, "a gateway that asks for no key serves no web page")
+                raise http_error(403, "a gateway that asks for no key serves no web page")
             return {}
         key = find_key(headers, scope.get("query_string", b""), role)
         context = await _result(self._authenticate(key))
         if not isinstance(context, Mapping):
             if context:  # it was meant as a yes, and the 401 alone would not say what is wrong
                 _log.warning("to admit a caller, authenticate must return a mapping, such as {}")
-            raise refusal(401, "the API key is wrong or missing")
+            raise http_error(401, "the API key is wrong or missing")
         return context
 
     async def _choose(self, request: Request) -> Client:
@@ -178,23 +176,6 @@ class Gateway:
         client: Client = await _result(self._backend(request))
         check("what the backend function returns", client, Client)
         return client
-
-    def _with_additions(
-        self, call: Translation, client: Client, role: ServerRole, headers: dict[str, str]
-    ) -> Translation:
-        """Add what the back end needs beside the caller's body."""
-        request, protocol = call.request, client.endpoint.protocol
-        # The caller's wish is for its own stream. Layers and the log want the usage all the same.
-        request = replace_unchecked(request, include_usage=request.include_usage or None)
-        if request.max_tokens is None and api_of(protocol).needs_max_tokens:
-            request = replace_unchecked(request, max_tokens=self._max_tokens)
-        passed = {name: headers[name] for name in role.passed_headers if headers.get(name)}
-        if protocol.name != role.name:
-            return call._replace(request=request, dropped=[*call.dropped, *passed])
-        for name, value in passed.items():
-            if not _PLAIN_VALUE.fullmatch(value):
-                raise refusal(400, f"the {name} header must be printable ASCII")
-        return call._replace(request=request.replace(headers=passed) if passed else request)
 
     async def _models(self, context: Mapping[str, Any]) -> list[Model]:
         try:
@@ -219,7 +200,7 @@ def _is_the_list_of_models(path: str) -> bool:
 def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:
     if scope["method"] != method:
         exchange.headers["allow"] = method
-        raise refusal(405, f"this route takes {method}")
+        raise http_error(405, f"this route takes {method}")
 
 
 def _count_tokens(client: Client, request: Request) -> int:
@@ -230,7 +211,10 @@ def _count_tokens(client: Client, request: Request) -> int:
     return count
 
 
-def _listed(names: Iterable[str]) -> str:
-    """The caller chose these names, so only a few plain ones get into a header."""
-    plain = sorted({name if _PLAIN_NAME.fullmatch(name) else "other" for name in names})
-    return ", ".join(plain if len(plain) <= _MOST_DROPPED else [*plain[:_MOST_DROPPED], "..."])
+def _passed_headers(role: ServerRole, headers: dict[str, str]) -> dict[str, str]:
+    """Return the caller's headers that a back end of its own protocol gets."""
+    passed = {name: headers[name] for name in role.passed_headers if headers.get(name)}
+    for name, value in passed.items():
+        if not _PLAIN_VALUE.fullmatch(value):
+            raise http_error(400, f"the {name} header must be printable ASCII")
+    return passed

@@ -54,6 +54,30 @@ def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str
     return _add_to_description(dict(schema), description) if description else schema
 
 
+def is_closed(schema: Any) -> bool:
+    """Say whether every object requires all its properties and allows no other, as strict needs."""
+    if isinstance(schema, list):
+        return all(map(is_closed, schema))
+    if not isinstance(schema, dict):
+        return True
+    is_object = schema.get("type") == "object" or "properties" in schema
+    if is_object and not _is_closed_object(schema):
+        return False
+    inner = [schema.get(keyword) for keyword in (*_HOLD_ONE, *_HOLD_A_LIST)]
+    for keyword in _HOLD_NAMED:
+        if isinstance(named := schema.get(keyword), dict):
+            inner += named.values()
+    return is_closed(inner)
+
+
+def _is_closed_object(schema: Object) -> bool:
+    properties, required = schema.get("properties", {}), schema.get("required", [])
+    if not isinstance(properties, dict) or not isinstance(required, list):
+        return False
+    names = {name for name in required if isinstance(name, str)}
+    return schema.get("additionalProperties") is False and properties.keys() <= names
+
+
 def _fit(schema: Any, takes: Takes, reshape: Reshape) -> Any:
     if not isinstance(schema, dict):
         return schema

@@ -9,20 +9,22 @@ out, and come back, in a `carrier`.
 """
 
 from .failures import Failure, failure_of
+from .fields import Notes
 from .role import Route, ServerRole, all_roles, find_route, role_named, write_models
-from .translation import Translation, refuse_stored, translate
+from .translation import refuse_stored, renamed, translate
 from .writer import BaseWriter, to_json, write_failure, write_scripted
 
 __all__ = [
     "BaseWriter",
     "Failure",
+    "Notes",
     "Route",
     "ServerRole",
-    "Translation",
     "all_roles",
     "failure_of",
     "find_route",
     "refuse_stored",
+    "renamed",
     "role_named",
     "to_json",
     "translate",

@@ -38,8 +38,9 @@ def failure_of(error: Error) -> Failure:
     message = error.server_message or error.detail
     if kind is ErrorKind.CONTEXT_OVERFLOW:
         message = message if _OVERFLOW in message else f"{_OVERFLOW}: {message}"
-    elif error.status and (error.status // 100 == status // 100 or kind is ErrorKind.TIMEOUT):
-        status = max(error.status, 400)
+    elif error.status and error.status >= 400:  # a failure may also come under a 200
+        is_same_class = error.status // 100 == status // 100
+        status = error.status if is_same_class or kind is ErrorKind.TIMEOUT else status
     return Failure(kind, status, message, error.param)
 
 

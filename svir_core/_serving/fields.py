@@ -31,6 +31,13 @@ class OwnContent(NamedTuple):
     stand_in: Sequence[Part] | None  # what says the same on other protocols, if anything does
 
 
+class AllowedTools(NamedTuple):
+    """A caller's limit on which of the declared tools the model may call."""
+
+    mode: str  # the `tool_choice` among those
+    names: Sequence[str]
+
+
 @dataclass
 class Notes:
     """What a request holds that only its own protocol can carry."""
@@ -38,6 +45,9 @@ class Notes:
     protocol: str
     keeps_roles: bool = True  # whether to remember that a system message was a `developer`'s
     hints: list[str] = field(default_factory=list)  # names of what an answer can do without
+    lost: list[str] = field(default_factory=list)  # those of them that no back end gets
+    demands: list[str] = field(default_factory=list)  # paths of options that it cannot do without
+    allowed_tools: AllowedTools | None = None
     content: dict[int, OwnContent] = field(default_factory=dict)  # by the `id()` of the part
     stored: list[str] = field(default_factory=list)  # paths that refer to what a server stores
     unread: list[str] = field(default_factory=list)  # paths of the fields that were kept as hints
@@ -167,6 +177,13 @@ class Fields:
             if value and (key in REFERENCES or (key == "extra_body" and find_reference(value))):
                 self.notes.stored.append(self.path(key))
         return rest
+
+    def drop_rest(self, prefix: str = "") -> None:
+        """Take the `rest` of an object for which svir's values have no place."""
+        names = [
+            f"{prefix}{key}" for key, value in self.rest(prefix).items() if not is_blank(value)
+        ]
+        self.notes.lost += names
 
     def opaque(self, **more: Any) -> Opaque | None:
         """Return the `rest` as a part's opaque data."""

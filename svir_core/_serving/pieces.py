@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import get_args
 
+from .._values.checks import freeze, replace_unchecked
 from .._values.jsontext import Object, serialise
 from .._values.parts import (
     PDF,
@@ -16,7 +17,7 @@ from .._values.parts import (
     ToolResult,
     split_data_url,
 )
-from .._values.request import Effort, Message, Schema, Tool, ToolMode
+from .._values.request import Effort, Message, Request, Schema, Tool, ToolMode
 from .fields import Fields
 
 EFFORTS: Sequence[str] = get_args(Effort)
@@ -43,8 +44,9 @@ def tool_named(name: object, tools: Sequence[Tool]) -> Tool | None:
     return next((tool for tool in tools if tool.name == name), None)
 
 
-def read_schema(fields: Fields) -> Schema:
-    return fields.build(
+def read_schema(fields: Fields, prefix: str) -> Schema:
+    """`prefix` is for the names of the fields that are dropped."""
+    schema = fields.build(
         "schema",
         Schema,
         fields.name("name"),
@@ -52,6 +54,8 @@ def read_schema(fields: Fields) -> Schema:
         strict=fields.get("strict", bool) or False,
         description=fields.get("description", str),
     )
+    fields.drop_rest(prefix)
+    return schema
 
 
 def read_arguments(fields: Fields, key: str) -> str:
@@ -77,7 +81,7 @@ def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
         return holder.as_content()
     data, name = fields.base64("file_data", inline[1]), fields.get("filename", str)
     opaque = holder.opaque()
-    fields.rest("file.")
+    fields.drop_rest("file.")
     return Document.from_bytes(data, name=name or UNNAMED_PDF, opaque=opaque)
 
 
@@ -128,6 +132,13 @@ def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:
         case [Message("system", (Text(text, opaque=None),)), *others]:
             return text, others
     return None, messages
+
+
+def with_the_rest(request: Request, body: Fields, extra: Object) -> Request:
+    """Keep `extra`, and all of the body that has not been taken, for the body's own protocol."""
+    if not (extra := extra | body.rest()):
+        return request
+    return replace_unchecked(request, extra_for=freeze("extra_for", {body.notes.protocol: extra}))
 
 
 def refuse_several_answers(body: Fields, key: str = "n") -> None:

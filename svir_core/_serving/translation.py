@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from .._values.answer import Completion
 from .._values.checks import replace_unchecked
 from .._values.errors import Error
 from .._values.parts import Opaque, Part, Text, ToolCall, make_call_id
 from .._values.request import Message, Request, Tool
-from .fields import Notes
+from .fields import AllowedTools, Notes
 from .role import role_named
 
 P = TypeVar("P", bound=Part)
@@ -23,26 +21,27 @@ class Translation(NamedTuple):
     dropped: Sequence[str]  # the names of hints, which are the caller's own text
     names: Mapping[str, str]  # the caller's, by those that the back end gets instead
 
-    def answer(self, completion: Completion) -> Completion:
-        """Return the answer with the caller's names for its tools."""
-        if not self.names:
-            return completion
-        return replace(completion, parts=[_renamed(part, self.names) for part in completion.parts])
-
 
 def refuse_stored(notes: Notes) -> None:
     """What a back end stores is under the operator's key, and so may be another caller's."""
     if notes.stored:
         path = notes.stored[0]
-        problem = "refers to what a server stores, and this one keeps nothing; send it in full"
+        problem = "refers to what a server stores, and this one keeps nothing; do without it"
         raise Error("invalid_request", f"`{path}` {problem}", param=path, unsent=True)
 
 
 def translate(request: Request, notes: Notes, protocol: str) -> Translation:
-    """Return the request for a back end of `protocol`, or raise `invalid_request`."""
+    """Return the request for a back end of `protocol`, or raise `unsupported`.
+
+    `request` is as it was read with these `notes`, or has been translated before.
+    """
     if protocol == notes.protocol:
-        return Translation(request, (), {})
+        return Translation(request, notes.lost, {})
+    if notes.demands:
+        raise _cannot_carry(notes.demands[0], "asks for what")
     dropped = list(notes.hints)
+    if notes.allowed_tools:
+        request = _with_only(notes.allowed_tools, request)
     request = role_named(notes.protocol).for_other_protocol(request, dropped)
     messages = _with_stand_ins(request.messages, notes) if notes.content else request.messages
     system, messages = _with_one_system(request.system, messages)
@@ -55,13 +54,24 @@ def translate(request: Request, notes: Notes, protocol: str) -> Translation:
     return Translation(request, dropped, names)
 
 
+def _cannot_carry(path: str, words: str) -> Error:
+    detail = f"`{path}` {words} the back end's protocol cannot carry"
+    return Error("unsupported", detail, param=path, unsent=True)
+
+
+def _with_only(allowed: AllowedTools, request: Request) -> Request:
+    """A model cannot call a tool that it is not offered."""
+    names = {*allowed.names, *map(_shorten, allowed.names)}
+    tools = tuple(tool for tool in request.tools if tool.name in names)
+    return replace_unchecked(request, tools=tools, tool_choice=allowed.mode)
+
+
 def _with_stand_ins(messages: Sequence[Message], notes: Notes) -> list[Message]:
     def portable(part: Part) -> Sequence[Part]:
         if not (own := notes.content.get(id(part))):
             return [part]
         if own.stand_in is None:
-            detail = f"`{own.path}` is content that the back end's protocol cannot carry"
-            raise Error("invalid_request", detail, param=own.path, unsent=True)
+            raise _cannot_carry(own.path, "is content that")
         return own.stand_in
 
     kept = [(m.role, [new for part in m.parts for new in portable(part)]) for m in messages]
@@ -116,14 +126,14 @@ def _with_short_names(request: Request) -> tuple[Request, dict[str, str]]:
     if not short:
         return request, {}
 
-    def renamed(tool: Tool) -> Tool:
+    def shortened(tool: Tool) -> Tool:
         return replace_unchecked(tool, name=short.get(tool.name, tool.name))
 
     choice = request.tool_choice
     request = request.replace(
-        tools=[*map(renamed, request.tools)],
-        tool_choice=renamed(choice) if isinstance(choice, Tool) else choice,
-        messages=[Message(m.role, [_renamed(p, short) for p in m.parts]) for m in request.messages],
+        tools=[*map(shortened, request.tools)],
+        tool_choice=shortened(choice) if isinstance(choice, Tool) else choice,
+        messages=[Message(m.role, [renamed(p, short) for p in m.parts]) for m in request.messages],
     )
     return request, {new: old for old, new in short.items()}
 
@@ -134,7 +144,7 @@ def _shorten(name: str) -> str:
     return f"t{make_call_id(name)}_{end}"
 
 
-def _renamed(part: P, names: Mapping[str, str]) -> P:
+def renamed(part: P, names: Mapping[str, str]) -> P:
     if isinstance(part, ToolCall) and part.name in names:
         return replace_unchecked(part, name=names[part.name])
     return part

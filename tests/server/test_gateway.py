@@ -187,6 +187,19 @@ def test_a_whole_answer_that_fails_has_an_error_status(gateway, reply, status):
     assert post(served, CHAT | {"stream": False}).status_code == status
 
 
+def test_a_deadline_that_passes_after_the_back_ends_200_is_a_504(gateway, serve):
+    def stall_in_json(peer):
+        peer.request()
+        peer.send(STREAM_HEAD.replace(b"text/event-stream", b"application/json") + framed(b"{"))
+        peer.sock.recv(1)
+
+    options = {"layers": [Timeout.total(0.5)]}
+    assert (
+        post(gateway("chat", url=serve(stall_in_json).url, client_options=options)).status_code
+        == 504
+    )
+
+
 def test_keep_alives_and_a_status_that_waits_no_longer(gateway, front):
     served = gateway("chat", Reply("Busy", status=503, delay=0.5), keep_alive=0.05)
     response = HTTP.post(url_for(served.url, front, HI), json=body_of(front, HI))
@@ -276,6 +289,26 @@ def test_a_call_that_its_server_cancels_ends_with_an_error(library):
     sent = []
     anyio.run(main, backend=library)
     assert b"shutting down" in sent[-1]["body"] and not sent[-1]["more_body"]
+
+
+def test_middleware_gets_a_response_when_the_caller_has_left():
+    async def main():
+        async def receive():
+            return messages.pop(0)
+
+        async def send(message):
+            sent.append(message)
+
+        body = {"type": "http.request", "body": json.dumps(CHAT).encode()}
+        messages = [body, {"type": "http.disconnect"}]
+        request = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": []}
+        transport = ScriptedTransport(Reply(delay=600))
+        async with Client("http://models.test", transport=transport) as client:
+            await Gateway(client)(request, receive, send)
+
+    sent = []
+    anyio.run(main)
+    assert [message.get("status") for message in sent] == [499, None]
 
 
 def test_in_process_on_trio():

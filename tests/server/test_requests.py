@@ -5,7 +5,9 @@ from base64 import urlsafe_b64encode
 
 import pytest
 
-from svir_adapters.testing import Reply
+from svir_adapters import Client
+from svir_adapters.layers import Fallback
+from svir_adapters.testing import MockServer, Reply
 from svir_core import Error, Image, Reasoning, Request, Tool, ToolCall, ToolResult
 
 from ..recordings import PROTOCOLS
@@ -134,6 +136,113 @@ def test_a_responses_function_is_strict_unless_it_says_otherwise():
     assert {tool.name for tool in tools if tool.strict} == {"read"}
 
 
+CLOSED = {
+    "type": "object",
+    "properties": {"a": {}},
+    "required": ["a"],
+    "additionalProperties": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_strict"),
+    [
+        (CLOSED, True),
+        (CLOSED | {"required": []}, False),
+        (CLOSED | {"required": "a"}, False),
+        (CLOSED | {"additionalProperties": True}, False),
+        (CLOSED | {"properties": {"a": {"anyOf": [{"items": {"type": "object"}}]}}}, False),
+        (CLOSED | {"$defs": {"b": CLOSED}}, True),
+    ],
+)
+def test_elsewhere_it_is_strict_only_if_its_schema_can_be(gateway, schema, is_strict):
+    tools = [{"type": "function", "name": "f", "parameters": schema}]
+    served = gateway("chat")
+    post(served, "responses", body_of("responses", HI) | {"tools": tools})
+    assert sent(served, "chat").tools[0].strict is is_strict
+
+
+ALLOWING_B_AND_C = {
+    "chat": {
+        "tool_choice": {
+            "type": "allowed_tools",
+            "allowed_tools": {
+                "mode": "required",
+                "tools": [{"type": "function", "function": {"name": name}} for name in "bc"],
+            },
+        }
+    },
+    "responses": {
+        "tool_choice": {
+            "type": "allowed_tools",
+            "mode": "required",
+            "tools": [{"type": "function", "name": name} for name in "bc"],
+        }
+    },
+    "gemini": {
+        "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["b", "c"]}}
+    },
+}
+
+
+@pytest.mark.parametrize(("protocol", "limit"), ALLOWING_B_AND_C.items())
+def test_a_limit_on_the_tools_holds_on_every_back_end(gateway, protocol, limit, back):
+    served = gateway(back)
+    request = HI.replace(tools=[Tool(name, "", PATH) for name in "abc"])
+    post(served, protocol, body_of(protocol, request) | limit)
+    if back == protocol:
+        assert limit.items() <= served.backend.requests[0].json().items()
+    else:
+        request = sent(served, back)
+        assert [tool.name for tool in request.tools] == ["b", "c"]
+        assert request.tool_choice == "required"
+
+
+AN_ENUM = {"responseMimeType": "text/x.enum", "responseSchema": {"type": "STRING", "enum": ["a"]}}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "key", "value"),
+    [
+        ("chat", "response_format", {"type": "json_object", "schema": {"type": "object"}}),
+        ("gemini", "generationConfig", AN_ENUM),
+    ],
+)
+def test_a_form_of_answer_is_never_dropped(gateway, protocol, key, value, back):
+    served = gateway(back)
+    response = post(served, protocol, body_of(protocol, HI) | {key: value})
+    if back == protocol:
+        assert served.backend.requests[0].json()[key] == value
+    else:
+        assert (response.status_code, served.backend.requests) == (400, [])
+        assert f"`{key}" in response.json()["error"]["message"]
+
+
+def test_what_is_lost_on_one_protocol_is_named_too(gateway):
+    image = {"type": "image_url", "image_url": {"url": "https://a.test/a.png", "new": 1}}
+    response = post(gateway("chat"), "chat", body_of("chat", HI) | user("messages", image))
+    assert dropped(response) == {"image_url.new"}
+
+
+def test_a_request_is_fitted_to_a_fallback_too(gateway, host):
+    name = "a." + "x" * 80
+    request = Request("m", tools=[Tool(name, "", PATH)], seed=1).user("Hi")
+
+    def call_the_tool(received):
+        return Reply(calls=[ToolCall("c", received.json()["tools"][0]["name"], "{}")])
+
+    with MockServer(call_the_tool) as spare:
+        client = Client.anthropic(spare.url)
+        options = {"layers": [Fallback(client)]}
+        served = gateway("chat", Reply(status=503), client_options=options, max_tokens=77)
+        response = post(served, "chat", body_of("chat", request) | {"stream": False})
+        host.run(client.aclose)
+    assert response.json()["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == name
+    assert dropped(response) == {"seed"}
+    assert "max_tokens" not in served.backend.requests[0].json()
+    assert spare.requests[0].json()["max_tokens"] == 77
+
+
 def test_long_names_are_shortened_alike_on_every_turn(gateway, front, back):
     if front == back:
         return
@@ -255,6 +364,7 @@ def image(**source):
     [
         ("chat", {"model": ""}, "model"),
         ("chat", {"n": 2}, "n"),
+        ("chat", {"functions": [{"name": "f"}]}, "functions"),
         ("chat", {"stream": "yes"}, "stream"),
         ("chat", {"temperature": True}, "temperature"),
         ("chat", {"top_p": 1e999}, "top_p"),

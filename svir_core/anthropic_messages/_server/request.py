@@ -16,6 +16,7 @@ from ..._serving.pieces import (
     refuse_several_answers,
     split_system,
     tool_named,
+    with_the_rest,
 )
 from ..._values.jsontext import Object
 from ..._values.parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
@@ -45,7 +46,7 @@ def read_fields(body: Fields, model: str | None) -> Request:
     format, effort = _format(config), config.if_among("effort", _EFFORTS)
     if others := config.rest("output_config."):
         extra["output_config"] = others
-    return Request(
+    request = Request(
         model,
         messages,
         system=system,
@@ -58,8 +59,8 @@ def read_fields(body: Fields, model: str | None) -> Request:
         top_p=body.number("top_p", most=1),
         stop=body.strings("stop_sequences"),
         reasoning_effort=effort,
-        extra_for={"messages": extra} if (extra := extra | body.rest()) else {},
     )
+    return with_the_rest(request, body, extra)
 
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
@@ -92,7 +93,9 @@ def _format(config: Fields) -> Schema | None:
         return None
     format = config.object("format")
     format.choice("type", ["json_schema"])
-    return format.build("schema", Schema, "answer", format.need("schema", dict))
+    schema = format.build("schema", Schema, "answer", format.need("schema", dict))
+    format.drop_rest("output_config.format.")
+    return schema
 
 
 def _messages(message: Fields) -> list[Message]:
@@ -103,7 +106,7 @@ def _messages(message: Fields) -> list[Message]:
         return [Message(role, text) if role == "assistant" else make_message(role, text, message)]
     blocks = message.objects("content", needed=True)
     if role == "assistant":
-        message.rest()
+        message.drop_rest()
         return [Message(role, restore(map(_answer_block, blocks)))]
     results = [_result(block) for block in blocks if block.raw.get("type") == "tool_result"]
     parts = [_block(block) for block in blocks if block.raw.get("type") != "tool_result"]

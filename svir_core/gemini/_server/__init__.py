@@ -70,7 +70,7 @@ def _refuse_googles_own(attachment: Attachment) -> Attachment:
     url = attachment.url if isinstance(attachment, Image) else None
     if url and not url.startswith("data:") and not is_public(url):
         detail = "an image's URL refers to what the back end stores; send the image in full"
-        raise Error("invalid_request", detail, unsent=True)
+        raise Error("unsupported", detail, unsent=True)
     return attachment
 
 

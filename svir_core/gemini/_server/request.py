@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..._serving.fields import Fields
+from ..._serving.fields import AllowedTools, Fields
 from ..._serving.pieces import (
     EFFORTS,
     NO_PARAMETERS,
@@ -11,6 +11,7 @@ from ..._serving.pieces import (
     refuse_several_answers,
     split_system,
     tool_named,
+    with_the_rest,
 )
 from ..._values.checks import freeze
 from ..._values.jsontext import Object
@@ -33,15 +34,15 @@ def read_fields(given: Fields, model: str | None) -> Request:
     messages += read_contents(body)
     extra: Object = {}
     tools = _tools(body, extra)
-    return Request(
+    request = Request(
         model,
         messages,
         system=system,
         tools=tools,
         tool_choice=_tool_choice(body, tools, extra) if tools else None,
         **_options(body.object("generationConfig"), model, extra),
-        extra_for={"gemini": extra} if (extra := extra | body.rest()) else {},
     )
+    return with_the_rest(request, body, extra)
 
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
@@ -73,14 +74,16 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     config = body.object("toolConfig")
     calling = config.object("functionCallingConfig")
     choice = _CHOICES.get(calling.if_among("mode", [*_CHOICES]))
-    names = calling.raw.get("allowedFunctionNames")
-    tool = None
-    if choice == "required" and isinstance(names, list) and len(names) == 1:
-        calling.skip("allowedFunctionNames")
+    names = calling.strings("allowedFunctionNames")
+    tool, inner = None, calling.rest("toolConfig.functionCallingConfig.")
+    if choice == "required" and len(names) == 1:
         if not (tool := tool_named(names[0], tools)):
             raise calling.fault("allowedFunctionNames", "names a tool that is not among the tools")
+    elif names:
+        body.notes.allowed_tools = AllowedTools(choice or "auto", names)
+        inner["allowedFunctionNames"] = names
     others = config.rest("toolConfig.")
-    if inner := calling.rest("toolConfig.functionCallingConfig."):
+    if inner:
         others["functionCallingConfig"] = inner
     if others:
         extra["toolConfig"] = others
@@ -108,6 +111,8 @@ def _options(config: Fields, model: str, extra: Object) -> Object:
 
 def _format(config: Fields, kept: Object) -> Schema | str | None:
     if not config.if_among("responseMimeType", [JSON]):
+        if config.raw.get("responseMimeType") not in (None, "", "text/plain"):  # an enum, say
+            config.notes.demands.append(config.path("responseMimeType"))
         return None
     key = "responseJsonSchema"
     if (schema := config.get(key, dict)) is None and "responseSchema" in config.raw:

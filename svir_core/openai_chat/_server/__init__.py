@@ -28,6 +28,8 @@ class _Role(ServerRole):
     }
 
     def read_fields(self, body: Fields, model: str | None) -> Request:
+        if body.raw.get("functions"):  # nor does it read the calls that would come of them
+            raise body.fault("functions", "is a form that svir does not read; use tools")
         return read_fields(body)
 
     def wants_usage(self, body: Mapping[str, Any]) -> bool:

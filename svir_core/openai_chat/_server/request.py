@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..._serving.carrier import Carrier, restore, split_id
-from ..._serving.fields import Fields
+from ..._serving.fields import AllowedTools, Fields
 from ..._serving.pieces import (
     EFFORTS,
     TOOL_MODES,
@@ -19,6 +19,7 @@ from ..._serving.pieces import (
     refuse_several_answers,
     split_system,
     tool_named,
+    with_the_rest,
 )
 from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object
@@ -42,14 +43,14 @@ def read_fields(body: Fields) -> Request:
     include_usage = options.get("include_usage", bool)
     if others := options.rest("stream_options."):
         extra["stream_options"] = others
-    return Request(
+    request = Request(
         model,
         messages,
         system=system,
         tools=tools,
-        tool_choice=_tool_choice(body, tools),
+        tool_choice=_tool_choice(body, tools, extra),
         parallel_tool_calls=body.get("parallel_tool_calls", bool),
-        response_format=_format(body),
+        response_format=_format(body, extra),
         max_tokens=_max_tokens(body),
         temperature=body.number("temperature"),
         top_p=body.number("top_p", most=1),
@@ -58,8 +59,8 @@ def read_fields(body: Fields) -> Request:
         reasoning_effort=body.if_among("reasoning_effort", EFFORTS),
         logprobs=(body.integer("top_logprobs") or 0) if body.get("logprobs", bool) else None,
         include_usage=include_usage,
-        extra_for={"chat": extra} if (extra := extra | body.rest()) else {},
     )
+    return with_the_rest(request, body, extra)
 
 
 def _max_tokens(body: Fields) -> int | None:
@@ -82,10 +83,17 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
     return tools
 
 
-def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
+def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     choice = body.raw.get("tool_choice")
     if not isinstance(choice, dict):
         return None if choice is None else body.choice("tool_choice", TOOL_MODES)
+    if choice.get("type") == "allowed_tools":
+        limit = body.object("tool_choice").object("allowed_tools")
+        functions = [entry for entry in limit.objects("tools") if "function" in entry.raw]
+        names = [entry.object("function").name("name") for entry in functions]
+        body.notes.allowed_tools = AllowedTools(limit.choice("mode", TOOL_MODES, "auto"), names)
+        extra["tool_choice"] = choice
+        return None
     if "function" not in choice:
         return None  # it stays among the rest
     name = body.object("tool_choice").object("function").name("name")
@@ -94,19 +102,20 @@ def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
     return tool
 
 
-def _format(body: Fields) -> Any:
+def _format(body: Fields, extra: Object) -> Any:
     if body.raw.get("response_format") is None:
         return None
     format = body.object("response_format")
     kind = format.choice("type", ("text", "json_object", "json_schema"))
-    if kind != "json_schema":
-        if format.rest():  # llama.cpp takes a schema here, which must not be lost
-            raise format.fault("", "has fields that belong to the type json_schema")
-        return "json" if kind == "json_object" else None
-    fields = format.object("json_schema")
-    schema = read_schema(fields)
-    fields.rest("json_schema.")
-    return schema
+    if kind == "json_schema":
+        schema = read_schema(format.object(kind), "json_schema.")
+        format.drop_rest("response_format.")
+        return schema
+    if format.rest():  # llama.cpp takes a schema here, which must not be lost
+        extra["response_format"] = format.raw
+        body.notes.demands.append("response_format")
+        return None
+    return "json" if kind == "json_object" else None
 
 
 def _message(message: Fields) -> Message:
@@ -146,7 +155,7 @@ def _call(call: Fields) -> list[Part | Carrier]:
     function = call.object("function")
     name, arguments = function.name("name"), function.need("arguments", str)
     function.skip("parsed_arguments")
-    function.rest("function.")
+    function.drop_rest("function.")
     part = ToolCall(id, name, arguments, opaque=call.opaque())
     return [carrier, part] if carrier else [part]
 
@@ -166,7 +175,7 @@ def _part(part: Fields, is_answer: bool) -> Part:
         if isinstance(part.raw.get(kind), str):
             return read_image_url(part, kind, part)
         image = read_image_url(fields := part.object(kind), "url", part)
-        fields.rest("image_url.")
+        fields.drop_rest("image_url.")
         return image
     if kind == "thinking" and is_answer:
         texts = [piece.need("text", str) for piece in part.objects(kind)]

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from ..._encoding.schemas import is_closed
 from ..._serving.fields import Fields
 from ..._serving.role import Action, ServerRole
 from ..._values.answer import Model
+from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Reasoning
-from ..._values.request import Request
+from ..._values.request import Request, Tool
+from .._tools import NAMESPACE
 from .request import read_fields
 from .writer import Writer
 
@@ -33,6 +36,9 @@ class _Role(ServerRole):
     def read_fields(self, body: Fields, model: str | None) -> Request:
         return read_fields(body)
 
+    def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
+        return replace_unchecked(request, tools=tuple(map(_strict_if_it_can_be, request.tools)))
+
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         summary = [{"type": "summary_text", "text": text}]
         item = {"type": "reasoning", "summary": summary, "encrypted_content": signature}
@@ -40,6 +46,16 @@ class _Role(ServerRole):
 
     def write_models(self, models: Sequence[Model]) -> Object:
         return {}  # the list is that of Chat Completions
+
+
+def _strict_if_it_can_be(tool: Tool) -> Tool:
+    """So this protocol takes a function that does not say. Others reject a strict, open schema."""
+    declaration = tool.opaque.data if tool.opaque else {}
+    function = declaration["tools"][0] if declaration.get("type") == NAMESPACE else declaration
+    is_unsaid = function.get("type") == "function" and function.get("strict") is None
+    if is_unsaid and not is_closed(tool.parameters):
+        return replace_unchecked(tool, strict=False)
+    return tool
 
 
 ROLE = _Role()

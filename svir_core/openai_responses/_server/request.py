@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._encoding.context import present
 from ..._serving.carrier import Carrier, is_carrier, restore
-from ..._serving.fields import Fields
+from ..._serving.fields import AllowedTools, Fields
 from ..._serving.pieces import (
     EFFORTS,
     NO_PARAMETERS,
@@ -20,6 +20,7 @@ from ..._serving.pieces import (
     read_schema,
     refuse_several_answers,
     tool_named,
+    with_the_rest,
 )
 from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object, serialise
@@ -30,6 +31,7 @@ from .._tools import FREEFORM_PARAMETERS, IN_THE_INPUT, NAMESPACE, flat_name
 from .writer import MADE_UP
 
 _STORED = ("previous_response_id", "conversation", "prompt", "background")
+_CALLABLE = ("function", "custom")  # the types of the tools that the caller runs
 _KEPT_CONTENT = ("input_audio", "input_video")
 # What a hosted tool leaves in a history. The model's own words follow, so others can do without.
 _TRACES = (
@@ -65,12 +67,12 @@ def read_fields(body: Fields) -> Request:
     has_logprobs = _read_include(body, extra)
     if extra.get("store") and any(_is_only_an_id(part) for m in messages for part in m.parts):
         body.note_stored("store")  # without it, the encoder leaves such reasoning out
-    return Request(
+    request = Request(
         model,
         messages,
         system=body.get("instructions", str),
         tools=tools,
-        tool_choice=_tool_choice(body, tools),
+        tool_choice=_tool_choice(body, tools, extra),
         parallel_tool_calls=body.get("parallel_tool_calls", bool),
         response_format=format,
         max_tokens=body.integer("max_output_tokens", least=1),
@@ -78,8 +80,8 @@ def read_fields(body: Fields) -> Request:
         top_p=body.number("top_p", most=1),
         reasoning_effort=effort,
         logprobs=(body.integer("top_logprobs") or 0) if has_logprobs else None,
-        extra_for={"responses": extra} if (extra := extra | body.rest()) else {},
     )
+    return with_the_rest(request, body, extra)
 
 
 def _read_include(body: Fields, extra: Object) -> bool:
@@ -111,21 +113,37 @@ def _format(text: Fields) -> Any:
     format = text.object("format")
     kind = format.choice("type", ("text", "json_object", "json_schema"))
     if kind == "json_schema":
-        return read_schema(format)
+        return read_schema(format, "text.format.")
+    format.drop_rest("text.format.")
     return "json" if kind == "json_object" else None
 
 
-def _tool_choice(body: Fields, tools: list[Tool]) -> Any:
+def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     raw = body.raw.get("tool_choice")
     if not isinstance(raw, dict):
         return None if raw is None else body.choice("tool_choice", TOOL_MODES)
-    if raw.get("type") not in ("function", "custom"):
+    if raw.get("type") == "allowed_tools":
+        limit = body.object("tool_choice")
+        names = [name for entry in limit.objects("tools") for name in _allowed_by(entry, tools)]
+        body.notes.allowed_tools = AllowedTools(limit.choice("mode", TOOL_MODES, "auto"), names)
+        extra["tool_choice"] = raw
+        return None
+    if raw.get("type") not in _CALLABLE:
         return None  # it stays among the rest
-    choice = body.object("tool_choice")
-    name = flat_name(choice.get("namespace", str), choice.name("name"))
-    if not (tool := tool_named(name, tools)):
+    if not (tool := tool_named(_name_in(body.object("tool_choice")), tools)):
         raise body.fault("tool_choice", "names a tool that is not among the tools")
     return tool
+
+
+def _allowed_by(entry: Fields, tools: list[Tool]) -> list[str]:
+    if entry.raw.get("type") == NAMESPACE:
+        start = flat_name(entry.name("name"), "")
+        return [tool.name for tool in tools if tool.name.startswith(start)]
+    return [_name_in(entry)] if entry.raw.get("type") in _CALLABLE else []
+
+
+def _name_in(choice: Fields) -> str:
+    return flat_name(choice.get("namespace", str), choice.name("name"))
 
 
 # Tools.
@@ -145,14 +163,14 @@ def _tools(entry: Fields, extra: Object) -> list[Tool]:
 
 
 def _members(namespace: Fields) -> Iterator[Tool]:
-    """The declaration of each is its namespace, with no other member."""
+    """Each tool's opaque data is a copy of the namespace that holds only that tool."""
     name, members = namespace.name("name"), namespace.objects("tools")
     if len(name) > _LONGEST_NAMESPACE:
         raise namespace.fault("name", f"must have at most {_LONGEST_NAMESPACE} characters")
     head = {"type": NAMESPACE, "name": name, "description": namespace.get("description", str)}
     others = namespace.rest()  # with the first member only, or each would have a copy
     for member in members:
-        is_function = member.choice("type", ("function", "custom")) == "function"
+        is_function = member.choice("type", _CALLABLE) == "function"
         tool = _function(member) if is_function else _freeform(member)
         declaration, others = {**present(head), **others, "tools": [member.raw]}, {}
         opaque = member.build("", Opaque, "responses", declaration)

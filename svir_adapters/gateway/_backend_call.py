@@ -1,0 +1,51 @@
+"""A caller's request on its way to a back end, and the answer on its way back."""
+
+from dataclasses import replace
+from functools import partial
+
+from svir_adapters import Client, EventStream
+from svir_core import Completion, Request, WireProtocol
+from svir_core._internal import Notes, api_of, renamed, replace_unchecked, translate
+
+from .._client.layering import Terms
+from .._streams import Opening
+
+
+class BackendCall:
+    """The request is fitted to each client that it reaches, since a `Fallback` may change protocol.
+
+    `max_tokens` is for a protocol that needs a limit, where the caller gave none. The names of what
+    a client does not get are added to `dropped`.
+    """
+
+    def __init__(
+        self, client: Client, request: Request, notes: Notes, max_tokens: int, dropped: list[str]
+    ) -> None:
+        self._client = client
+        # The caller's wish is for its own stream. Layers and the log want the usage all the same.
+        self._request = replace_unchecked(request, include_usage=request.include_usage or None)
+        self._notes = notes
+        self._max_tokens = max_tokens
+        self._callers_names: dict[str, str] = {}  # of tools, by those that a back end got instead
+        self._dropped = dropped
+
+    def stream(self, *, parts: bool) -> Opening[EventStream]:
+        return Opening(partial(self._client._open, self._request, Terms(parts, fit=self._fit)))
+
+    def first_request(self) -> Request:
+        """Return the request as the first client gets it."""
+        return self._fit(self._request, self._client.endpoint.protocol)
+
+    def answer(self, completion: Completion) -> Completion:
+        """Return the answer with the caller's names for its tools."""
+        if not (names := self._callers_names):
+            return completion
+        return replace(completion, parts=[renamed(part, names) for part in completion.parts])
+
+    def _fit(self, request: Request, protocol: WireProtocol) -> Request:
+        request, dropped, names = translate(request, self._notes, protocol.name)
+        self._dropped += dropped
+        self._callers_names |= names
+        if request.max_tokens is None and api_of(protocol).needs_max_tokens:
+            request = replace_unchecked(request, max_tokens=self._max_tokens)
+        return request
