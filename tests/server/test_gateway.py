@@ -187,19 +187,6 @@ def test_a_whole_answer_that_fails_has_an_error_status(gateway, reply, status):
     assert post(served, CHAT | {"stream": False}).status_code == status
 
 
-def test_a_deadline_that_passes_after_the_back_ends_200_is_a_504(gateway, serve):
-    def stall_in_json(peer):
-        peer.request()
-        peer.send(STREAM_HEAD.replace(b"text/event-stream", b"application/json") + framed(b"{"))
-        peer.sock.recv(1)
-
-    options = {"layers": [Timeout.total(0.5)]}
-    assert (
-        post(gateway("chat", url=serve(stall_in_json).url, client_options=options)).status_code
-        == 504
-    )
-
-
 def test_keep_alives_and_a_status_that_waits_no_longer(gateway, front):
     served = gateway("chat", Reply("Busy", status=503, delay=0.5), keep_alive=0.05)
     response = HTTP.post(url_for(served.url, front, HI), json=body_of(front, HI))

@@ -151,6 +151,12 @@ def test_an_errors_kind_survives(front, kind):
     assert (read.kind, read.retry_after) == (kind, 1.5)
 
 
+@pytest.mark.parametrize(("status", "written_status"), [(None, 504), (200, 504), (408, 408)])
+def test_a_timeout_never_blames_the_request(front, status, written_status):
+    error = Error("timeout", "no", status=status)
+    assert PACKAGES[front].Writer.error_response(error)[0] == written_status
+
+
 def test_responses_says_a_failure_twice():
     *_, error, failed = data_of(written("responses", Error("context_overflow", "no")))
     assert error["error"]["message"] == "prompt is too long: no"
