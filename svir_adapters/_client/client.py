@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # so that help() names no private module
 
+import hashlib
 import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -52,6 +53,10 @@ from .server import Server
 S = TypeVar("S", bound=Stream[Any])
 
 _MOST_PAGES = 100
+_API_KEY_HEADERS = {
+    *("authorization", "proxy-authorization", "api-key", "x-api-key", "x-goog-api-key"),
+    "ocp-apim-subscription-key",
+}
 
 
 class Client(Constructors):
@@ -316,5 +321,13 @@ def _checked_layers(layers: Sequence[Layer]) -> Sequence[Layer]:
 
 
 def _without_keys(headers: dict[str, str], key_header: str | None) -> dict[str, str]:
-    names = [name for name in headers if not is_key_header(name)]
-    return {name: headers[name] for name in sorted(names) if name != (key_header or "").lower()}
+    """Any other secret is given as a digest, since it may choose a provider or a model."""
+    names = headers.keys() - _API_KEY_HEADERS - {(key_header or "").lower()}
+    return {
+        name: _digest(headers[name]) if is_key_header(name) else headers[name]
+        for name in sorted(names)
+    }
+
+
+def _digest(secret: str) -> str:
+    return f"sha256:{hashlib.sha256(secret.encode()).hexdigest()}"

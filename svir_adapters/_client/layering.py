@@ -92,8 +92,8 @@ class Call:
     def options(self) -> Mapping[str, Any]:
         """The client's options that bear on the answer, as JSON that cannot be changed.
 
-        They are `headers` (without any that holds a key), `mode`, `think`, `include_usage`, `lean`
-        and `adapt`. For a plain function there are none.
+        They are `headers`, `mode`, `think`, `include_usage`, `lean` and `adapt`. The headers lack
+        the API key, and have a digest for any other secret. For a plain function there are none.
         """
         return self._destination.options if self._destination else MappingProxyType({})
 

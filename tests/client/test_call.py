@@ -2,6 +2,7 @@
 
 import ast
 import json
+from hashlib import sha256
 import socket
 from pathlib import Path
 
@@ -38,7 +39,7 @@ async def test_a_layer_is_told_where_the_call_goes_and_no_key():
         return await call_next(request)
 
     calls = []
-    headers = {"X-Team": "a", "Authorization": "hidden", "x-mine": "hidden"}
+    headers = {"X-Team": "a", "Authorization": "hidden", "x-mine": "hidden", "x-token": "hidden"}
     options = {"api_key": "hidden", "key_header": "X-Mine", "headers": headers, "lean": True}
     async with Client.anthropic(
         "https://models.test", transport=ScriptedTransport(), layers=[layer], **options
@@ -48,7 +49,7 @@ async def test_a_layer_is_told_where_the_call_goes_and_no_key():
     assert call.endpoint is client.endpoint and Call.of(call) is call
     assert (call.endpoint.protocol.name, call.vendor) == ("messages", "anthropic")
     assert json.loads(json.dumps(call.options)) == {
-        "headers": {"x-team": "a"},
+        "headers": {"x-team": "a", "x-token": f"sha256:{sha256(b'hidden').hexdigest()}"},
         "mode": "lenient",
         "think": "leading",
         "include_usage": True,

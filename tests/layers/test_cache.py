@@ -13,6 +13,7 @@ from svir_adapters.testing import Reply
 from svir_core import Completed, Completion, Error, PartCompleted, TextDelta, ToolCall, Usage
 
 from ..recordings import PROTOCOLS
+from ..wire import sse
 from .calls import HI, ask, is_hit, scripted
 
 pytestmark = pytest.mark.anyio
@@ -81,6 +82,20 @@ async def test_a_failure_is_not_stored(reply):
         await ask(store := {}, replies=[reply])
     assert caught.value.retryable and not store
     assert reply.status == 503 or caught.value.partial.text == "a b"
+
+
+async def test_nor_is_an_answer_that_broke_off_inside_a_call():
+    half = {"index": 0, "id": "a", "function": {"name": "f", "arguments": '{"city": "Os'}}
+    events = [{"delta": {"tool_calls": [half]}}, {"delta": {}, "finish_reason": "tool_calls"}]
+    body = sse(*({"choices": [choice]} for choice in events), "[DONE]")
+    answer = await ask(store := {}, replies=[Reply(body=body)])
+    assert answer.cut_calls and not store
+
+
+async def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    await ask("~/cache.db", replies=[Reply("a")])
+    assert is_hit(await ask(tmp_path / "cache.db"))
 
 
 async def test_an_answer_that_is_left_or_cancelled_is_not_stored():

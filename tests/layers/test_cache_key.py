@@ -71,6 +71,7 @@ SAMPLES = {
     "responses": (HI, {"protocol": openai_responses.PROTOCOL}),
     "gemini": (HI, {"protocol": gemini.PROTOCOL}),
     "client's headers": (HI, {"headers": {"X-Team": "a", "x-api-key": "secret"}}),
+    "client's other secret": (HI, {"headers": {"x-portkey-virtual-key": "secret"}}),
     "mode": (HI, {"mode": "strict"}),
     "think": (HI, {"think": "keep"}),
     "include_usage": (HI, {"include_usage": False}),
@@ -113,6 +114,11 @@ async def test_a_database_of_the_first_cache_is_read(tmp_path):
 )
 async def test_keys_and_limits_of_the_client_do_not_count(options):
     assert await key_of(**options) == await key_of()
+
+
+@pytest.mark.parametrize("name", ["x-portkey-virtual-key", "x-model-token", "helicone-auth"])
+async def test_another_secret_of_the_client_may_choose_the_model(name):
+    assert await key_of(headers={name: "one"}) != await key_of(headers={name: "other"})
 
 
 async def test_neither_a_key_nor_a_prompt_is_stored(tmp_path):

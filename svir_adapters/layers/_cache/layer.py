@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from svir_adapters import EventStream
-from svir_core import Completed, Error, Event, Request
+from svir_core import Completed, Completion, Error, Event, Repair, Request
 
 from .._base import BaseLayer, Call, CallNext
 from .key import Key, key_of
@@ -54,6 +54,15 @@ class Cache(BaseLayer):
     async def _storing(self, key: Key, events: EventStream) -> AsyncIterator[Event]:
         """Store before `Completed` goes out: whoever has the answer can count on a hit."""
         async for event in events:
-            if isinstance(event, Completed) and await key.is_current():
+            if (
+                isinstance(event, Completed)
+                and _is_whole(event.completion)
+                and await key.is_current()
+            ):
                 await self._store.write(key.name, event.completion)
             yield event
+
+
+def _is_whole(completion: Completion) -> bool:
+    """A server that broke off inside a call, and gave no reason, may do better the next time."""
+    return Repair.CUT_ARGUMENTS not in completion.repairs

@@ -73,7 +73,7 @@ def _entries_of(given: Any) -> KeyValueStore:
         path = os.fsdecode(given)
         if path in ("", ":memory:") or "://" in path or "\0" in path:
             raise ValueError("store is no path of a file; give a path, a dict or a redis.Redis")
-        return SqliteStore(os.path.abspath(path))
+        return SqliteStore(os.path.abspath(os.path.expanduser(path)))
     get = getattr(given, "get", None)
     if isinstance(given, type) or not (callable(get) and hasattr(given, "__setitem__")):
         raise ValueError("store must be a path, or an object with .get(key) and store[key] = text")
