@@ -9,6 +9,7 @@ from svir_core import (
     Completion,
     Error,
     Event,
+    Opaque,
     PartCompleted,
     Partial,
     Reasoning,
@@ -44,6 +45,7 @@ class RewritingSource(IterableSource):
         self._original: Completion | None = None
         self._original_parts: list[object] = []  # those that the inner stream has announced
         self._announces = True  # until a part is held back
+        self._has_changed_a_part = False
         # The deltas that came out since a part of their kind was last announced.
         self._open_text: dict[type, list[str]] = {Text: [], Reasoning: []}
 
@@ -84,13 +86,17 @@ class RewritingSource(IterableSource):
     def _announce(self, event: PartCompleted) -> list[Event]:
         """A part that says more than its deltas is held back, and so are those after it.
 
-        They are then announced at the end, from the completion, which has been checked.
+        So is an opaque one after a change, since it may repeat the old words. They are then
+        announced at the end, from the completion, which has been checked.
         """
         part = event.part
+        if isinstance(part, Opaque) and self._has_changed_a_part:
+            self._announces = False
         if self._announces and isinstance(part, Text | Reasoning):
             pieces, self._open_text[type(part)] = self._open_text[type(part)], []
             self._announces = part.text == "".join(pieces)
             if part not in self._original_parts:
+                self._has_changed_a_part = True
                 event = PartCompleted(dataclasses.replace(part, opaque=None))
         return [event] if self._announces else []
 
@@ -123,25 +129,42 @@ def _words(answer: Completion | Partial) -> tuple[str, str]:
 
 def _without_old_words(completion: Completion, old_parts: Sequence[object]) -> Completion:
     """Take out all that may repeat the words which were changed."""
-    changed = {text for _, text in _texts(old_parts) - _texts(completion.parts) if text}
+    changed = _texts(old_parts) - _texts(completion.parts)
+    old_words = [text for _, text in changed]
+    old_reasoning = [text for kind, text in changed if kind is Reasoning]
 
     def clean(part: Part) -> Part:
         if not isinstance(part, Text | Reasoning) or part.opaque is None:
             return part
-        quotes = any(text in string for string in _strings(part.opaque.data) for text in changed)
-        return part if part in old_parts and not quotes else dataclasses.replace(part, opaque=None)
+        is_safe = part in old_parts and not _quotes(part.opaque, old_words)
+        return part if is_safe else dataclasses.replace(part, opaque=None)
 
-    parts = [clean(part) for part in completion.parts]
-    return dataclasses.replace(completion, parts=parts, logprobs=(), extra={})
+    # Some servers repeat the reasoning in a part of its own. Text is not looked for in those: a
+    # short answer is also in the search that found it, which must go back whole.
+    kept = [
+        p for p in completion.parts if not (isinstance(p, Opaque) and _quotes(p, old_reasoning))
+    ]
+    return dataclasses.replace(completion, parts=[*map(clean, kept)], logprobs=(), extra={})
 
 
 def _texts(parts: Sequence[object]) -> set[tuple[type, str]]:
-    return {(type(part), part.text) for part in parts if isinstance(part, Text | Reasoning)}
+    return {(type(p), p.text) for p in parts if isinstance(p, Text | Reasoning) and p.text}
 
 
-def _strings(value: object) -> Iterator[str]:
+def _quotes(opaque: Opaque, texts: Sequence[str]) -> bool:
+    """A text may be there in pieces, which are under the same key."""
+    pieces: dict[str, list[str]] = {}
+    for key, string in _strings("", opaque.data):
+        pieces.setdefault(key, []).append(string)
+    return any(text in joined for joined in map("".join, pieces.values()) for text in texts)
+
+
+def _strings(key: str, value: object) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+        yield key, value
+    elif isinstance(value, dict):
+        for inner_key, item in value.items():
+            yield from _strings(inner_key, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(key, item)

@@ -78,6 +78,32 @@ async def test_a_part_that_is_the_same_may_not_quote_one_that_changed():
     assert answer.parts == (Reasoning("Hm.", "r"), Reasoning("a ***", "r"))
 
 
+@pytest.mark.parametrize("knows_parts", [False, True])
+async def test_nor_may_a_part_of_its_own_repeat_the_reasoning(knows_parts):
+    async def redact(events):
+        def hidden(part):
+            return part if isinstance(part, Opaque) else hide(part)
+
+        async for event in events:
+            if isinstance(event, TextDelta | ReasoningDelta):
+                event = hide(event)
+            elif isinstance(event, PartCompleted) and knows_parts:
+                event = PartCompleted(hidden(event.part))
+            elif isinstance(event, Completed):
+                event = Completed(Completion("stop", [*map(hidden, event.completion.parts)]))
+            yield event
+
+    details = Opaque("chat", {"reasoning_details": [{"text": "Hm, "}, {"text": "a secret"}]})
+    search = Opaque("chat", {"found": "Oslo"})
+    answer = Completion("stop", [Reasoning("Hm, a secret", "r"), details, search, Text("Oslo")])
+    layers = [layer_of(redact), returning(lambda: EventStream.of(answer))]
+    async with scripted(layers=layers) as client, client.stream(REQUEST, parts=True) as stream:
+        events = [event async for event in stream]
+    parts = Reasoning("Hm, a ***", "r"), search, Text("Oslo")
+    assert events[-1].completion.parts == parts
+    assert tuple(e.part for e in events if isinstance(e, PartCompleted)) == parts
+
+
 async def test_nothing_is_taken_out_where_nothing_changed():
     assert await EventStream.of(ANSWER).transform(unchanged).completion() == ANSWER
 
