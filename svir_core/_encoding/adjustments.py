@@ -35,16 +35,29 @@ class _Cause(NamedTuple):
     adjustment: str
     effort: str | None = None  # a model that rejects one effort may well take another
     needs_tools: bool = False  # or take it where there are no tools
+    beside: frozenset[int] = frozenset()  # or without the other options that the rejection named
 
-    def applies_to(self, request: Request) -> bool:
-        is_same_effort = self.effort in (None, request.reasoning_effort)
-        return is_same_effort and (bool(request.tools) or not self.needs_tools)
+    def applies_to(self, request: Request, protocol: str) -> bool:
+        if self.effort not in (None, request.reasoning_effort):
+            return False
+        if self.needs_tools and not request.tools:
+            return False
+        return not self.beside or self.beside <= {*_options_of(request, protocol).values()}
 
 
-def _cause_of(adjustment: str, request: Request) -> _Cause:
-    if adjustment == REASONING_EFFORT:
-        return _Cause(adjustment, request.reasoning_effort, bool(request.tools))
-    return _Cause(adjustment)
+def _cause_of(adjustment: str, request: Request, protocol: str, words: str) -> _Cause:
+    if adjustment != REASONING_EFFORT:
+        return _Cause(adjustment)
+    options = _options_of(request, protocol)
+    named = frozenset(options[word] for word in re.findall(r"\w+", words) if word in options)
+    return _Cause(adjustment, request.reasoning_effort, bool(request.tools), named)
+
+
+def _options_of(request: Request, protocol: str) -> dict[str, int]:
+    """Return a hash for each option that is set, but for the tools, which change too often."""
+    options = {name: getattr(request, name) for name in _OPTION_NAMES.split() if name != "tools"}
+    options |= extra_of(request, protocol)
+    return {n: hash((n, repr(value))) for n, value in options.items() if value not in (None, ())}
 
 
 @dataclass
@@ -63,12 +76,13 @@ class Adjuster:
     def __init__(self, encoder: BaseEncoder, *, enabled: bool) -> None:
         self.encoder = encoder
         self.enabled = enabled
+        self.protocol = format_of(encoder).protocol
         self._models: dict[str, dict[_Cause, _Remembered]] = {}  # the oldest first
 
     def tries(self, request: Request) -> "Tries":
         known, tested = set(), []
         for cause, remembered in self._models.get(request.model, {}).items():
-            if not cause.applies_to(request):
+            if not cause.applies_to(request, self.protocol):
                 continue
             if remembered.is_due_for_a_test:
                 tested.append(cause)
@@ -104,7 +118,7 @@ class Tries:
         self._request = request
         self._tested = tested  # the guesses that the first try goes without
         self._adjustments = known
-        self._made: dict[str, bool] = {}  # for this request, and whether each was a guess
+        self._made: dict[_Cause, bool] = {}  # for this request, and whether each was a guess
         self._count = 1
         self._before_blind_try: Error | None = None
 
@@ -114,35 +128,37 @@ class Tries:
 
     def accepted(self) -> list[str]:
         """Note that the server took the last try. Return the adjustments that are new."""
-        adjuster, request = self._adjuster, self._request
+        adjuster, model = self._adjuster, self._request.model
         for cause in self._tested:
-            if cause.adjustment not in self._made:
-                adjuster.forget(request.model, cause)
-        return [
-            adjustment
-            for adjustment, is_guess in sorted(self._made.items())
-            if adjuster.learn(request.model, _cause_of(adjustment, request), is_guess)
-        ]
+            if cause not in self._made:
+                adjuster.forget(model, cause)
+        return sorted(
+            cause.adjustment
+            for cause, is_guess in self._made.items()
+            if adjuster.learn(model, cause, is_guess)
+        )
 
     def rejected(self, error: Error) -> Error | None:
         """Note that the last try failed. Return the error to raise, or None to try again."""
         earlier, self._before_blind_try = self._before_blind_try, None
         if error.kind != "invalid_request" or not self._adjuster.enabled:
             return error
-        adjustments, is_blind = self._choose(error)
+        words = f"{error.param or ''} {error.server_message or ''}"
+        adjustments, is_blind = self._choose(error, words)
         if not adjustments or self._count == _MOST_TRIES:
             # If a blind try is rejected too, its error may be about svir's change.
             return earlier if earlier and error.status in (400, 422) else error
         self._count += 1
         self._adjustments |= frozenset(adjustments)
-        self._made |= dict.fromkeys(adjustments, is_blind)
+        for adjustment in adjustments:
+            cause = _cause_of(adjustment, self._request, self._adjuster.protocol, words)
+            self._made[cause] = is_blind
         self._before_blind_try = error if is_blind else None
         return None
 
-    def _choose(self, error: Error) -> tuple[list[str], bool]:
+    def _choose(self, error: Error, words: str) -> tuple[list[str], bool]:
         """Return the adjustments to add, and whether that is a blind try."""
         format = format_of(self._adjuster.encoder)
-        words = f"{error.param or ''} {error.server_message or ''}"
         echoes = echoes_of(self._request, format.protocol)
         rules = [rule for rule in format.rules if error.status in rule.statuses]
         if named := [name for rule in rules for name in rule.adjustments(words, echoes)]:

@@ -32,6 +32,10 @@ _REJECTS_REASONING = any_of(
     rf"{UNKNOWN} (field|key|property)\W{{1,3}}{_REASONING}",
 )
 _SIGNATURE = "signature|encrypt"  # a fault in one is no reason to leave the reasoning out
+_ABOUT_THE_VALUE = any_of(
+    r"\b(at most|above|over|than|up to|exceeds?|maximum( is| of)?) \W?\d",
+    r"\b\d+\W? is (not supported|unsupported|not allowed)|unsupported value|too (large|high|big)",
+)
 
 RULES = (
     Rule("stream_options", r"stream_options|include_usage"),
@@ -52,5 +56,6 @@ RULES = (
         r"|(empty|blank).{0,40}\b(content|text)\b|assistant.{0,60}(empty|either content)",
     ),
     # Only the name: a limit that is too large would be as wrong under the other.
-    Rule("max_tokens_name", near("max_tokens", UNKNOWN, 60) + r"|use .{0,3}max_completion_tokens"),
+    Rule("max_tokens_name", near("max_tokens", UNKNOWN, 60), unless=_ABOUT_THE_VALUE),
+    Rule("max_tokens_name", r"use .{0,3}max_completion_tokens"),
 )

@@ -251,6 +251,36 @@ async def test_an_effort_that_is_rejected_beside_tools_is_sent_without_them(anyi
     assert list(map(len, sent)) == [2, 1, 1]
 
 
+@pytest.mark.parametrize("option", [{"temperature": 0.5}, {"extra": {"top_k": 0.5}}])
+async def test_so_is_one_that_is_rejected_beside_another_option(anyio_backend, option):
+    def complain(body):
+        clashing = [name for name, value in body.items() if value == 0.5]
+        return clashing and "reasoning_effort" in body and f"No reasoning_effort with {clashing}"
+
+    server, plain = Server(complain), HI.replace(reasoning_effort="high", seed=1)
+    clashing = plain.replace(**option)
+    sent = [await server.ask(request) for request in (clashing, plain, clashing.replace(seed=2))]
+    assert [values_of(bodies, "reasoning_effort") for bodies in sent] == [["high"], ["high"], []]
+    assert list(map(len, sent)) == [2, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("words", "is_renamed"),
+    [
+        ("Unknown field: max_tokens (HTTP 400)", True),
+        ("max_tokens 9 is not supported; use max_completion_tokens", True),
+        ("Unsupported value: 'max_tokens' must be at most 8192", False),
+        ("max_tokens: 32000 is not supported by this model", False),
+        ("max_tokens above 8192 is not allowed", False),
+    ],
+)
+async def test_the_limit_gets_another_name_only_if_its_name_is_refused(
+    anyio_backend, words, is_renamed
+):
+    server = Server(lambda body: "max_tokens" in body and words)
+    assert ("max_completion_tokens" in (await server.ask(HI))[-1]) == is_renamed
+
+
 @pytest.mark.parametrize(
     ("first", "second", "raised"),
     [
