@@ -93,7 +93,8 @@ def _filtered(status: int, report: Report) -> bool:
         r"^(moderation|censorship)_blocked|^prohibited_content|^guardrail_inter",
         r"sensitive_(content|word)",
     )
-    return has_code or (status not in (401, 429) and says_filtered(report.words))
+    is_down = status >= 500 and _words(report, r"connection (refused|reset)|unavailable|timed out")
+    return has_code or (status not in (401, 429) and not is_down and says_filtered(report.words))
 
 
 def _is_passing(report: Report) -> bool:

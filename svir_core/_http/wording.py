@@ -38,6 +38,7 @@ _DISTRACTIONS = any_of(
 )
 _ANOTHER_LIMIT = any_of(
     r"per (second|min|hour|day|month)|(hour|dai|week|month)ly|\btp[md]\b|rate limit|quota",
+    r"\bin.flight\b|please wait",
     r"credits?\b|out of memory|\bvram\b|\d ?(mb|mib|megabytes|pixels)\b",
     rf"(exceeds?|than|above|which is) the {_gap(4)}(output|completion) (tokens?|limit)",
 )

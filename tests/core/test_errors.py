@@ -119,6 +119,8 @@ Input should be less than or equal to 2
 The prompt took too long to process
 This request would exceed your limit of 20000 input tokens per minute
 Token limit reached
+Too many input tokens in flight
+Input token limit reached, please wait
 Daily input token limit reached
 Invalid 'prompt_cache_key': string too long
 tools.0.custom.input_schema: description too long
@@ -303,6 +305,18 @@ WORDINGS = {
 @pytest.mark.parametrize(("kind", "message"), [(k, m) for k in WORDINGS for m in WORDINGS[k]])
 def test_wordings(kind, message):
     assert error(400, coded(None, message)).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("safety check service: connection refused", "unavailable"),
+        ("Request rejected: the moderation service is unavailable", "unavailable"),
+        ("Request rejected by the moderation service", "content_filter"),
+    ],
+)
+def test_a_filter_that_is_down_has_filtered_nothing(message, kind):
+    assert error(503, coded(None, message)).kind == kind
 
 
 @pytest.mark.parametrize("status", [200, 401, 403, 429, 500])
