@@ -98,6 +98,8 @@ def test_the_core_loads_no_io():
         "cf-aig-authorization",
         "helicone-auth",
         "x-client-secret",
+        "x-cache-api-key",
+        "x-routing-secret",
     ],
 )
 def test_a_key_under_any_name_is_guarded(name):
