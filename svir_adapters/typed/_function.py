@@ -2,11 +2,11 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal, TypeAlias, cast, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from svir_core import Document, Error, Image, TextFile, Tool, ToolCall, ToolResult
@@ -59,12 +59,40 @@ class Function:
     def _text_of(self, value: object) -> str:
         if isinstance(value, str):
             return value
+        if _holds_attachment(value):
+            raise TypeError(
+                f"the tool {self.tool.name} returned an image or a file inside another value; "
+                "return it alone, or in a list"
+            )
         try:
             return to_json(value, inf_nan_mode="strings").decode()
         except PydanticSerializationError as failure:
             raise PydanticSerializationError(
                 f"the result of the tool {self.tool.name} cannot be written as JSON: {failure}"
             ) from None
+
+
+def _holds_attachment(value: object) -> bool:
+    """As JSON, the model would get its path or its bytes, and not see it."""
+    waiting, seen = [value], set()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _ATTACHMENT):
+            return True
+        if id(value) not in seen:
+            seen.add(id(value))
+            waiting += _members_of(value)
+    return False
+
+
+def _members_of(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, BaseModel):
+        return vars(value).values()
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return value if isinstance(value, list | tuple) else ()
 
 
 def _name_of(function: object) -> str:

@@ -15,8 +15,8 @@ from ._run import Run
 class Tools(Sequence[Tool]):
     """The tools for these functions, made from their names, docstrings and annotations.
 
-    Any callable with a signature serves, plain or async: a function, a bound method, an object with
-    `__call__`, or a `functools.partial`, whose bound arguments the model neither sees nor sets.
+    Any callable with named parameters serves, plain or async: a function, a bound method, an object
+    with `__call__`, or a `functools.partial`, whose bound arguments the model cannot see or set.
 
     It may return a string, an `Image`, a `Document` or a `TextFile`, a list of those, or a
     `ToolResult`. Any other value is sent as JSON.

@@ -65,6 +65,17 @@ def test_results(value, content, attachments):
     assert result_of(value) == ToolResult("c0", content, attachments=attachments)
 
 
+@dataclass
+class Chart:
+    image: object
+
+
+@pytest.mark.parametrize("value", [{"a": [PICTURE]}, Chart(PICTURE), ["See:", [PAPER]]])
+def test_an_attachment_is_never_sent_as_json(value):
+    with pytest.raises(TypeError, match="the tool give returned an image or a file"):
+        result_of(value)
+
+
 def test_a_result_that_cannot_be_written_names_its_tool():
     loop = []
     loop.append(loop)
