@@ -53,7 +53,9 @@ class Fallback(BaseLayer):
             except Error as error:
                 if not _cannot_carry(error):
                     error.unsent &= first.unsent
+                    error.add_note(f"This is the fallback's error. The first was {first.kind}.")
                     raise
+                first.add_note(f"The fallback could not carry the request: {error.detail}")
             raise first
         finally:
             del first  # it holds this frame, and with it the request

@@ -27,7 +27,7 @@ class Retry(BaseLayer):
         until: Until = "response",
         /,
     ) -> None:
-        if not isinstance(kind, str):
+        if kind not in ("connect", "transient"):
             raise TypeError("say what to retry: Retry.connect(n) or Retry.transient(n)")
         check_range("the number of retries", n)
         check_range("backoff", backoff, int | float)

@@ -15,7 +15,7 @@ class Timeout(BaseLayer):
     def __init__(
         self, kind: Literal["first_token", "idle", "stall", "total"], seconds: float = 0, /
     ) -> None:
-        if not isinstance(kind, str):
+        if kind not in ("first_token", "idle", "stall", "total"):
             raise TypeError("say which deadline: Timeout.first_token, .idle, .stall or .total")
         if seconds != math.inf:
             check_range("a timeout", seconds, int | float)

@@ -2,8 +2,8 @@
 
 import ast
 import json
-from hashlib import sha256
 import socket
+from hashlib import sha256
 from pathlib import Path
 
 import anyio

@@ -7,7 +7,7 @@ import trio.testing
 from svir_adapters import Client, EventStream
 from svir_adapters.layers import Fallback, Retry, Timeout
 from svir_adapters.testing import Reply, ScriptedTransport
-from svir_core import Error, Request, anthropic_messages
+from svir_core import Error, Request, anthropic_messages, openai_chat
 
 from ..wire import chat, sse, text
 from .test_streams import scripted, transforming
@@ -168,6 +168,27 @@ def test_rewrite_gives_the_request_for_the_other_client():
 )
 def test_the_first_error_is_raised_if_the_other_cannot_carry_the_request(reply, options, kind):
     assert run(Reply(status=429), layers=[Fallback(scripted(reply, **options))])[1] == kind
+
+
+@pytest.mark.parametrize(
+    ("protocol", "noted"),
+    [(anthropic_messages.PROTOCOL, "max_tokens"), (openai_chat.PROTOCOL, "was rate_limited")],
+)
+def test_the_error_that_is_not_raised_is_noted(protocol, noted):
+    async def call():
+        other = scripted(Reply(status=401), protocol=protocol)
+        async with scripted(Reply(status=429), layers=[Fallback(other)]) as client:
+            await client.complete(REQUEST)
+
+    with pytest.raises(Error) as caught:
+        trio.run(call)
+    assert noted in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("layer", [Retry, Timeout])
+def test_a_misspelt_kind_fails_at_once(layer):
+    with pytest.raises(TypeError, match=layer.__name__):
+        layer("transit", 3)
 
 
 @pytest.mark.parametrize(

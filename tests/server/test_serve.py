@@ -44,6 +44,7 @@ def test_the_options_and_the_log():
     assert (received.json()["model"], received.json()["max_tokens"]) == ("real", 77)
     assert received.headers["x-api-key"] == "own-key"
     assert f"OPENAI_BASE_URL={process.url}/v1 OPENAI_API_KEY=$THEIRS" in log
+    assert "it gets real." in log
     assert len(re.findall(" 401 authentication ", log)) == 3 and "chat stream 200 stop" in log
     assert not re.search("-key|Private|hidden|Traceback|Unclosed", log)
 

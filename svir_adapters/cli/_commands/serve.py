@@ -75,6 +75,8 @@ def _show_directions(arguments: Namespace, port: int) -> None:
         f"  ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key}\n"
         f"  GOOGLE_GEMINI_BASE_URL={url} GEMINI_API_KEY={key}"
     )
+    if arguments.model:  # it may come from the environment
+        note(f"Whatever model a request names, it gets {arguments.model}.")
 
 
 class _Server(uvicorn.Server):
