@@ -16,8 +16,8 @@ DeadlineKind: TypeAlias = Literal["first_token", "idle", "stall", "total"]
 _PRECISION = 0.001  # of the duration; to move a timer by less is not worth its cost
 
 
-class Deadline:
-    """It watches the tries that are made inside it, and the streams that layers read there."""
+class OpeningDeadline:
+    """Layers further in may retry and read ahead, so each try and stream reports its progress."""
 
     def __init__(self, kind: DeadlineKind, seconds: float) -> None:
         self._kind = kind

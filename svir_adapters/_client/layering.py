@@ -18,7 +18,7 @@ from .._streams import EventStream
 from .._streams.made import IterableSource
 from .._transport.base import check_duration
 from .._transport.progress import Progress
-from .deadline import Deadline, DeadlineKind
+from .deadline import DeadlineKind, OpeningDeadline
 
 CallNext: TypeAlias = Callable[[Request], Awaitable[EventStream]]
 Layer: TypeAlias = Callable[[Request, CallNext], Awaitable[EventStream]]
@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     """What holds for one call, also where it goes on to another client."""
 
     with_parts: bool
-    deadlines: tuple[Deadline, ...] = ()
+    deadlines: tuple[OpeningDeadline, ...] = ()
     # The gateway's: it fits the request to each client, before that client's layers.
     fit: Callable[[Request, WireProtocol], Request] | None = None
 
@@ -107,7 +107,7 @@ class Call:
         """
         check_choice("kind", kind, DeadlineKind)
         check_duration("seconds", seconds)
-        deadline = Deadline(kind, seconds)
+        deadline = OpeningDeadline(kind, seconds)
         terms = self._terms._replace(deadlines=(*self._terms.deadlines, deadline))
         stream = await deadline.wait(partial(self._call_on, self._open, terms, request))
         origin = stream._origin()  # what was read ahead counts, also under a transform

@@ -17,7 +17,7 @@ from .._streams.source import add_headers, as_cut
 from .._transport import Transport
 from .._transport.base import reader_of
 from .._transport.progress import Progress, TrackedRequest
-from .deadline import Deadline
+from .deadline import OpeningDeadline
 from .default import default_transport
 from .files import measure, payload
 from .first_bytes import StartedResponse, may_be_an_answer, sniff
@@ -47,7 +47,7 @@ class Server:
         self._last_model = self._last_url = ""
 
     async def post(
-        self, request: Request, deadlines: Sequence[Deadline] = (), most_unlabelled: int = 0
+        self, request: Request, deadlines: Sequence[OpeningDeadline] = (), most_unlabelled: int = 0
     ) -> StartedResponse:
         """Send a request, and again with an adjustment if the server rejects it for want of one.
 
@@ -101,13 +101,13 @@ class Server:
         url: str,
         headers: dict[str, str],
         body: Body | None = None,
-        deadlines: Sequence[Deadline] = (),
+        deadlines: Sequence[OpeningDeadline] = (),
         most_unlabelled: int = 0,
     ) -> StartedResponse:
         if self.transport is None:
             on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
             self.transport = default_transport("asyncio" if on_asyncio else "trio")
-        idle = Deadline("idle", self._idle)
+        idle = OpeningDeadline("idle", self._idle)
         with Progress((*deadlines, idle)) as progress:
             request = TrackedRequest(
                 "GET" if body is None else "POST",

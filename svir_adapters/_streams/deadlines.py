@@ -23,7 +23,7 @@ class Watcher(Protocol):
     def answer_ended(self) -> None: ...
 
 
-class Deadlines:
+class StreamDeadlines:
     """All but the limit on silence, which each source keeps. Most streams need none of this."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from svir_core._internal import DEFAULT_LIMITS, Headers, check, check_choice, he
 
 from .._transport.base import check_duration
 from .base import Stream, abandoned, copy_without_frames
-from .deadlines import Deadlines, Watcher
+from .deadlines import StreamDeadlines, Watcher
 from .deltas import DELTAS, Tally
 from .hooks import Hooks, Inspector
 from .made import CompletionSource, IterableSource
@@ -51,7 +51,7 @@ class EventStream(Stream[Event]):
         self._tally: Tally | None = None
         self._hooks = Hooks()
         self._idle = idle
-        self._deadlines: Deadlines | None = None
+        self._deadlines: StreamDeadlines | None = None
         self._with_parts = False  # the source may have them though nobody asked
         self._most_ahead = DEFAULT_LIMITS.wire_bytes
         self._owned: list[EventStream] = []  # closed with this one
@@ -252,8 +252,8 @@ class EventStream(Stream[Event]):
 
     # Reading the source.
 
-    def _ensure_deadlines(self) -> Deadlines:
-        self._deadlines = self._deadlines or Deadlines()
+    def _ensure_deadlines(self) -> StreamDeadlines:
+        self._deadlines = self._deadlines or StreamDeadlines()
         return self._deadlines
 
     async def _read(self) -> None:

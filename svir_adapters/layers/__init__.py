@@ -1,7 +1,7 @@
 """Layers: any `async (request, call_next) -> EventStream`. The first in a list is the outermost.
 
 A layer may change the request, call on any number of times, and watch, rewrite or make the stream.
-Its `call_next` is a `Call`. The layers here use public names alone, so each is also an example.
+Its `call_next` is a `Call`. The layers here call public names alone, so each is also an example.
 """
 
 from typing import TYPE_CHECKING

@@ -8,8 +8,8 @@ import anyio.from_thread
 from svir_core import Tool, ToolCall, ToolResult
 from svir_core._internal import check, each
 
+from ._batch import CallBatch
 from ._function import Function, OnError
-from ._run import Run
 
 
 class Tools(Sequence[Tool]):
@@ -65,16 +65,16 @@ class Tools(Sequence[Tool]):
         other async functions are cancelled, and all have ended. Only when `run` itself is cancelled
         is a plain function left to end by itself.
         """
-        run = Run(self._functions, each("calls", calls, ToolCall))
-        await run.make_calls(self._parallel)
-        return run.results()
+        batch = CallBatch(self._functions, each("calls", calls, ToolCall))
+        await batch.make_calls(self._parallel)
+        return batch.results()
 
     def run_sync(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
         """`run` for blocking code. It works inside a running event loop too, as in Jupyter."""
-        run = Run(self._functions, each("calls", calls, ToolCall))
+        batch = CallBatch(self._functions, each("calls", calls, ToolCall))
         with anyio.from_thread.start_blocking_portal() as portal:
-            portal.call(run.make_calls, self._parallel)
-        return run.results()
+            portal.call(batch.make_calls, self._parallel)
+        return batch.results()
 
     def _add(self, functions: Iterable[Function]) -> None:
         for function in functions:

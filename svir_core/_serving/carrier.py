@@ -35,7 +35,7 @@ class Carrier(NamedTuple):
     shown: str = ""  # the reasoning of the block whose signature it is
 
 
-def keep(shape: Any, value: Any) -> Any:
+def filter_to_shape(shape: Any, value: Any) -> Any:
     """Return as much of `value` as fits `shape`, or None.
 
     A shape is `str`, a tuple of the words that are allowed, a list of one shape, or a dict of
@@ -47,10 +47,10 @@ def keep(shape: Any, value: Any) -> Any:
         return value if value in shape else None
     if isinstance(shape, list):
         items = value if isinstance(value, list) else []
-        return [kept for item in items if (kept := keep(shape[0], item))] or None
+        return [kept for item in items if (kept := filter_to_shape(shape[0], item))] or None
     if not isinstance(value, dict):
         return None
-    fields = {key: keep(inner, value.get(key)) for key, inner in shape.items()}
+    fields = {key: filter_to_shape(inner, value.get(key)) for key, inner in shape.items()}
     if any(isinstance(shape[key], tuple) and kept is None for key, kept in fields.items()):
         return None
     return {key: kept for key, kept in fields.items() if kept is not None} or None
@@ -59,7 +59,7 @@ def keep(shape: Any, value: Any) -> Any:
 def _carried(kind: type, protocol: object, data: object) -> Object | None:
     if protocol not in PROTOCOL_NAMES:
         return None
-    kept: Object | None = keep(role_named(protocol).carried.get(kind, {}), data)
+    kept: Object | None = filter_to_shape(role_named(protocol).carried.get(kind, {}), data)
     return kept
 
 

@@ -325,7 +325,10 @@ class BaseWriter(ABC):
             self._open_kind, self._pieces = None, []
 
     def _add_to_carrier(self, part: AnswerPart, *, is_late: bool = False) -> None:
-        """What goes back in this protocol's own fields needs none, unless its block is closed."""
+        """Leave out reasoning that its own block brings back.
+
+        `is_late` says that the block was closed before the part's signature came.
+        """
         is_foreign = bool(opaque := opaque_of(part)) and not self._own(opaque)
         if isinstance(part, Reasoning) and not (is_foreign or is_late or self._needs_carrier(part)):
             return

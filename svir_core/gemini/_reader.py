@@ -94,7 +94,7 @@ class GeminiReader(Reader):
     def read_end_of_input(self) -> Ending | None:
         if not self._reason:
             return None
-        self._usage.settle()
+        self._usage.read_pending()
         self._parts.end()
         self._finish.record(*self._reason)
         ending, answer = self._finish.ending(), self._answer
@@ -111,11 +111,11 @@ class GeminiReader(Reader):
     read_done_marker = read_end_of_input  # which some relays add
 
     def update_usage(self) -> None:
-        self._usage.settle()
+        self._usage.read_pending()
 
     def salvage(self, event: Object) -> None:
         self._usage.note(event)
-        self._usage.settle()
+        self._usage.read_pending()
         self._parts.end()
 
     def _read_candidate(self, candidate: Object) -> Repeat | None:

@@ -19,20 +19,20 @@ class UsageReader:
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
-        self._last: Object | None = None
+        self._pending: Object | None = None
 
     def note(self, event: Object) -> None:
         raw = field(event, "usageMetadata", dict)
         if raw and type(total := raw.get("totalTokenCount")) is int and total >= 0:
-            self._last = raw
+            self._pending = raw
         elif raw and not raw.keys().isdisjoint(_COUNTS):
-            self.settle()  # this one may lack the input
+            self.read_pending()  # this one may lack the input
             self._read(raw)
 
-    def settle(self) -> None:
-        if self._last:
-            self._read(self._last)
-            self._last = None
+    def read_pending(self) -> None:
+        if self._pending:
+            self._read(self._pending)
+            self._pending = None
 
     def _read(self, raw: Object) -> None:
         """Any count can be absent."""

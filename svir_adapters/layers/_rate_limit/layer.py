@@ -47,7 +47,7 @@ class RateLimit(BaseLayer):
         self._per = per
         self._window = Window(requests or math.inf, tokens or math.inf, per)
         self._lines: WeakKeyDictionary[object, _Line] = WeakKeyDictionary()
-        # The window goes by the first loop's clock, which is so far ahead of the system's.
+        # The first loop's clock minus the system's. By it, other loops tell the window's time.
         self._clock_lead: float | None = None
         self._has_one_loop = True
 

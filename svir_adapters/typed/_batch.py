@@ -27,7 +27,7 @@ class _Outcome:
     failure: BaseException | None = None
 
 
-class Run:
+class CallBatch:
     """Await `make_calls`, and then ask for the `results`."""
 
     def __init__(self, functions: Mapping[str, Function], calls: Sequence[ToolCall]) -> None:
