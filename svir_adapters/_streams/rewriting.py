@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import AsyncIterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeGuard, TypeVar
 
 from svir_core import (
     Completed,
@@ -45,7 +45,6 @@ class RewritingSource(IterableSource):
         self._original: Completion | None = None
         self._original_parts: list[object] = []  # those that the inner stream has announced
         self._announces = True  # until a part is held back
-        self._has_changed_a_part = False
         # The deltas that came out since a part of their kind was last announced.
         self._open_text: dict[type, list[str]] = {Text: [], Reasoning: []}
 
@@ -86,17 +85,16 @@ class RewritingSource(IterableSource):
     def _announce(self, event: PartCompleted) -> list[Event]:
         """A part that says more than its deltas is held back, and so are those after it.
 
-        So is an opaque one after a change, since it may repeat the old words. They are then
-        announced at the end, from the completion, which has been checked.
+        So is a copy of the reasoning. They are then announced at the end, from the completion,
+        which has been checked.
         """
         part = event.part
-        if isinstance(part, Opaque) and self._has_changed_a_part:
+        if _is_copy_of_reasoning(part):
             self._announces = False
         if self._announces and isinstance(part, Text | Reasoning):
             pieces, self._open_text[type(part)] = self._open_text[type(part)], []
             self._announces = part.text == "".join(pieces)
             if part not in self._original_parts:
-                self._has_changed_a_part = True
                 event = PartCompleted(dataclasses.replace(part, opaque=None))
         return [event] if self._announces else []
 
@@ -133,18 +131,22 @@ def _without_old_words(completion: Completion, old_parts: Sequence[object]) -> C
     old_words = [text for _, text in changed]
     old_reasoning = [text for kind, text in changed if kind is Reasoning]
 
+    def is_stale(part: object) -> bool:
+        return _is_copy_of_reasoning(part) and _quotes(part, old_reasoning)
+
     def clean(part: Part) -> Part:
         if not isinstance(part, Text | Reasoning) or part.opaque is None:
             return part
         is_safe = part in old_parts and not _quotes(part.opaque, old_words)
         return part if is_safe else dataclasses.replace(part, opaque=None)
 
-    # Some servers repeat the reasoning in a part of its own. Text is not looked for in those: a
-    # short answer is also in the search that found it, which must go back whole.
-    kept = [
-        p for p in completion.parts if not (isinstance(p, Opaque) and _quotes(p, old_reasoning))
-    ]
-    return dataclasses.replace(completion, parts=[*map(clean, kept)], logprobs=(), extra={})
+    parts = [clean(part) for part in completion.parts if not is_stale(part)]
+    return dataclasses.replace(completion, parts=parts, logprobs=(), extra={})
+
+
+def _is_copy_of_reasoning(part: object) -> TypeGuard[Opaque]:
+    """Some servers repeat it in a part of its own. Other opaque parts must go back as they are."""
+    return isinstance(part, Opaque) and any("reasoning" in key for key in part.data)
 
 
 def _texts(parts: Sequence[object]) -> set[tuple[type, str]]:

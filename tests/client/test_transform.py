@@ -78,8 +78,9 @@ async def test_a_part_that_is_the_same_may_not_quote_one_that_changed():
     assert answer.parts == (Reasoning("Hm.", "r"), Reasoning("a ***", "r"))
 
 
+@pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("knows_parts", [False, True])
-async def test_nor_may_a_part_of_its_own_repeat_the_reasoning(knows_parts):
+async def test_nor_may_a_part_of_its_own_repeat_the_reasoning(knows_parts, order):
     async def redact(events):
         def hidden(part):
             return part if isinstance(part, Opaque) else hide(part)
@@ -94,8 +95,9 @@ async def test_nor_may_a_part_of_its_own_repeat_the_reasoning(knows_parts):
             yield event
 
     details = Opaque("chat", {"reasoning_details": [{"text": "Hm, "}, {"text": "a secret"}]})
-    search = Opaque("chat", {"found": "Oslo"})
-    answer = Completion("stop", [Reasoning("Hm, a secret", "r"), details, search, Text("Oslo")])
+    search = Opaque("chat", {"query": "Hm, a secret"})  # its result would be refused without it
+    reasoning = [Reasoning("Hm, a secret", "r"), details][::order]
+    answer = Completion("stop", [*reasoning, search, Text("Oslo")])
     layers = [layer_of(redact), returning(lambda: EventStream.of(answer))]
     async with scripted(layers=layers) as client, client.stream(REQUEST, parts=True) as stream:
         events = [event async for event in stream]
