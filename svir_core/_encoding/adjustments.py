@@ -34,30 +34,24 @@ class _Cause(NamedTuple):
 
     adjustment: str
     effort: str | None = None  # a model that rejects one effort may well take another
-    needs_tools: bool = False  # or take it where there are no tools
-    beside: frozenset[int] = frozenset()  # or without the other options that the rejection named
+    beside: frozenset[str] = frozenset()  # or take it where one of these options is not set
 
     def applies_to(self, request: Request, protocol: str) -> bool:
-        if self.effort not in (None, request.reasoning_effort):
-            return False
-        if self.needs_tools and not request.tools:
-            return False
-        return not self.beside or self.beside <= {*_options_of(request, protocol).values()}
+        is_same_effort = self.effort in (None, request.reasoning_effort)
+        return is_same_effort and (not self.beside or self.beside <= _options_of(request, protocol))
 
 
 def _cause_of(adjustment: str, request: Request, protocol: str, words: str) -> _Cause:
     if adjustment != REASONING_EFFORT:
         return _Cause(adjustment)
-    options = _options_of(request, protocol)
-    named = frozenset(options[word] for word in re.findall(r"\w+", words) if word in options)
-    return _Cause(adjustment, request.reasoning_effort, bool(request.tools), named)
+    suspects = {"tools", *re.findall(r"\w+", words)}  # not every server names the tools
+    return _Cause(adjustment, request.reasoning_effort, _options_of(request, protocol) & suspects)
 
 
-def _options_of(request: Request, protocol: str) -> dict[str, int]:
-    """Return a hash for each option that is set, but for the tools, which change too often."""
-    options = {name: getattr(request, name) for name in _OPTION_NAMES.split() if name != "tools"}
-    options |= extra_of(request, protocol)
-    return {n: hash((n, repr(value))) for n, value in options.items() if value not in (None, ())}
+def _options_of(request: Request, protocol: str) -> frozenset[str]:
+    """Return the names of those that are set."""
+    names = [name for name in _OPTION_NAMES.split() if getattr(request, name) not in (None, ())]
+    return frozenset([*names, *extra_of(request, protocol)])
 
 
 @dataclass

@@ -264,6 +264,12 @@ async def test_so_is_one_that_is_rejected_beside_another_option(anyio_backend, o
     assert list(map(len, sent)) == [2, 1, 1]
 
 
+async def test_the_value_of_such_an_option_needs_no_new_lesson(anyio_backend):
+    server = Server(lambda body: "reasoning_effort" in body and "No reasoning_effort; only seed")
+    sent = [await server.ask(HI.replace(reasoning_effort="low", seed=n)) for n in range(3)]
+    assert list(map(len, sent)) == [2, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("words", "is_renamed"),
     [
