@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal, TypeAlias, cast, get_type_hints
@@ -89,10 +90,11 @@ def _members_of(value: object) -> Iterable[object]:
     if isinstance(value, dict):
         return value.values()
     if isinstance(value, BaseModel):
-        return vars(value).values()
+        excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
+        return [member for name, member in value if name not in excluded]
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
 
 
 def _name_of(function: object) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import anyio
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from svir_adapters.typed import Tools
 from svir_core import Document, Error, Image, ToolCall, ToolResult
@@ -70,7 +70,17 @@ class Chart:
     image: object
 
 
-@pytest.mark.parametrize("value", [{"a": [PICTURE]}, Chart(PICTURE), ["See:", [PAPER]]])
+class Report(BaseModel, extra="allow"):
+    hidden: object = Field(None, exclude=True)
+
+
+def test_an_attachment_that_is_not_written_does_no_harm():
+    assert result_of(Report(hidden=PICTURE, n=1)).content == '{"n":1}'
+
+
+@pytest.mark.parametrize(
+    "value", [{"a": {PICTURE}}, Chart(PICTURE), Report(more=PICTURE), ["See:", [PAPER]]]
+)
 def test_an_attachment_is_never_sent_as_json(value):
     with pytest.raises(TypeError, match="the tool give returned an image or a file"):
         result_of(value)
