@@ -1,11 +1,10 @@
 """A caller's request on its way to a back end, and the answer on its way back."""
 
-from dataclasses import replace
 from functools import partial
 
 from svir_adapters import Client, EventStream
 from svir_core import Completion, Request, WireProtocol
-from svir_core._internal import Notes, api_of, renamed, replace_unchecked, translate
+from svir_core._internal import Notes, api_of, replace_unchecked, translate, with_callers_names
 
 from .._client.layering import Terms
 from .._streams import Opening
@@ -26,7 +25,6 @@ class BackendCall:
         self._request = replace_unchecked(request, include_usage=request.include_usage or None)
         self._notes = notes
         self._max_tokens = max_tokens
-        self._callers_names: dict[str, str] = {}  # of tools, by those that a back end got instead
         self._dropped = dropped
 
     def stream(self, *, parts: bool) -> Opening[EventStream]:
@@ -38,14 +36,10 @@ class BackendCall:
 
     def answer(self, completion: Completion) -> Completion:
         """Return the answer with the caller's names for its tools."""
-        if not (names := self._callers_names):
-            return completion
-        return replace(completion, parts=[renamed(part, names) for part in completion.parts])
+        return with_callers_names(completion, self._request)
 
     def _fit(self, request: Request, protocol: WireProtocol) -> Request:
-        request, dropped, names = translate(request, self._notes, protocol.name)
-        self._dropped += dropped
-        self._callers_names |= names
+        request = translate(request, self._notes, protocol.name, self._dropped)
         if request.max_tokens is None and api_of(protocol).needs_max_tokens:
             request = replace_unchecked(request, max_tokens=self._max_tokens)
         return request

@@ -139,12 +139,12 @@ class Gateway:
         refuse_stored(notes)
         request = request.replace(context=context) if context else request
         client = await self._choose(request)
-        passed = _passed_headers(route.role, headers)
-        is_same_protocol = client.endpoint.protocol.name == route.role.name
-        to_send = request.replace(headers=passed) if passed and is_same_protocol else request
-        call = BackendCall(client, to_send, notes, self._max_tokens, exchange.dropped)
-        if not is_same_protocol:
+        passed = {name: headers[name] for name in route.role.passed_headers if headers.get(name)}
+        if client.endpoint.protocol.name == route.role.name:
+            request = _with_headers(request, passed)
+        else:
             exchange.dropped += passed
+        call = BackendCall(client, request, notes, self._max_tokens, exchange.dropped)
 
         if route.action == "count":
             count = route.role.write_count(_count_tokens(client, call.first_request()))
@@ -211,10 +211,8 @@ def _count_tokens(client: Client, request: Request) -> int:
     return count
 
 
-def _passed_headers(role: ServerRole, headers: dict[str, str]) -> dict[str, str]:
-    """Return the caller's headers that a back end of its own protocol gets."""
-    passed = {name: headers[name] for name in role.passed_headers if headers.get(name)}
-    for name, value in passed.items():
+def _with_headers(request: Request, headers: dict[str, str]) -> Request:
+    for name, value in headers.items():
         if not _PLAIN_VALUE.fullmatch(value):
             raise http_error(400, f"the {name} header must be printable ASCII")
-    return passed
+    return request.replace(headers=headers) if headers else request

@@ -54,23 +54,27 @@ def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str
     return _add_to_description(dict(schema), description) if description else schema
 
 
-def is_closed(schema: Any) -> bool:
-    """Say whether every object requires all its properties and allows no other, as strict needs."""
+def is_closed(schema: Mapping[str, Any]) -> bool:
+    """Say whether it and each object in it require all their properties, and allow no other."""
+    return _is_closed_object(schema) and _has_only_closed_objects(schema)
+
+
+def _has_only_closed_objects(schema: Any) -> bool:
     if isinstance(schema, list):
-        return all(map(is_closed, schema))
+        return all(map(_has_only_closed_objects, schema))
     if not isinstance(schema, dict):
         return True
-    is_object = schema.get("type") == "object" or "properties" in schema
-    if is_object and not _is_closed_object(schema):
+    types = kind if isinstance(kind := schema.get("type"), list) else [kind]
+    if ("object" in types or "properties" in schema) and not _is_closed_object(schema):
         return False
     inner = [schema.get(keyword) for keyword in (*_HOLD_ONE, *_HOLD_A_LIST)]
     for keyword in _HOLD_NAMED:
         if isinstance(named := schema.get(keyword), dict):
             inner += named.values()
-    return is_closed(inner)
+    return _has_only_closed_objects(inner)
 
 
-def _is_closed_object(schema: Object) -> bool:
+def _is_closed_object(schema: Mapping[str, Any]) -> bool:
     properties, required = schema.get("properties", {}), schema.get("required", [])
     if not isinstance(properties, dict) or not isinstance(required, list):
         return False

@@ -11,7 +11,7 @@ out, and come back, in a `carrier`.
 from .failures import Failure, failure_of
 from .fields import Notes
 from .role import Route, ServerRole, all_roles, find_route, role_named, write_models
-from .translation import refuse_stored, renamed, translate
+from .translation import refuse_stored, translate, with_callers_names
 from .writer import BaseWriter, to_json, write_failure, write_scripted
 
 __all__ = [
@@ -24,10 +24,10 @@ __all__ = [
     "failure_of",
     "find_route",
     "refuse_stored",
-    "renamed",
     "role_named",
     "to_json",
     "translate",
+    "with_callers_names",
     "write_failure",
     "write_models",
     "write_scripted",

@@ -34,6 +34,7 @@ class OwnContent(NamedTuple):
 class AllowedTools(NamedTuple):
     """A caller's limit on which of the declared tools the model may call."""
 
+    key: str  # where the request's `extra_for` holds it
     mode: str  # the `tool_choice` among those
     names: Sequence[str]
 

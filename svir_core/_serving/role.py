@@ -37,7 +37,7 @@ class ServerRole(ABC):
     Writer: ClassVar[type["BaseWriter"]]
     # Patterns for the end of a path, which is unescaped. One may have a group named `model`.
     routes: ClassVar[Mapping[str, Action]]
-    # The opaque data that a carrier takes, by the type of its part. See `carrier.keep`.
+    # The opaque data that a carrier takes, by the type of its part. See `filter_to_shape`.
     carried: ClassVar[Mapping[type, Mapping[str, Any]]]
     lacks: ClassVar[Sequence[str]] = ()  # the options of a `Request` that have no counterpart here
     passed_headers: ClassVar[Sequence[str]] = ()  # a caller's, to a back end of this protocol

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
+from .._values.answer import Completion
 from .._values.checks import replace_unchecked
 from .._values.errors import Error
 from .._values.parts import Opaque, Part, Text, ToolCall, make_call_id
@@ -16,12 +18,6 @@ P = TypeVar("P", bound=Part)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # of a tool, as every vendor takes it
 
 
-class Translation(NamedTuple):
-    request: Request
-    dropped: Sequence[str]  # the names of hints, which are the caller's own text
-    names: Mapping[str, str]  # the caller's, by those that the back end gets instead
-
-
 def refuse_stored(notes: Notes) -> None:
     """What a back end stores is under the operator's key, and so may be another caller's."""
     if notes.stored:
@@ -30,18 +26,25 @@ def refuse_stored(notes: Notes) -> None:
         raise Error("invalid_request", f"`{path}` {problem}", param=path, unsent=True)
 
 
-def translate(request: Request, notes: Notes, protocol: str) -> Translation:
+def translate(request: Request, notes: Notes, protocol: str, dropped: list[str]) -> Request:
     """Return the request for a back end of `protocol`, or raise `unsupported`.
 
-    `request` is as it was read with these `notes`, or has been translated before.
+    The names of hints that it loses are added to `dropped`. They are the caller's own text.
+
+    The request may have been translated before, or be a layer's own. So what the `notes` say of an
+    option counts only while the request has that option.
     """
     if protocol == notes.protocol:
-        return Translation(request, notes.lost, {})
-    if notes.demands:
+        dropped += notes.lost
+        return request
+    options = request.extra_for.get(notes.protocol, {})
+    if notes.demands and options:
         raise _cannot_carry(notes.demands[0], "asks for what")
-    dropped = list(notes.hints)
-    if notes.allowed_tools:
-        request = _with_only(notes.allowed_tools, request)
+    dropped += notes.hints
+    if (allowed := notes.allowed_tools) and allowed.key in options:
+        others = {key: value for key, value in options.items() if key != allowed.key}
+        request = request.replace(extra_for={**request.extra_for, notes.protocol: others})
+        request = _with_only(allowed, request)
     request = role_named(notes.protocol).for_other_protocol(request, dropped)
     messages = _with_stand_ins(request.messages, notes) if notes.content else request.messages
     system, messages = _with_one_system(request.system, messages)
@@ -49,9 +52,15 @@ def translate(request: Request, notes: Notes, protocol: str) -> Translation:
     if request.tool_choice == "required" and not request.tools:  # they were all hosted
         dropped.append("tool_choice")
         request = replace_unchecked(request, tool_choice=None)
-    request, names = _with_short_names(request)
-    request = role_named(protocol).from_other_protocol(request, dropped)
-    return Translation(request, dropped, names)
+    return role_named(protocol).from_other_protocol(_with_short_names(request), dropped)
+
+
+def with_callers_names(completion: Completion, request: Request) -> Completion:
+    """Undo in an answer what `translate` does to the names of the request's tools."""
+    if not completion.calls or not (short := _short_names(request)):
+        return completion
+    names = {new: old for old, new in short.items()}
+    return replace(completion, parts=[_renamed(part, names) for part in completion.parts])
 
 
 def _cannot_carry(path: str, words: str) -> Error:
@@ -61,7 +70,7 @@ def _cannot_carry(path: str, words: str) -> Error:
 
 def _with_only(allowed: AllowedTools, request: Request) -> Request:
     """A model cannot call a tool that it is not offered."""
-    names = {*allowed.names, *map(_shorten, allowed.names)}
+    names = set(allowed.names)
     tools = tuple(tool for tool in request.tools if tool.name in names)
     return replace_unchecked(request, tools=tools, tool_choice=allowed.mode)
 
@@ -118,24 +127,26 @@ def _turn(answer: list[Message], after: list[Message]) -> list[Message]:
     return answer + sorted(after, key=lambda message: message.role != "tool")
 
 
-def _with_short_names(request: Request) -> tuple[Request, dict[str, str]]:
+def _short_names(request: Request) -> dict[str, str]:
     """A new name depends on the old one alone, so it is the same on every turn."""
     used = {tool.name for tool in request.tools}
     used.update(c.name for m in request.messages if m.role == "assistant" for c in m.calls)
-    short = {name: _shorten(name) for name in used if not _NAME.fullmatch(name)}
-    if not short:
-        return request, {}
+    return {name: _shorten(name) for name in used if not _NAME.fullmatch(name)}
+
+
+def _with_short_names(request: Request) -> Request:
+    if not (short := _short_names(request)):
+        return request
 
     def shortened(tool: Tool) -> Tool:
         return replace_unchecked(tool, name=short.get(tool.name, tool.name))
 
     choice = request.tool_choice
-    request = request.replace(
+    return request.replace(
         tools=[*map(shortened, request.tools)],
         tool_choice=shortened(choice) if isinstance(choice, Tool) else choice,
-        messages=[Message(m.role, [renamed(p, short) for p in m.parts]) for m in request.messages],
+        messages=[Message(m.role, [_renamed(p, short) for p in m.parts]) for m in request.messages],
     )
-    return request, {new: old for old, new in short.items()}
 
 
 def _shorten(name: str) -> str:
@@ -144,7 +155,7 @@ def _shorten(name: str) -> str:
     return f"t{make_call_id(name)}_{end}"
 
 
-def renamed(part: P, names: Mapping[str, str]) -> P:
+def _renamed(part: P, names: Mapping[str, str]) -> P:
     if isinstance(part, ToolCall) and part.name in names:
         return replace_unchecked(part, name=names[part.name])
     return part

@@ -6,7 +6,7 @@ from base64 import urlsafe_b64encode
 import pytest
 
 from svir_adapters import Client
-from svir_adapters.layers import Fallback
+from svir_adapters.layers import Cache, Fallback
 from svir_adapters.testing import MockServer, Reply
 from svir_core import Error, Image, Reasoning, Request, Tool, ToolCall, ToolResult
 
@@ -152,14 +152,18 @@ CLOSED = {
         (CLOSED | {"required": "a"}, False),
         (CLOSED | {"additionalProperties": True}, False),
         (CLOSED | {"properties": {"a": {"anyOf": [{"items": {"type": "object"}}]}}}, False),
+        (CLOSED | {"properties": {"a": {"type": ["object", "null"]}}}, False),
+        ({}, False),
         (CLOSED | {"$defs": {"b": CLOSED}}, True),
     ],
 )
 def test_elsewhere_it_is_strict_only_if_its_schema_can_be(gateway, schema, is_strict):
-    tools = [{"type": "function", "name": "f", "parameters": schema}]
+    tool = {"type": "function", "name": "f", "parameters": schema}
+    namespace = {"type": "namespace", "name": "n", "tools": [tool]}
+    items = [{"type": "additional_tools", "tools": [namespace]}, {"role": "user", "content": "Hi"}]
     served = gateway("chat")
-    post(served, "responses", body_of("responses", HI) | {"tools": tools})
-    assert sent(served, "chat").tools[0].strict is is_strict
+    post(served, "responses", {"model": "m", "input": items, "tools": [tool]})
+    assert [tool.strict for tool in sent(served, "chat").tools] == [is_strict] * 2
 
 
 ALLOWING_B_AND_C = {
@@ -198,6 +202,25 @@ def test_a_limit_on_the_tools_holds_on_every_back_end(gateway, protocol, limit, 
         assert request.tool_choice == "required"
 
 
+@pytest.mark.parametrize(("protocol", "limit"), ALLOWING_B_AND_C.items())
+def test_it_holds_on_a_fallback_and_not_on_a_layers_own_call(gateway, host, protocol, limit, back):
+    async def guard(request, call_next):
+        await (await call_next.via(spare)(HI.replace(tools=tools))).completion()
+        return await call_next(request)
+
+    tools = [Tool(name, "", PATH) for name in "abc"]
+    with MockServer() as server:
+        spare = Client(server.url, protocol=PROTOCOLS[back])
+        options = {"layers": [Fallback(spare), guard]}
+        served = gateway("messages", Reply(status=503), client_options=options)
+        response = post(served, protocol, body_of(protocol, HI.replace(tools=tools)) | limit)
+        host.run(spare.aclose)
+    assert response.status_code == 200
+    own, fallen_back = (read_request(back, each.json()) for each in server.requests)
+    assert (len(own.tools), own.tool_choice) == (3, None)
+    assert (len(fallen_back.tools), fallen_back.tool_choice) == (2, "required")
+
+
 AN_ENUM = {"responseMimeType": "text/x.enum", "responseSchema": {"type": "STRING", "enum": ["a"]}}
 
 
@@ -233,12 +256,12 @@ def test_a_request_is_fitted_to_a_fallback_too(gateway, host):
 
     with MockServer(call_the_tool) as spare:
         client = Client.anthropic(spare.url)
-        options = {"layers": [Fallback(client)]}
+        options = {"layers": [Cache({}), Fallback(client)]}
         served = gateway("chat", Reply(status=503), client_options=options, max_tokens=77)
-        response = post(served, "chat", body_of("chat", request) | {"stream": False})
+        miss, hit = (post(served, "chat", body_of("chat", request)) for _ in range(2))
         host.run(client.aclose)
-    assert response.json()["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == name
-    assert dropped(response) == {"seed"}
+    assert name in miss.text and name in hit.text and len(spare.requests) == 1
+    assert dropped(miss) == {"seed"}
     assert "max_tokens" not in served.backend.requests[0].json()
     assert spare.requests[0].json()["max_tokens"] == 77
 

@@ -80,7 +80,7 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
         if not (tool := tool_named(names[0], tools)):
             raise calling.fault("allowedFunctionNames", "names a tool that is not among the tools")
     elif names:
-        body.notes.allowed_tools = AllowedTools(choice or "auto", names)
+        body.notes.allowed_tools = AllowedTools("toolConfig", choice or "auto", names)
         inner["allowedFunctionNames"] = names
     others = config.rest("toolConfig.")
     if inner:

@@ -91,7 +91,8 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
         limit = body.object("tool_choice").object("allowed_tools")
         functions = [entry for entry in limit.objects("tools") if "function" in entry.raw]
         names = [entry.object("function").name("name") for entry in functions]
-        body.notes.allowed_tools = AllowedTools(limit.choice("mode", TOOL_MODES, "auto"), names)
+        mode = limit.choice("mode", TOOL_MODES, "auto")
+        body.notes.allowed_tools = AllowedTools("tool_choice", mode, names)
         extra["tool_choice"] = choice
         return None
     if "function" not in choice:

@@ -11,7 +11,7 @@ from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Reasoning
 from ..._values.request import Request, Tool
-from .._tools import NAMESPACE
+from .._tools import IN_THE_INPUT, NAMESPACE
 from .request import read_fields
 from .writer import Writer
 
@@ -50,8 +50,9 @@ class _Role(ServerRole):
 
 def _strict_if_it_can_be(tool: Tool) -> Tool:
     """So this protocol takes a function that does not say. Others reject a strict, open schema."""
-    declaration = tool.opaque.data if tool.opaque else {}
-    function = declaration["tools"][0] if declaration.get("type") == NAMESPACE else declaration
+    function = tool.opaque.data if tool.opaque else {}
+    while function.get("type") in (IN_THE_INPUT, NAMESPACE):
+        function = function["tools"][0]
     is_unsaid = function.get("type") == "function" and function.get("strict") is None
     if is_unsaid and not is_closed(tool.parameters):
         return replace_unchecked(tool, strict=False)

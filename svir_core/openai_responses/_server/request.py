@@ -125,7 +125,8 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     if raw.get("type") == "allowed_tools":
         limit = body.object("tool_choice")
         names = [name for entry in limit.objects("tools") for name in _allowed_by(entry, tools)]
-        body.notes.allowed_tools = AllowedTools(limit.choice("mode", TOOL_MODES, "auto"), names)
+        mode = limit.choice("mode", TOOL_MODES, "auto")
+        body.notes.allowed_tools = AllowedTools("tool_choice", mode, names)
         extra["tool_choice"] = raw
         return None
     if raw.get("type") not in _CALLABLE:
