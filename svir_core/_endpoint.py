@@ -13,10 +13,10 @@ from .openai_chat import PROTOCOL
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-_NAMES_A_KEY = re.compile(
-    r"(key|token|jwt)$|authoriz|authentic|(^|[^a-z])auth($|[^a-z])|secret|passw|credential"
+_NAMES_A_SECRET = re.compile(
+    r"(api.?key|jwt)$|authoriz|authentic|(^|[^a-z])auth($|[^a-z])|secret|passw|credential"
 )
-_IS_NO_SECRET = re.compile(r"(idempotency|cache|routing|shard|partition|affinity)[-_]?(key|token)")
+_IS_NO_SECRET = re.compile(r"idempotency|cache|routing|shard|partition|affinity")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
 _OWN_HEADERS = {"accept", "content-type", "host", *_FRAMING_HEADERS}
 _URL_PUNCTUATION = "%/?:@!$&'()*+,;="
@@ -142,7 +142,9 @@ def vendor_of(endpoint: Endpoint) -> str:
 def is_key_header(name: str) -> bool:
     """Say whether a header or a query parameter holds a secret, going by the words in its name."""
     name = name.lower()
-    return bool(_NAMES_A_KEY.search(_IS_NO_SECRET.sub("-", name)))
+    if _NAMES_A_SECRET.search(name):
+        return True
+    return name.endswith(("key", "token")) and not _IS_NO_SECRET.search(name)
 
 
 def is_loopback(host: str) -> bool:

@@ -111,6 +111,8 @@ def test_a_key_under_any_name_is_guarded(name):
         Endpoint(f"http://h/v1?{name}=hidden")
 
 
-@pytest.mark.parametrize("name", ["idempotency-key", "x-max-tokens", "x-author", "x-cache-key"])
+@pytest.mark.parametrize(
+    "name", ["idempotency-key", "x-max-tokens", "x-author", "x-cache-key", "x-routing-hint-token"]
+)
 def test_other_headers_may_go_over_plain_http(name):
     assert Endpoint("http://h", headers={name: "1"}).headers(BODY)[name] == "1"
