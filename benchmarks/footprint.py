@@ -1,7 +1,6 @@
 """Memory, encoding and start-up, and the cost of a call among many."""
 
 import json
-import os
 import resource
 import statistics
 import subprocess
@@ -70,6 +69,7 @@ def memory(url, tiny):
     with tempfile.TemporaryDirectory() as folder:
         (image := Path(folder, "large.png")).write_bytes(bytes(megabytes * 10**6))
         for setup in SETUPS[-2:] if tiny else SETUPS:
+            probe(setup.name, url(8, 0), 1, image)  # so that every module has its bytecode
             table.rows.append(row := [setup.name])
             for count in counts:
                 grown, seconds = probe(setup.name, url(8, 0.1), count)
@@ -121,7 +121,7 @@ def encoding(tiny):
 def start_up(url, tiny):
     def script(source, _):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([sys.executable, "-c", source, url(8, 0)], check=True, env=env)
+        subprocess.run([sys.executable, "-c", source, url(8, 0)], check=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return sum(after[:2]) - sum(before[:2]), True
 
@@ -132,10 +132,8 @@ def start_up(url, tiny):
         "import the client and make a first call on httpx": FIRST_CALL,
     }
     contenders = {name: partial(script, source) for name, source in scripts.items()}
-    with tempfile.TemporaryDirectory() as cache:
-        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        take_turns(contenders, 1)  # so that every module has its bytecode
-        times = take_turns(contenders, 1 if tiny else 15)
+    take_turns(contenders, 1)  # so that every module has its bytecode
+    times = take_turns(contenders, 1 if tiny else 15)
     empty = statistics.median(times.pop("nothing"))
     for rounds in times.values():
         rounds[:] = [seconds - empty for seconds in rounds]
