@@ -53,8 +53,13 @@ from .server import Server
 S = TypeVar("S", bound=Stream[Any])
 
 _MOST_PAGES = 100
+# Not taken from the protocols: the keys of stored caches depend on it, so it must not change.
 _API_KEY_HEADERS = {
-    *("authorization", "proxy-authorization", "api-key", "x-api-key", "x-goog-api-key"),
+    "authorization",
+    "proxy-authorization",
+    "api-key",
+    "x-api-key",
+    "x-goog-api-key",
     "ocp-apim-subscription-key",
 }
 

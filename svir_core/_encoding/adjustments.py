@@ -24,8 +24,16 @@ _MOST_MODELS = 4096
 _MOST_ADJUSTMENTS_OF_A_MODEL = 64
 # A rejection that names one of the caller's options gets no blind try: the caller must mend it.
 _OPTION_NAMES = (
-    "temperature top_p seed stop logprobs tools tool_choice parallel_tool_calls response_format "
-    "max_tokens"
+    "temperature",
+    "top_p",
+    "seed",
+    "stop",
+    "logprobs",
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+    "max_tokens",
 )
 
 
@@ -50,7 +58,7 @@ def _cause_of(adjustment: str, request: Request, protocol: str, words: str) -> _
 
 def _options_of(request: Request, protocol: str) -> frozenset[str]:
     """Return the names of those that are set."""
-    names = [name for name in _OPTION_NAMES.split() if getattr(request, name) not in (None, ())]
+    names = [name for name in _OPTION_NAMES if getattr(request, name) not in (None, ())]
     return frozenset([*names, *extra_of(request, protocol)])
 
 
@@ -159,7 +167,7 @@ class Tries:
             useful = next(filter(self._changes_the_body, dict.fromkeys(named)), None)
             return [useful] if useful else [], False
         extra = extra_of(self._request, format.protocol)
-        options = [*_OPTION_NAMES.split(), *format.option_names, *map(re.escape, extra)]
+        options = [*_OPTION_NAMES, *format.option_names, *map(re.escape, extra)]
         if error.status not in (400, 422) or re.search(rf"\b({'|'.join(options)})\b", words):
             return [], False
         return [name for name in sorted(format.lean) if self._changes_the_body(name)], True

@@ -125,7 +125,7 @@ class GeminiReader(Reader):
                 self._reason = None
         if has_others := not _PLAIN_KEYS.issuperset(candidate):
             self._read_logprobs(field(candidate, "logprobsResult", dict) or {})
-            self._keep(others := other_fields(candidate, _CANDIDATE_KEYS))
+            self._add_to_extra(others := other_fields(candidate, _CANDIDATE_KEYS))
             self._finish.read_other_fields(others, "finishReason")
         if "finishReason" in candidate:
             self._read_reason(candidate)
@@ -145,7 +145,7 @@ class GeminiReader(Reader):
         if raw and raw != "FINISH_REASON_UNSPECIFIED":
             self._reason = self._finish.read(raw), raw
 
-    def _keep(self, others: Object) -> None:
+    def _add_to_extra(self, others: Object) -> None:
         extra = self._answer.extra
         for key, value in others.items():
             if key not in METADATA or not isinstance(value, dict):
