@@ -2,7 +2,6 @@
 
 from __future__ import annotations  # so that help() names no private module
 
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,13 +21,6 @@ from .deadline import DeadlineKind, OpeningDeadline
 
 CallNext: TypeAlias = Callable[[Request], Awaitable[EventStream]]
 Layer: TypeAlias = Callable[[Request, CallNext], Awaitable[EventStream]]
-
-
-class BaseLayer(ABC):
-    """The base of svir's own layers, none of which changes an answer's words."""
-
-    @abstractmethod
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream: ...
 
 
 class Terms(NamedTuple):
@@ -165,7 +157,8 @@ async def _through(
         stream = returned
     except Error as error:
         # The layer may be one that redacts, and it has had no stream in which to do so.
-        if error.partial and error.partial is call._unseen and not isinstance(layer, BaseLayer):
+        may_redact = getattr(layer, "keeps_words", False) is not True
+        if may_redact and error.partial and error.partial is call._unseen:
             error.partial = Partial(usage=error.partial.usage)
         raise
     finally:

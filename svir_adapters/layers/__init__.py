@@ -2,6 +2,10 @@
 
 A layer may change the request, call on any number of times, and watch, rewrite or make the stream.
 Its `call_next` is a `Call`. The layers here call public names alone, so each is also an example.
+
+If an answer fails while it is read ahead, the layers further out get no stream in which to redact
+it, so its words are taken out of the error's `partial`. A layer that never changes an answer's
+words lets them through with the attribute `keeps_words = True`.
 """
 
 from typing import TYPE_CHECKING

@@ -1,12 +1,13 @@
 """What the layers share: their types, and the checks of their options."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any, Literal, TypeAlias, get_args
 
 from svir_adapters import EventStream
 from svir_core import Request
 
-from .._client.layering import BaseLayer, Call, CallNext, Layer
+from .._client.layering import Call, CallNext, Layer
 
 __all__ = [
     "BaseLayer",
@@ -20,6 +21,15 @@ __all__ = [
 ]
 
 Until: TypeAlias = Literal["response", "first_token", "end"]
+
+
+class BaseLayer(ABC):
+    """Gives svir's layers a common type, without which mypy sees a list of them as of `object`."""
+
+    keeps_words = True
+
+    @abstractmethod
+    async def __call__(self, request: Request, call_next: CallNext) -> EventStream: ...
 
 
 def check_range(name: str, value: Any, kind: Any = int, *, least: float = 0) -> None:

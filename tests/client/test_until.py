@@ -5,7 +5,16 @@ import trio
 import trio.testing
 
 from svir_adapters import Client, EventStream
-from svir_adapters.layers import Fallback, Retry, Timeout
+from svir_adapters.layers import (
+    Cache,
+    Concurrency,
+    Fallback,
+    OpenTelemetry,
+    RateLimit,
+    Retry,
+    Timeout,
+    Trace,
+)
 from svir_adapters.testing import Reply, ScriptedTransport
 from svir_core import Error, Request, anthropic_messages, openai_chat
 
@@ -135,13 +144,29 @@ def test_the_try_after_a_long_one_has_its_own_time_for_a_first_token():
     assert run(long, layers=layers)[:2] == ("a" * 20, None)
 
 
+async def passing_on(request, call_next):
+    return await call_next(request)
+
+
+passing_on.keeps_words = True
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    ("outer", "words"), [(Timeout.total(60), "Wrong words"), (transforming, "")]
+    ("outer", "words"),
+    [
+        ([Timeout.total(60)], "Wrong words"),
+        ([Trace(), OpenTelemetry(), Concurrency(1)], "Wrong words"),
+        ([Cache({}), RateLimit(requests=9)], "Wrong words"),
+        ([Fallback(scripted(CUT), until="end")], "Wrong words"),
+        ([passing_on], "Wrong words"),
+        ([transforming], ""),
+        ([passing_on, transforming, passing_on], ""),
+    ],
 )
 async def test_words_that_were_read_ahead_do_not_get_past_a_layer_that_may_redact(outer, words):
     with pytest.raises(Error, match="truncated_stream") as caught:
-        await scripted(CUT, layers=[outer, retry("end")]).complete(REQUEST)
+        await scripted(CUT, layers=[*outer, retry("end")]).complete(REQUEST)
     assert caught.value.partial.text == words
 
 
