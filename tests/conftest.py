@@ -8,6 +8,8 @@ import trustme
 from .sockets import RawServer
 from .stacks import SETUPS
 
+pytest.register_assert_rewrite("tests.core.samples", "tests.layers.prompts", "tests.manual.batches")
+
 # These folders test the adapters. To trace the core's coverage there would double their CPU time.
 UNTRACED = {"contract", "layers", "manual"}
 

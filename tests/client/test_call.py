@@ -15,7 +15,7 @@ from svir_adapters.layers import Call, Concurrency, Fallback, OpenTelemetry, Ret
 from svir_adapters.testing import Reply, ScriptedTransport
 from svir_core import Request
 
-from .test_streams import failure, scripted
+from .streams import failure, scripted
 
 pytestmark = pytest.mark.anyio
 

@@ -7,7 +7,7 @@ import pytest
 
 from svir_adapters import Client, EventStream, SyncClient
 from svir_adapters.layers import Concurrency, Fallback, Retry, Timeout, Trace
-from svir_adapters.testing import Reply, ScriptedTransport
+from svir_adapters.testing import Reply
 from svir_core import (
     Completed,
     Completion,
@@ -29,39 +29,13 @@ from svir_core import (
 
 from ..recordings import PROTOCOLS
 from ..sockets import eventually
+from .streams import failure, returning, scripted, transforming, unchanged, yielding
 
 pytestmark = pytest.mark.anyio
 
 REQUEST = Request("m", max_tokens=99).user("Hi")
 CALL = ToolCall("c1", "f", '{"x": 1}')
 ANSWER = Completion("stop", [Reasoning("Hm.", "thinking"), Text("One two")], usage=Usage(3, 2))
-
-
-def scripted(*replies, make=Client, **options):
-    return make("http://models.test", transport=ScriptedTransport(*replies), **options)
-
-
-def returning(make_stream):
-    async def layer(request, call_next):
-        return make_stream()
-
-    return layer
-
-
-async def yielding(*events):
-    for event in events:
-        yield event
-
-
-async def unchanged(events):
-    async for event in events:
-        yield event
-
-
-async def failure(call):
-    with pytest.raises(Error) as caught:
-        await call
-    return caught.value
 
 
 async def test_partial_text_and_completion():
@@ -251,10 +225,6 @@ async def test_an_iterable_that_never_waits_can_be_cancelled():
     with anyio.move_on_after(0.02) as scope:
         await EventStream.of(endless()).idle_timeout(math.inf).completion()
     assert scope.cancelled_caught
-
-
-async def transforming(request, call_next):
-    return (await call_next(request)).transform(unchanged)
 
 
 async def storing(request, call_next):

@@ -25,7 +25,7 @@ from svir_core import (
 )
 
 from ..sockets import eventually
-from .test_streams import failure, returning, scripted, unchanged, yielding
+from .streams import failure, returning, scripted, unchanged, yielding
 
 pytestmark = pytest.mark.anyio
 

@@ -19,7 +19,7 @@ from svir_adapters.testing import Reply, ScriptedTransport
 from svir_core import Error, Request, anthropic_messages, openai_chat
 
 from ..wire import chat, sse, text
-from .test_streams import scripted, transforming
+from .streams import scripted, transforming
 
 KEEP_ALIVE = b": hi\n\n"
 REQUEST = Request("m", headers={"x-a": "1"}).user("Hi")

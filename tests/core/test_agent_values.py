@@ -1,6 +1,5 @@
 """What agents send and read beyond text: attachments of results, options by protocol, and usage."""
 
-import dataclasses
 import json
 import pickle
 import pydoc
@@ -21,7 +20,6 @@ from svir_core import (
     Request,
     Schema,
     Text,
-    TextFile,
     ToolCall,
     ToolResult,
     Usage,
@@ -30,25 +28,11 @@ from svir_core import (
 
 from ..recordings import PROTOCOLS
 from ..wire import USAGE, block, chunk, item, messages, read, responses, sse, text
-from .test_encoders import HI, OBJECT, PDF, PDF_URL, PNG, PNG_URL, TOOL, encode, kind_of
+from .agent_samples import CALLS, MARK, WITH_FILES, answered, marked
+from .samples import HI, OBJECT, PDF_URL, PNG, PNG_URL, encode, kind_of
 
 THREE = ["chat", "messages", "responses"]
-NOTES = TextFile.from_bytes(b"notes", name="a.txt")
 NOTES_TEXT = '<file name="a.txt">\nnotes\n</file>'
-CALLS = Message("assistant", [ToolCall("a", "f", "{}"), ToolCall("b", "f", "{}")])
-MARK = {"cache_control": {"type": "ephemeral"}}
-
-
-def answered(*results, then=()):
-    turns = [CALLS, *(Message("tool", [result]) for result in results), *then]
-    return HI.replace(messages=[*HI.messages, *turns])
-
-
-WITH_FILES = answered(
-    ToolResult("a", "See.", attachments=[PNG, PDF]),
-    ToolResult("b", "", attachments=[NOTES]),
-    then=[Message("user", ["And?"])],
-)
 
 
 def test_on_chat_attachments_follow_all_results_of_the_turn():
@@ -81,18 +65,6 @@ def test_an_attachment_that_cannot_be_carried_is_named():
     bitmap = Image.from_bytes(b"x", media_type="image/bmp")
     with pytest.raises(Error, match=r"unsupported.*Image"):
         encode(answered(ToolResult("a", "", attachments=[bitmap])), "messages")
-
-
-def marked(protocol, data=MARK):
-    """One request for each thing that takes `opaque=`."""
-    opaque = Opaque(protocol, data)
-    return [
-        HI.replace(tools=[dataclasses.replace(TOOL, opaque=opaque)]),
-        HI.user(dataclasses.replace(PNG, opaque=opaque)),
-        HI.user(dataclasses.replace(PDF, opaque=opaque)),
-        answered(ToolResult("a", "x", opaque=opaque)),
-        answered(ToolResult("a", "x", attachments=[dataclasses.replace(PNG, opaque=opaque)])),
-    ]
 
 
 @pytest.mark.parametrize("sent_on", PROTOCOLS)

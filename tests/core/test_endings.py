@@ -20,7 +20,7 @@ from ..wire import (
     sse,
     text,
 )
-from .test_encoders import HI, encode
+from .samples import HI, encode
 
 TEXT = {"type": "text", "text": "a"}
 TOOL = {"type": "tool_use", "id": "t1", "name": "f", "input": {}}

@@ -5,33 +5,16 @@ import pickle
 
 import pytest
 
-from svir_core import Completion, Image, Request, ToolResult
+from svir_core import Completion, Image, Request
 
 from ..recordings import ANSWERS, PROTOCOLS
-from ..wire import drive
+from .turns import answer_of, events_of, next_turn
 
 SECRETS = {"signature", "encrypted_content", "encrypted_index", "thought_signature", "data"}
 
 
-def answer_of(case):
-    return drive(PROTOCOLS[case.protocol].Decoder(), [case.body]).completion
-
-
-def next_turn(answer):
-    request = Request("m", max_tokens=9).user("Hi").assistant(answer)
-    results = [ToolResult(call.id, "done") for call in answer.calls]
-    return request.tool_results(results) if results else request.user("Go on")
-
-
 def body_of(request, protocol):
     return bytes(PROTOCOLS[protocol].Encoder().encode(request))
-
-
-def events_of(case):
-    lines = (line[5:] for line in case.body.splitlines() if line.startswith(b"data:"))
-    return [
-        json.loads(line) for line in lines if line.strip().startswith(b"{") and line.endswith(b"}")
-    ]
 
 
 def secrets_in(value):

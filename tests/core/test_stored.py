@@ -13,51 +13,33 @@ import pytest
 from svir_adapters import embed_files
 from svir_core import (
     Completion,
-    CutCall,
     Document,
-    Encoder,
     Error,
     Image,
     Message,
-    Opaque,
-    Reasoning,
     Request,
     Schema,
-    Text,
     TextFile,
-    Timing,
-    TokenLogprob,
     Tool,
-    ToolCall,
     ToolResult,
     Usage,
 )
 
-from .test_encoders import FULL
+from .samples import FULL
+from .stored_samples import (
+    ANSWER,
+    CACHED,
+    NEW_ANSWER,
+    NEW_REQUEST,
+    PAPER,
+    REQUEST,
+    SHOT,
+    TOOL,
+    body_of,
+)
 
 SAMPLES = Path(__file__).parent / "stored"
 
-SIGNED = Opaque("messages", {"type": "thinking", "signature": "c2ln"})
-TOOL = Tool("weather", "The weather.", {"type": "object"}, strict=True)
-ANSWER = Completion(
-    "tool_calls",
-    [
-        Reasoning("Hm.", "thinking", opaque=SIGNED),
-        Text("Zürich"),
-        Opaque("messages", {"type": "server_tool_use"}),
-        ToolCall("c1", "weather", '{"city": "Zürich"}'),
-    ],
-    cut_calls=[CutCall(None, "weather", "{")],
-    usage=Usage(9, 4, total=13, reasoning=1, cached=2, raw={"type": "free"}),
-    timing=Timing(0.5, 1.5),
-    logprobs=[TokenLogprob("Z", -0.25, b"Z", [TokenLogprob("z", float("-inf"), None, [])])],
-    id="a1",
-    model="m",
-    request_id="r1",
-    raw_finish="tool_use",
-    repairs=["call_id"],
-    extra={"citations": ["u"]},
-)
 FILES = Message(
     "user",
     [
@@ -68,28 +50,7 @@ FILES = Message(
         TextFile.from_path("b.txt", escaped_len=5),
     ],
 )
-REQUEST = Request(
-    "m",
-    [Message("user", ["Hi"]), Message("assistant", ANSWER.parts)],
-    system="Be brief.",
-    tools=[TOOL],
-    tool_choice=TOOL,
-    parallel_tool_calls=False,
-    response_format=Schema("s", {"type": "object"}),
-    max_tokens=9,
-    temperature=0.5,
-    top_p=1,
-    stop=["x"],
-    seed=7,
-    reasoning_effort="low",
-    logprobs=0,
-    include_usage=True,
-    extra={"top_k": 3},
-).tool_results([ToolResult("c1", "no", is_error=True)])
 
-CACHED = Opaque("messages", {"cache_control": {"type": "ephemeral"}})
-SHOT = Image.from_bytes(b"\x89PNG", media_type="image/png")
-PAPER = Document.from_bytes(b"%PDF", name="a.pdf", opaque=CACHED)
 # Each of these uses one thing that version 1 has not.
 NEWER = [
     Request("m", extra_for={"messages": {"top_k": 3}}),
@@ -104,17 +65,6 @@ NEWER = [
     Completion("stop", [], usage=Usage(1, 1, cache_write=0)),
     Completion("stop", [], repairs=["whole_answer"]),
 ]
-NEW_REQUEST = REQUEST.replace(
-    tools=[dataclasses.replace(TOOL, opaque=CACHED)],
-    response_format=Schema("s", {"type": "object"}, description="A city."),
-    extra_for={"messages": {"top_k": 3}},
-).tool_results([ToolResult("c2", "See.", attachments=[SHOT, PAPER], opaque=CACHED)])
-NEW_ANSWER = dataclasses.replace(
-    ANSWER,
-    parts=[*ANSWER.parts, SHOT],
-    usage=Usage(9, 4, cached=2, cache_write=3),
-    repairs=["whole_answer"],
-)
 
 
 @pytest.mark.parametrize(
@@ -239,10 +189,6 @@ def test_paths_must_be_allowed():
 def test_damage_is_named(stored, message):
     with pytest.raises(ValueError, match=message):
         Request.from_dict(stored)
-
-
-def body_of(request):
-    return json.loads(bytes(Encoder().encode(request)))
 
 
 def test_from_openai_keeps_a_body():

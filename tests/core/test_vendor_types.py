@@ -20,9 +20,9 @@ from svir_adapters.typed import schema_of
 from svir_core import Message, Opaque, Schema, Text, Tool
 
 from ..recordings import ANSWERS
-from .test_agent_values import WITH_FILES, marked
-from .test_encoders import FULL, HI, OBJECT, encode
-from .test_next_turn import answer_of, next_turn
+from .agent_samples import WITH_FILES, marked
+from .samples import FULL, HI, OBJECT, encode
+from .turns import answer_of, next_turn
 
 TYPES = {
     "chat": CompletionCreateParamsStreaming,

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from svir_adapters import encode_files, stream_body
 from svir_core import Document, Image, Message, Request, TextFile, Tool, ToolCall, ToolResult
 
-from ..core.test_encoders import FULL
-from ..core.test_stored import ANSWER, NEW_ANSWER, NEW_REQUEST, REQUEST, body_of
+from ..core.samples import FULL
+from ..core.stored_samples import ANSWER, NEW_ANSWER, NEW_REQUEST, REQUEST, body_of
 from ..recordings import PROTOCOLS
+from .damage import damage_value, randoms
 from .effort import examples
 from .invariants import check_endpoint, check_error, check_readers
 from .oracle import json_values, texts
-from .test_streams import damage_value, randoms
 
 awkward = st.text(st.characters() | st.sampled_from('"\\\n\0\x7f\ud83d\ude00'), min_size=1)
 

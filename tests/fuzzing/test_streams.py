@@ -2,7 +2,6 @@
 
 import json
 import re
-from random import Random
 
 import pytest
 from hypothesis import given
@@ -28,10 +27,10 @@ from ..wire import (
     without_fast_path,
 )
 from . import oracle
+from .damage import damage_value, randoms
 from .effort import examples
 from .invariants import check_stream
 
-randoms = st.integers(0, 2**32).map(Random)
 cuts = st.lists(st.integers(0, 7) | st.integers(0, 400), max_size=5)
 modes = st.sampled_from(["lenient", "strict"])
 limits = st.builds(Limits, st.integers(1, 9000), st.integers(1, 600), st.integers(0, 3))
@@ -50,24 +49,6 @@ def streams(protocol):
     return generated | st.sampled_from([case.body for case in cases if len(case.body) < 20_000])
 
 
-ODD_VALUES = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    200,
-    1.5,
-    "",
-    "x",
-    "\ud83d",
-    "stop",
-    [],
-    [{}],
-    [1],
-    {},
-    {"a": 1},
-]
 ODD_BYTES = [b"\n", b"\r", b"\n\n", b'"', b"\\", b"}", b":", b"\xff", b"\xf0\x9f", b"\\ud83d", b" "]
 
 
@@ -88,22 +69,6 @@ def damage(body, random):
         except ValueError:
             return body
     return (level or b"\n").join(units)
-
-
-def damage_value(value, random):
-    places, stack = [], [value]
-    while stack:
-        holder = stack.pop()
-        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
-            places.append((holder, key))
-            stack += [holder[key]] if isinstance(holder[key], dict | list) else []
-    if places:
-        holder, key = random.choice(places)
-        if random.random() < 0.2:
-            del holder[key]
-        else:
-            holder[key] = random.choice([*ODD_VALUES, [holder[key]] * 2])
-    return value
 
 
 @pytest.mark.parametrize(("protocol", "dialect", "is_plain"), oracle.DIALECTS)

@@ -24,7 +24,7 @@ from svir_core import (
 )
 from svir_core.gemini import Encoder
 
-from ..core.test_next_turn import answer_of, events_of, next_turn
+from ..core.turns import answer_of, events_of, next_turn
 from ..recordings import ANSWERS
 from ..wire import candidate, gemini, read
 

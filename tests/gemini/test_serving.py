@@ -20,7 +20,7 @@ from svir_core import (
 )
 from svir_core._internal import refuse_stored, role_named
 
-from ..core.test_next_turn import answer_of, next_turn
+from ..core.turns import answer_of, next_turn
 from ..recordings import ANSWERS
 from ..wire import read
 

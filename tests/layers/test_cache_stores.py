@@ -19,35 +19,13 @@ import trio
 import trio.testing
 
 from svir_adapters.layers import Cache, Timeout
-from svir_core import Error, Request
+from svir_core import Error
 
 from ..sockets import eventually
-from .calls import HI, ask, is_hit, scripted
+from .calls import HI, ask, scripted
+from .prompts import ask_all, is_right, numbered
 
 pytestmark = pytest.mark.anyio
-
-
-def numbered(number):
-    return Request("m").user(f"prompt {number} " + "x" * (number % 5 * 2000))
-
-
-def is_right(answer, number):
-    return answer.text == numbered(number).messages[0].text.upper()
-
-
-async def ask_all(cache, numbers):
-    """Ask all at once, and return how many were hits."""
-
-    async def ask_one(number):
-        answer = await client.complete(numbered(number))
-        assert is_right(answer, number)
-        hits.append(is_hit(answer))
-
-    hits = []
-    async with scripted(cache) as client, anyio.create_task_group() as tasks:
-        for number in numbers:
-            tasks.start_soon(ask_one, number)
-    return sum(hits)
 
 
 class Gated(dict):

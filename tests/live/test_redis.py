@@ -11,8 +11,8 @@ import redis
 
 from svir_adapters.layers import Cache
 
-from ..layers.test_cache_stores import ask_all
-from ..manual.test_batch import Batch, check_that_dask_survives_a_workers_death, numbered
+from ..layers.prompts import ask_all
+from ..manual.batches import Batch, check_that_dask_survives_a_workers_death, numbered
 
 pytestmark = pytest.mark.live
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .test_docs import EXAMPLE, PAGES
+from .pages import EXAMPLE, PAGES
 
 
 def as_module(page):

@@ -18,16 +18,7 @@ from svir_core._http.status import STATUS_TABLE
 from svir_core._values.repairs import STRICT_ERRORS
 
 from ..recordings import PROTOCOLS
-
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    path.name: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
-# An example, and what it prints if the page shows that.
-EXAMPLE = re.compile(
-    r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE
-)
+from .pages import EXAMPLE, PAGES, ROOT
 
 
 def model(request):

@@ -9,7 +9,7 @@ from svir_adapters import Client, SyncClient
 from svir_adapters.testing import ScriptedTransport
 from svir_core import Request, anthropic_messages
 
-from .test_docs import EXAMPLE, PAGES
+from .pages import EXAMPLE, PAGES
 
 PAGE = PAGES["providers.md"]
 LINES = dict(re.findall(r"^\| ([^|]+) \| `(Client.*?)` \|", PAGE, re.MULTILINE))

@@ -28,9 +28,9 @@ from svir_core import (
 )
 
 from ..fuzzing import conftest as _  # noqa: F401  (the seeded profile)
+from ..fuzzing.damage import damage_value, randoms
 from ..fuzzing.effort import examples
 from ..fuzzing.invariants import check_request_reader
-from ..fuzzing.test_streams import damage_value, randoms
 from ..recordings import ANSWERS, PROTOCOLS
 from ..wire import drive
 from .bodies import BODIES

@@ -1,0 +1,38 @@
+"""A client with scripted responses, and small layers and event sources for stream tests."""
+
+import pytest
+
+from svir_adapters import Client
+from svir_adapters.testing import ScriptedTransport
+from svir_core import Error
+
+
+def scripted(*replies, make=Client, **options):
+    return make("http://models.test", transport=ScriptedTransport(*replies), **options)
+
+
+def returning(make_stream):
+    async def layer(request, call_next):
+        return make_stream()
+
+    return layer
+
+
+async def yielding(*events):
+    for event in events:
+        yield event
+
+
+async def unchanged(events):
+    async for event in events:
+        yield event
+
+
+async def failure(call):
+    with pytest.raises(Error) as caught:
+        await call
+    return caught.value
+
+
+async def transforming(request, call_next):
+    return (await call_next(request)).transform(unchanged)
