@@ -118,7 +118,9 @@ async def test_call_ids_are_rewritten_alike_on_every_turn(anyio_backend, protoco
         ("responses", '"reasoning_text"', "The `reasoning_text` must be passed back to the API."),
     ],
 )
-async def test_a_key_that_every_turn_must_have(anyio_backend, protocol, mark, words):
+async def test_a_key_that_the_server_requires_is_added_to_every_turn(
+    anyio_backend, protocol, mark, words
+):
     server = Server(lambda body: json.dumps(body).count(mark) < 2 and words, protocol)
     request = turn(turn(HI, "Plain."), ToolCall("c", "f", "{}"))
     assert len(await server.ask(request)) == 2 and not server.error
@@ -188,7 +190,9 @@ HISTORIES = {"responses": ITEMS, "messages": BLOCKS, "chat": CHUNKS}
         ("chat", "images", "'messages.1': property 'images' is unsupported"),
     ],
 )
-async def test_what_the_rejection_points_at_is_left_out(anyio_backend, protocol, key, complaint):
+async def test_the_field_that_a_rejection_names_is_left_out(
+    anyio_backend, protocol, key, complaint
+):
     def without(value):
         if isinstance(value, dict):
             return {name: without(item) for name, item in value.items() if name != key}
@@ -227,7 +231,7 @@ async def test_content_signatures_and_the_callers_wishes_always_stay(
     )
 
 
-async def test_a_foreign_call_gets_the_stand_in_signature(anyio_backend):
+async def test_a_tool_call_from_another_model_gets_the_placeholder_signature(anyio_backend):
     def complain(body):
         calls = values_of(body, "tool_calls")
         return (
@@ -252,7 +256,9 @@ async def test_an_effort_that_is_rejected_beside_tools_is_sent_without_them(anyi
 
 
 @pytest.mark.parametrize("option", [{"temperature": 0.5}, {"extra": {"top_k": 0.5}}])
-async def test_so_is_one_that_is_rejected_beside_another_option(anyio_backend, option):
+async def test_an_effort_rejected_beside_another_option_is_still_sent_without_that_option(
+    anyio_backend, option
+):
     def complain(body):
         clashing = [name for name, value in body.items() if value == 0.5]
         return clashing and "reasoning_effort" in body and f"No reasoning_effort with {clashing}"
@@ -264,7 +270,7 @@ async def test_so_is_one_that_is_rejected_beside_another_option(anyio_backend, o
     assert list(map(len, sent)) == [2, 1, 1]
 
 
-async def test_the_value_of_such_an_option_needs_no_new_lesson(anyio_backend):
+async def test_an_adjustment_is_reused_when_the_conflicting_option_changes_its_value(anyio_backend):
     server = Server(lambda body: "reasoning_effort" in body and "No reasoning_effort; only seed")
     sent = [await server.ask(HI.replace(reasoning_effort="low", seed=n)) for n in range(3)]
     assert list(map(len, sent)) == [2, 1, 1]
@@ -280,9 +286,7 @@ async def test_the_value_of_such_an_option_needs_no_new_lesson(anyio_backend):
         ("max_tokens above 8192 is not allowed", False),
     ],
 )
-async def test_the_limit_gets_another_name_only_if_its_name_is_refused(
-    anyio_backend, words, is_renamed
-):
+async def test_max_tokens_is_renamed_only_if_its_name_is_refused(anyio_backend, words, is_renamed):
     server = Server(lambda body: "max_tokens" in body and words)
     assert ("max_completion_tokens" in (await server.ask(HI))[-1]) == is_renamed
 
@@ -297,13 +301,15 @@ async def test_the_limit_gets_another_name_only_if_its_name_is_refused(
         ("Bad", "Worse", "Bad"),
     ],
 )
-async def test_which_error_is_raised(anyio_backend, first, second, raised):
+async def test_the_right_error_is_raised_when_adjusted_requests_fail(
+    anyio_backend, first, second, raised
+):
     server = Server(lambda body: first if "stream_options" in body else second)
     assert len(await server.ask(HI)) == 2
     assert server.error.server_message == raised
 
 
-async def test_a_guess_is_tested_after_20_calls(anyio_backend):
+async def test_a_guessed_adjustment_is_checked_again_after_20_requests(anyio_backend):
     async def tries_that_ask_for_usage(server):
         sent = [await server.ask(HI) for _ in range(60)]
         return [n for n, bodies in enumerate(sent) if "stream_options" in bodies[0]]
@@ -315,7 +321,7 @@ async def test_a_guess_is_tested_after_20_calls(anyio_backend):
     assert await tries_that_ask_for_usage(strict) == [0, 21]
 
 
-async def test_the_tries_are_bounded(anyio_backend):
+async def test_the_number_of_adjusted_retries_is_bounded(anyio_backend):
     def complain(body):
         return f"Unknown field '{next(key for key in body['messages'][1] if key[0] == 'k')}'"
 

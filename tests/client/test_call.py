@@ -33,7 +33,7 @@ def with_a_plain_function(layer):
     return lambda request, call_next: layer(request, lambda request: call_next(request))
 
 
-async def test_a_layer_is_told_where_the_call_goes_and_no_key():
+async def test_a_layer_is_told_the_requests_destination_but_not_the_api_key():
     async def layer(request, call_next):
         calls.append(call_next)
         return await call_next(request)

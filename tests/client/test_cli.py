@@ -17,14 +17,16 @@ COMMAND = [sys.executable, "-m", "svir_adapters.cli"]
 CAPTURE = BY_NAME["llama-chat-reasoning"].body
 
 
-def test_demo(svir):
+def test_demo_replays_a_recorded_answer(svir):
     status, out, err = svir("demo")
     assert status == 0 and "replay" in err and "Hm, it rains." in err
     assert out.splitlines()[:2] == ["Yes, wet.", 'get_weather({"city": "Paris"})']
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_ask(svir, mock, monkeypatch, protocol):
+def test_ask_prints_text_to_stdout_and_reasoning_and_usage_to_stderr(
+    svir, mock, monkeypatch, protocol
+):
     server = mock(Reply("Hello there.", reasoning="Hm.", usage=Usage(9, 4)))
     monkeypatch.setenv("SVIR_URL", server.url)
     monkeypatch.setenv("KEY", "k")
@@ -39,7 +41,7 @@ def test_ask(svir, mock, monkeypatch, protocol):
     assert Completion.from_dict(json.loads(out)).text == "Hello there."
 
 
-def test_attachments(svir, mock, tmp_path):
+def test_ask_sends_attached_files(svir, mock, tmp_path):
     files = {"my notes.TXT": b"\xef\xbb\xbfone\r\ntwo", "A PHOTO.PNG": b"png", "b.Pdf": b"pdf"}
     options = []
     for name, content in files.items():
@@ -58,7 +60,7 @@ def test_attachments(svir, mock, tmp_path):
         assert status == 1 and "attachment" in err and name in err
 
 
-def test_failures_and_wrong_usage(svir, mock):
+def test_failures_and_wrong_usage_are_reported(svir, mock):
     server = mock(
         Reply("Wrong \x1b[2Jkey", status=401), Reply("a b", cut_after=2), models=["a", "b"]
     )
@@ -85,14 +87,14 @@ def test_control_characters_never_reach_the_terminal(svir, mock):
 @pytest.mark.parametrize(
     "saved", [CAPTURE, b"\xef\xbb\xbf\r\n\r\n" + CAPTURE.replace(b"\n", b"\r\n"), CAPTURE.strip()]
 )
-def test_decode(svir, tmp_path, saved):
+def test_decode_prints_a_saved_stream(svir, tmp_path, saved):
     (path := tmp_path / "my capture.SSE").write_bytes(saved)
     status, out, err = svir("decode", path)
     assert (status, err) == (0, "Hm, it rains.\n")
     assert out.startswith("Yes, wet.\n[finish: stop; tokens: 13 in, 22 out")
 
 
-def test_decode_fails(svir, tmp_path):
+def test_decode_reports_a_stream_that_it_cannot_read(svir, tmp_path):
     (path := tmp_path / "capture").write_bytes(CAPTURE.decode().encode("utf-16"))
     status, _, err = svir("decode", path)
     assert status == 1 and "server-sent events in UTF-8" in err
@@ -111,7 +113,7 @@ def obedient(request):
     return Reply('{"city": "Paris"}', finish="length" if body["max_tokens"] < 99 else "stop")
 
 
-def test_check(svir, mock):
+def test_check_reports_which_probes_a_server_passes(svir, mock):
     status, out, _ = svir("check", "--url", mock(obedient).url)
     assert (status, out.count(" ok "), out.count("first token")) == (0, 6, 5)
     status, out, _ = svir("check", "--url", mock().url, "--json")
@@ -125,7 +127,7 @@ def test_check(svir, mock):
     ]
 
 
-def test_standard_input(mock):
+def test_the_prompt_can_come_from_standard_input(mock):
     server = mock()
     ask = [*COMMAND, "ask", "-", "--url", server.url, "--model", "m"]
     subprocess.run(ask, input="\ufeffé".encode(), check=True, capture_output=True)
@@ -138,7 +140,7 @@ def test_standard_input(mock):
     ("line", "status"),
     [("ask Hi >/dev/full", 1), ("ask Hi >&-", 0), ("ask - <&-", 1), ("check | true", 1)],
 )
-def test_odd_streams(mock, line, status):
+def test_unusual_standard_streams_cause_no_traceback(mock, line, status):
     command = ["bash", "-o", "pipefail", "-c", f'"$@" {line}', "bash", *COMMAND]
     env = os.environ | {"SVIR_URL": mock(obedient).url if "check" in line else mock().url}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
@@ -146,7 +148,7 @@ def test_odd_streams(mock, line, status):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("closed pipe", 0)])
-def test_quiet_endings(mock, ending, status):
+def test_an_interrupted_command_exits_without_an_error_message(mock, ending, status):
     server = mock(Reply("word " * 9999, pace=0.01))
     ask = [*COMMAND, "ask", "Hi", "--url", server.url, "--model", "m"]
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # not inherited as ignored

@@ -47,13 +47,13 @@ def stdin():
     os.close(saved)
 
 
-def test_version(svir, capsys):
+def test_version_prints_the_installed_version(svir, capsys):
     with pytest.raises(SystemExit, match="0"):
         svir("--version")
     assert capsys.readouterr().out == f"svir {metadata.version('svir')}\n"
 
 
-def test_models_as_json(svir, mock):
+def test_models_can_be_listed_as_json(svir, mock):
     status, out, _ = svir("models", "--json", "--url", mock(models=["a", "b"]).url)
     assert (status, [model["id"] for model in json.loads(out)]) == (0, ["a", "b"])
 
@@ -67,7 +67,7 @@ def test_models_and_check_speak_every_protocol(svir, mock, protocol):
     assert {row["error"] for row in rows} == {None, "invalid_output"}
 
 
-def test_sampling_options(svir, mock):
+def test_sampling_options_reach_the_request(svir, mock):
     server = mock()
     assert svir(*asking(server, "--temperature", "0", "--seed", "-7"))[0] == 0
     assert server.requests[0].json().items() >= {"temperature": 0, "seed": -7}.items()
@@ -86,13 +86,13 @@ def test_sampling_options(svir, mock):
         ["--system", os.fsdecode(b"caf\xe9")],
     ],
 )
-def test_wrong_options(svir, options):
+def test_invalid_options_exit_with_status_2(svir, options):
     with pytest.raises(SystemExit, match="2"):
         svir("ask", "Hi", *options)
 
 
 @pytest.mark.parametrize(("schema", "strict"), [(CITY, False), (CLOSED_CITY, True)])
-def test_schema(svir, mock, tmp_path, schema, strict):
+def test_a_schema_file_is_sent_as_the_response_format(svir, mock, tmp_path, schema, strict):
     (path := tmp_path / "my city.JSON").write_text(json.dumps(schema), encoding="utf-8-sig")
     server = mock(Reply('{"city": "Oslo"}'), Reply("Oslo."))
     arguments = asking(server, "--schema", path)
@@ -116,20 +116,20 @@ def test_schema(svir, mock, tmp_path, schema, strict):
     ],
     ids=range(6),
 )
-def test_what_is_no_schema(svir, mock, tmp_path, content, said):
+def test_an_invalid_schema_file_is_refused(svir, mock, tmp_path, content, said):
     (path := tmp_path / "schema.json").write_bytes(content)
     server = mock()
     status, _, err = svir(*asking(server, "--schema", path))
     assert (status, server.requests) == (2, []) and said in err and "schema.json" in err
 
 
-def test_timeout(svir, mock):
+def test_a_timeout_fails_the_command_and_names_its_flag(svir, mock):
     for reply in Reply(delay=600), Reply("word " * 9999, pace=0.02):
         status, _, err = svir(*asking(mock(reply), "--timeout", "0.2", "--retries", "99"))
         assert status == 1 and "svir: timeout" in err and "--timeout" in err
 
 
-def test_retries(svir, mock):
+def test_a_request_is_retried_only_as_often_as_the_retries_flag_allows(svir, mock):
     busy = Reply(status=503, headers={"retry-after": "0"})
     assert svir(*asking(mock(busy, Reply("Fine."))))[0] == 1
     assert svir(*asking(mock(busy, busy, Reply("Fine.")), "--retries", "1"))[0] == 1
@@ -153,7 +153,7 @@ def test_the_last_of_the_failed_tries_gives_its_text(svir, mock):
 
 
 @pytest.mark.parametrize("command", [["ask", "Hi"], ["models"], ["check"]])
-def test_key_header(svir, mock, monkeypatch, command):
+def test_the_api_key_is_sent_in_the_header_that_the_flag_names(svir, mock, monkeypatch, command):
     monkeypatch.setenv("KEY", "k")
     server = mock()
     svir(*command, "--url", server.url, "--api-key-env", "KEY", "--key-header", "Api-Key")
@@ -161,7 +161,7 @@ def test_key_header(svir, mock, monkeypatch, command):
     assert (headers["api-key"], headers.get("authorization")) == ("k", None)
 
 
-def test_quiet(svir, mock):
+def test_quiet_prints_only_the_answer_and_errors(svir, mock):
     server = mock(Reply("Yes.", reasoning="Hm."), Reply("Who?", status=401))
     assert svir(*asking(server, "--quiet")) == (0, "Yes.\n", "")
     assert "authentication" in svir(*asking(server, "--quiet"))[2]
@@ -175,7 +175,7 @@ def test_an_incomplete_answer_fails_only_if_asked(svir, mock, finish):
     assert (status, out) == (1, "Half\n") and finish in err
 
 
-def test_jsonl(svir, mock):
+def test_jsonl_prints_one_line_for_each_answer(svir, mock):
     server = mock(
         Reply("One\ntwo\u2028", usage=Usage(9, 4, cached=2)),
         Reply("Half", finish="length"),
@@ -256,7 +256,7 @@ def test_decode_reads_a_whole_answer(svir, tmp_path):
     assert svir("decode", path, "--protocol", "messages", "--strict")[0] == 1
 
 
-def test_attaching_standard_input(svir, mock, stdin):
+def test_standard_input_can_be_attached_as_a_file(svir, mock, stdin):
     server = mock()
     stdin("\ufeff+ é".encode())
     status, _, err = svir(*asking(server, "--attach", "-"))

@@ -55,7 +55,7 @@ async def failure(call):
         (Client.responses, "/v1/responses", ("authorization", "Bearer k")),
     ],
 )
-async def test_one_request_on_every_protocol(mock, make, path, key):
+async def test_the_same_request_works_on_every_protocol(mock, make, path, key):
     call, usage = ToolCall("c1", "f", '{"x": 1}'), Usage(9, 4, cached=2)
     headers = {"x-request-id": "r1"}
     server = mock(
@@ -76,7 +76,7 @@ async def test_one_request_on_every_protocol(mock, make, path, key):
     assert "x-b" not in second.headers
 
 
-async def test_keys(mock, monkeypatch):
+async def test_the_api_key_can_come_from_a_variable_or_a_function(mock, monkeypatch):
     async def fetch():
         return "async"
 
@@ -100,7 +100,7 @@ async def test_keys(mock, monkeypatch):
         {"api_key": lambda: "hidden"},
     ],
 )
-def test_config(options):
+def test_bad_client_options_raise_a_config_error_without_secrets(options):
     with pytest.raises(Error, match="config") as caught:
         Client("http://models.test", **options)
     assert "hidden" not in str(caught.value)
@@ -175,7 +175,9 @@ async def test_a_stream_whose_read_was_cancelled_does_not_look_finished(mock):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("transport", [AiohttpTransport, HttpxTransport])
 @pytest.mark.parametrize("reply", [STALLS, Reply(delay=60)])
-async def test_asyncios_own_cancellation(mock, anyio_backend, transport, reply):
+async def test_native_asyncio_cancellation_interrupts_a_request(
+    mock, anyio_backend, transport, reply
+):
     server = mock(reply)
     async with Client(server.url, transport=transport()) as client:
         with pytest.raises(TimeoutError):
@@ -219,7 +221,7 @@ async def list_models(serve, *bodies, make=Client.openai):
         ({"data": None}, []),
     ],
 )
-async def test_list_models(serve, body, models):
+async def test_list_models_reads_each_form_of_list(serve, body, models):
     assert (await list_models(serve, body))[0] == models
 
 
@@ -240,7 +242,7 @@ async def test_list_models_follows_pages(serve):
         ({"data": [], "has_more": True}, "protocol"),
     ],
 )
-async def test_list_models_fails(serve, body, kind):
+async def test_list_models_raises_a_typed_error_for_a_bad_body(serve, body, kind):
     assert (await failure(list_models(serve, body))).kind == kind
 
 
@@ -254,7 +256,9 @@ async def test_an_endless_error_body_is_cut(serve):
         assert (await failure(client.complete(REQUEST))).kind == "unavailable"
 
 
-async def test_the_default_transport(mock, anyio_backend, monkeypatch):
+async def test_the_default_transport_depends_on_the_event_loop_and_installed_packages(
+    mock, anyio_backend, monkeypatch
+):
     async def chosen():
         async with Client(mock().url) as client:
             await client.complete(REQUEST)
@@ -266,14 +270,14 @@ async def test_the_default_transport(mock, anyio_backend, monkeypatch):
     assert await chosen() is HttpxTransport
 
 
-async def test_a_transport_on_the_wrong_backend(mock, anyio_backend):
+async def test_a_transport_on_the_wrong_event_loop_is_refused(mock, anyio_backend):
     transport = {"asyncio": H11TrioTransport, "trio": AiohttpTransport}[anyio_backend]()
     async with Client(mock().url, transport=transport) as client:
         assert (await failure(client.complete(REQUEST))).kind == "config"
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])
-async def test_the_callers_own_httpx_client(mock, library):
+async def test_the_callers_own_httpx_client_can_be_used(mock, library):
     server = mock(Reply("a", delay=0.2), Reply(status=307, headers={"location": "/v1/messages"}))
     async with library.AsyncClient(
         timeout=0.05, follow_redirects=True, headers={"x-a": "1"}
@@ -326,7 +330,7 @@ async def test_a_failed_write_on_httpx_abandons_no_generator(library, size, anyi
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_the_callers_own_aiohttp_session(mock, anyio_backend):
+async def test_the_callers_own_aiohttp_session_can_be_used(mock, anyio_backend):
     server = mock(Reply("a", delay=0.2), Reply(status=401))
     timeout = aiohttp.ClientTimeout(total=0.05, sock_read=0.05)
     async with aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as own:
@@ -339,12 +343,14 @@ async def test_the_callers_own_aiohttp_session(mock, anyio_backend):
             await client.complete(REQUEST)
 
 
-def test_aiohttp_still_has_the_private_name():
+def test_aiohttp_still_has_the_private_attribute_that_the_transport_uses():
     assert callable(aiohttp.StreamReader._read_nowait)
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_aiohttp_works_without_the_private_name(mock, anyio_backend, monkeypatch):
+async def test_the_aiohttp_transport_works_without_aiohttps_private_attribute(
+    mock, anyio_backend, monkeypatch
+):
     from svir_adapters.aiohttp import _transport
 
     unread = _transport._unread
@@ -414,7 +420,7 @@ def test_the_vendors_url_is_the_default_only_where_none_is_given(kind, name, url
         (Client.anthropic, "authorization", {"authorization": "Bearer k"}),
     ],
 )
-async def test_key_header(mock, key, make, name, sent):
+async def test_the_client_sends_the_api_key_in_the_chosen_header(mock, key, make, name, sent):
     server = mock()
     async with make(server.url, api_key=key, key_header=name) as client:
         await client.complete(REQUEST)
@@ -423,7 +429,7 @@ async def test_key_header(mock, key, make, name, sent):
         make("http://models.test", api_key=key, key_header=name)
 
 
-async def test_count_tokens(mock):
+async def test_the_client_uses_count_tokens_to_detect_a_context_overflow(mock):
     server = mock()
     async with Client(server.url, context_tokens=100, count_tokens=lambda r: len(r.messages)) as c:
         await c.complete(REQUEST)
@@ -450,7 +456,7 @@ async def test_a_results_attachment_is_sent_from_its_path(mock, tmp_path, protoc
     ("transport", "make_own"),
     [(AiohttpTransport, aiohttp.ClientSession), (HttpxTransport, httpx2.AsyncClient)],
 )
-async def test_no_unasked_response_from_the_callers_own_pool(
+async def test_an_unsolicited_response_in_the_callers_own_pool_is_not_used(
     serve, anyio_backend, transport, make_own, pause
 ):
     def handler(peer):

@@ -50,11 +50,11 @@ BEGINS = Reply(body=sse(text("a")) + KEEP_ALIVE * 99, delay=2, pace=1)
         (Reply(stall_after=1), [Timeout.idle(999)], 300),
     ],
 )
-def test_deadlines(reply, layers, when):
+def test_each_deadline_fires_at_its_exact_time(reply, layers, when):
     assert run(reply, layers=layers) == ("timeout", when)
 
 
-def test_the_callers_time_counts_only_for_total():
+def test_time_spent_by_the_caller_counts_only_against_the_total_deadline():
     reply = Reply(body=chat(text("a"), text("b")), pace=1)
     assert run(reply, layers=[Timeout.idle(2), Timeout.stall(4)], dawdle=60)[0] == "complete"
     assert run(reply, layers=[Timeout.total(30)], dawdle=60) == ("timeout", 61)
@@ -83,7 +83,7 @@ def test_a_first_token_that_came_in_time_may_be_read_late(reply, outcome):
     assert kind == outcome and when <= 10.05
 
 
-def test_the_drain_takes_fifty_milliseconds():
+def test_the_body_after_the_answer_is_drained_for_fifty_milliseconds():
     assert run(Reply(stall_after=99)) == ("complete", 0.05)
 
 
@@ -109,6 +109,6 @@ def test_backoff_doubles_up_to_thirty_seconds():
         (999, {"max_retry_after": None}, ("complete", 999)),
     ],
 )
-def test_retry_after_wins(seconds, options, outcome):
+def test_retry_after_takes_precedence_over_backoff(seconds, options, outcome):
     limited = Reply(status=429, headers={"retry-after": str(seconds)})
     assert run(limited, Reply(), layers=[Retry.transient(1, **options)]) == outcome

@@ -33,7 +33,7 @@ def refusing(refusals):
 
 
 @pytest.mark.parametrize("field", REFUSALS)
-async def test_that_alone_is_adjusted_and_remembered(mock, caplog, field):
+async def test_only_the_refused_field_is_adjusted_and_remembered(mock, caplog, field):
     server = mock(refusing({field: REFUSALS[field]}))
     async with Client(server.url) as client:
         for request in REQUEST, REQUEST, REQUEST.replace(model="other"):
@@ -52,7 +52,7 @@ async def test_one_refused_effort_does_not_drop_the_others(mock):
     assert efforts == ["minimal", None, "high", None]
 
 
-async def test_several_refusals(mock):
+async def test_several_refused_fields_are_adjusted_in_turn(mock):
     server = mock(refusing(REFUSALS))
     async with Client(server.url) as client:
         await client.complete(REQUEST)
@@ -71,7 +71,7 @@ async def test_several_refusals(mock):
         },
     ],
 )
-async def test_the_field_may_be_named_beside_the_message(mock, body):
+async def test_an_error_may_name_the_refused_field_outside_its_message(mock, body):
     server = mock(Reply(status=422, body=json.dumps(body).encode()), Reply())
     async with Client(server.url) as client:
         await client.complete(REQUEST)

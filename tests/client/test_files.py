@@ -28,7 +28,7 @@ def path(tmp_path):
     return tmp_path / "notes.txt"
 
 
-async def test_a_body_can_be_repeated(path):
+async def test_a_body_with_files_can_be_sent_again(path):
     body = await encode(TextFile.from_path(path))
     blocks = stream_body(body)
     first, second = [b"".join([block async for block in blocks]) for _ in range(2)]
@@ -40,7 +40,7 @@ async def test_a_body_can_be_repeated(path):
 @pytest.mark.parametrize(
     "make", [lambda path: None, os.mkdir, os.mkfifo, lambda path: path.write_bytes(b"a\xc3")]
 )
-async def test_a_file_that_cannot_be_measured(path, make):
+async def test_a_file_that_cannot_be_measured_is_an_error(path, make):
     path.unlink()
     make(path)
     with pytest.raises(Error, match=r"attachment.*notes\.txt"):
@@ -57,7 +57,7 @@ async def test_a_file_that_cannot_be_measured(path, make):
         lambda path: (path.unlink(), os.mkfifo(path)),
     ],
 )
-async def test_a_file_that_changes_after_it_was_measured(path, change):
+async def test_a_file_that_changes_after_it_was_measured_is_an_error(path, change):
     attachments = TextFile.from_path(path), Image.from_path(path, media_type="image/png")
     bodies = [await encode(attachment) for attachment in attachments]
     change(path)

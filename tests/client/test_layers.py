@@ -92,7 +92,7 @@ async def test_a_hook_that_raises_closes_the_stream(mock):
         await eventually(lambda: closed.is_set() and not server.in_flight)
 
 
-async def test_a_layer_that_forgets_to_return(mock):
+async def test_a_layer_that_returns_no_stream_is_an_error(mock):
     async def layer(request, call_next):
         await call_next(request)
 
@@ -111,12 +111,12 @@ async def test_a_layer_that_forgets_to_return(mock):
         (Retry.connect, [BUSY, FINE], "unavailable", 1),
     ],
 )
-async def test_retry(mock, retry, replies, outcome, tries):
+async def test_retry_repeats_only_the_failures_that_it_covers(mock, retry, replies, outcome, tries):
     server = mock(*replies)
     assert (await result(server.url, retry(2, backoff=0)), len(server.requests)) == (outcome, tries)
 
 
-async def test_retry_connect(mock, serve, tls):
+async def test_retry_connect_repeats_only_retryable_connection_failures(mock, serve, tls):
     async def count(request, call_next):
         tries.append(request)
         return await call_next(request)
@@ -131,7 +131,7 @@ async def test_retry_connect(mock, serve, tls):
 
 
 @pytest.mark.parametrize("timeout", [Timeout.first_token, Timeout.total, Timeout.idle])
-async def test_retry_on_both_sides_of_timeout(mock, timeout):
+async def test_retry_works_inside_and_outside_a_timeout(mock, timeout):
     retry = Retry.transient(1, backoff=0)
     assert await result(mock(SILENT, FINE).url, retry, timeout(0.5)) == "the answer"
     server = mock(SILENT, FINE)
@@ -176,7 +176,9 @@ ENDINGS = {
         ("cancelled early", "DEBUG", "answer abandoned", {}),
     ],
 )
-async def test_trace(mock, caplog, ending, level, message, fields):
+async def test_trace_logs_the_start_and_end_of_a_request(
+    mock, caplog, ending, level, message, fields
+):
     caplog.set_level(logging.DEBUG, "svir")
     async with Client(mock(ENDINGS[ending]).url, layers=[Trace()], api_key="the key") as client:
         await end_a_call(client, ending)
@@ -189,7 +191,7 @@ async def test_trace(mock, caplog, ending, level, message, fields):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-async def test_a_slot_is_given_back_and_a_span_ended(mock, ending):
+async def test_a_concurrency_slot_is_released_and_a_span_ended(mock, ending):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     layers = [Concurrency(1), OpenTelemetry(provider)]
@@ -234,7 +236,9 @@ async def test_concurrency_holds_a_slot_until_the_stream_closes(mock):
 @pytest.mark.parametrize(
     ("reply", "falls_back"), [(BUSY, True), (CUT, False), (Reply(status=401), False)]
 )
-async def test_fallback(mock, reply, falls_back):
+async def test_fallback_uses_the_other_client_only_for_the_failures_that_it_covers(
+    mock, reply, falls_back
+):
     spare = mock(Reply("spare"))
     async with (
         Client.anthropic(spare.url) as other,
@@ -289,7 +293,7 @@ async def test_a_call_is_unsent_only_if_every_try_was():
         lambda: Fallback("http://models.test"),
     ],
 )
-def test_nonsense_fails_where_it_is_built(make):
+def test_invalid_layer_options_fail_at_construction(make):
     with pytest.raises((TypeError, ValueError)):
         make()
 
@@ -298,7 +302,7 @@ def test_nonsense_fails_where_it_is_built(make):
     ("name", "operation", "provider"),
     [("messages", "chat", "anthropic"), ("gemini", "generate_content", "gcp.gemini")],
 )
-async def test_a_span_follows_the_conventions(mock, name, operation, provider):
+async def test_a_span_follows_the_opentelemetry_conventions(mock, name, operation, provider):
     tracers, exporter = TracerProvider(), InMemorySpanExporter()
     tracers.add_span_processor(SimpleSpanProcessor(exporter))
     server = mock(Reply("a", usage=Usage(9, 4, reasoning=1, cached=2)))

@@ -27,6 +27,6 @@ URL = "http://models.test"
         (lambda: Request.from_dict(json.dumps(Request("m").to_dict())), "it is a str"),
     ],
 )
-def test_the_message_names_the_right_way(mistake, advice):
+def test_the_error_for_a_common_mistake_names_the_correct_usage(mistake, advice):
     with pytest.raises((TypeError, ValueError), match=advice):
         mistake()

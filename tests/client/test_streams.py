@@ -38,7 +38,7 @@ CALL = ToolCall("c1", "f", '{"x": 1}')
 ANSWER = Completion("stop", [Reasoning("Hm.", "thinking"), Text("One two")], usage=Usage(3, 2))
 
 
-async def test_partial_text_and_completion():
+async def test_a_stream_offers_its_partial_its_text_and_its_completion():
     reply = Reply("One two three", reasoning="Hm.", calls=[CALL], usage=Usage(9, 4))
     client = scripted(reply, protocol=anthropic_messages.PROTOCOL)
     async with client, client.stream(REQUEST) as stream:
@@ -51,7 +51,7 @@ async def test_partial_text_and_completion():
         assert stream.partial.cut_calls == (CutCall("c1", "f", '{"x": 1}'),)
 
 
-def test_partial_text_and_completion_when_blocking():
+def test_a_blocking_stream_offers_its_partial_its_text_and_its_completion():
     client = scripted(Reply("One two three"), Reply("One two", cut_after=2), make=SyncClient)
     with client:
         with client.stream(REQUEST) as stream:
@@ -75,7 +75,7 @@ async def test_completion_of_a_stream_that_failed_or_was_closed():
             assert (await failure(stream.completion())).kind == "truncated_stream"
 
 
-async def test_a_stream_of_a_completion():
+async def test_a_stream_can_be_made_from_a_completion():
     answer = Completion("length", [*ANSWER.parts, CALL], cut_calls=[CutCall("c2", "g", "{")])
     stream = EventStream.of(answer, headers={"X-From": "here"})
     events = [event async for event in stream]
@@ -90,26 +90,26 @@ async def test_a_stream_of_a_completion():
     assert events[-1].completion.headers == {"x-from": "here"}
 
 
-async def test_an_iterable_that_ends_early_is_a_cut():
+async def test_an_iterable_that_ends_early_is_a_truncated_stream():
     error = await failure(EventStream.of(yielding(TextDelta("One"))).completion())
     assert (error.kind, error.partial.text) == ("truncated_stream", "One")
 
 
 @pytest.mark.parametrize("source", ["text", [TextDelta("a")], None])
-def test_what_is_no_source(source):
+def test_a_stream_refuses_an_invalid_source(source):
     with pytest.raises(TypeError, match="source"):
         EventStream.of(source)
 
 
 @pytest.mark.parametrize("item", ["text", None])
-async def test_what_is_no_event(item):
+async def test_a_stream_refuses_an_item_that_is_not_an_event(item):
     with pytest.raises(TypeError, match="event"):
         await EventStream.of(yielding(item)).completion()
 
 
 @pytest.mark.parametrize("timeout", [Timeout.idle, Timeout.stall, Timeout.total])
 @pytest.mark.parametrize("transformed", [False, True])
-async def test_deadlines_hooks_and_closing_on_a_made_stream(timeout, transformed):
+async def test_deadlines_hooks_and_closing_work_on_a_custom_stream(timeout, transformed):
     async def hangs(events=None):
         try:
             yield TextDelta("One")
@@ -128,7 +128,7 @@ async def test_deadlines_hooks_and_closing_on_a_made_stream(timeout, transformed
     assert seen == [TextDelta("One"), "finally", error, "closed"]
 
 
-async def test_another_task_may_close_a_made_stream():
+async def test_another_task_may_close_a_custom_stream():
     async def hangs():
         yield TextDelta("One")
         await anyio.sleep_forever()
@@ -144,7 +144,7 @@ async def test_another_task_may_close_a_made_stream():
     assert (errors[0].kind, errors[0].retryable) == ("truncated_stream", False)
 
 
-async def test_a_made_stream_may_read_and_open_others_and_closes_them(mock):
+async def test_a_custom_stream_may_read_and_open_others_and_closes_them(mock):
     async def layer(request, call_next):
         first = await call_next(request)
 
@@ -162,7 +162,7 @@ async def test_a_made_stream_may_read_and_open_others_and_closes_them(mock):
         await eventually(lambda: not server.in_flight)
 
 
-async def test_a_stream_that_a_made_one_cannot_need_is_closed_at_once(mock):
+async def test_a_stream_that_a_custom_stream_cannot_need_is_closed_at_once(mock):
     async def layer(request, call_next):
         await call_next(request)
         return EventStream.of(ANSWER).transform(unchanged)
@@ -198,7 +198,7 @@ async def test_prefetch_raises_a_failure_before_its_point():
             await stream.prefetch("response")
 
 
-async def test_the_end_read_ahead_frees_the_connection_and_inner_slots(mock):
+async def test_prefetching_to_the_end_frees_the_connection_and_inner_slots(mock):
     server = mock(Reply("One two"))
     layers = [Retry.transient(1, until="end"), Concurrency(1)]
     async with Client(server.url, layers=layers) as client:
@@ -242,7 +242,7 @@ LAYERS = [Trace(), Retry.transient(1, until="end"), transforming, storing, dropp
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=repr)
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("parts", [False, True])
-async def test_parts_reach_only_those_who_ask(protocol, layer, parts):
+async def test_part_events_reach_only_callers_who_ask_for_them(protocol, layer, parts):
     reply = Reply("One two", reasoning="Hm.", calls=[CALL])
     async with (
         scripted(reply, protocol=protocol, layers=[layer]) as other,
@@ -256,7 +256,7 @@ async def test_parts_reach_only_those_who_ask(protocol, layer, parts):
 
 
 @pytest.mark.parametrize("parts", [False, True])
-def test_parts_and_made_streams_when_blocking(parts):
+def test_part_events_and_custom_streams_work_on_the_blocking_client(parts):
     client = scripted(Reply("One two"), make=SyncClient, layers=[transforming, storing])
     with client, client.stream(REQUEST, parts=parts) as stream:
         kinds = [type(event) for event in stream]

@@ -31,7 +31,7 @@ def loop_threads():
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
-def test_inside_a_running_loop_and_from_many_threads(mock, transport):
+def test_the_blocking_client_works_inside_a_running_loop_and_from_many_threads(mock, transport):
     server = mock(lambda request: Reply(request.json()["model"]))
     with SyncClient(server.url, transport=transport()) as client, ThreadPoolExecutor(8) as pool:
 
@@ -249,7 +249,7 @@ print(client.complete(Request("m")).text)
     [TRANSPORTS[0], *(pytest.param(other, marks=pytest.mark.slow) for other in TRANSPORTS[1:])],
 )
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_in_a_process_of_its_own(mock, transport, name):
+def test_a_program_with_a_blocking_client_exits_cleanly(mock, transport, name):
     replies = {
         "m": Reply("Fine."),
         "stalls": Reply(stall_after=1),

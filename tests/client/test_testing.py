@@ -42,7 +42,7 @@ def outcome(url, protocol, transport=None):
         (Reply(body=b"event: error\ndata: no\n\n"), "server"),
     ],
 )
-def test_one_vocabulary(mock, protocol, reply, expected):
+def test_mock_server_and_scripted_transport_give_the_same_outcome(mock, protocol, reply, expected):
     server, transport = mock(reply), ScriptedTransport(reply)
     if (protocol.name, expected) == ("gemini", "refusal"):
         expected = "content_filter"  # it has one word for both
@@ -117,7 +117,7 @@ def sdk_responses(url):
     ("protocol", "sdk"),
     [("chat", sdk_chat), ("messages", sdk_messages), ("responses", sdk_responses)],
 )
-def test_the_official_sdks_read_the_same(mock, protocol, sdk):
+def test_the_official_sdks_read_the_mock_servers_responses(mock, protocol, sdk):
     server = mock(ANSWER)
     with SyncClient(server.url, protocol=PROTOCOLS[protocol]) as client:
         answer = client.complete(REQUEST)

@@ -61,7 +61,7 @@ def fine() -> str:
         ({"mean": [math.nan, -math.inf]}, '{"mean":["NaN","-Infinity"]}', []),
     ],
 )
-def test_results(value, content, attachments):
+def test_a_return_value_becomes_a_tool_result(value, content, attachments):
     assert result_of(value) == ToolResult("c0", content, attachments=attachments)
 
 
@@ -148,14 +148,14 @@ LOOKED_UP = "Look a place up.", '["db","Oslo",1,"me"]'
         (Visit, "Visit", "Plan a visit.", '{"place":{"name":"Oslo"}}'),
     ],
 )
-def test_any_callable(function, name, description, content):
+def test_any_callable_can_be_a_tool(function, name, description, content):
     tools = Tools(function)
     assert (tools[0].name, tools[0].description) == (name, description)
     assert list(tools[0].parameters["properties"]) == ["place"]
     assert tools.run_sync(calls(name, place={"name": "Oslo"})) == [ToolResult("c0", content)]
 
 
-def test_a_cached_function():
+def test_a_cached_function_can_be_a_tool():
     @functools.cache
     def double(number: int) -> int:
         return 2 * number
@@ -169,7 +169,7 @@ def test_the_model_cannot_set_what_a_partial_has_bound():
 
 
 @pytest.mark.parametrize("options", [{"on_error": "ignore"}, {"parallel": 4}])
-def test_wrong_options(options):
+def test_invalid_tools_options_are_refused(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         Tools(fine, **options)
 
@@ -190,7 +190,7 @@ def test_joined_tools_keep_their_own_on_error():
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("kind", ["plain", "async"])
-async def test_an_exception_as_a_result(kind):
+async def test_an_exception_can_become_an_error_result(kind):
     async def slow() -> str:
         await anyio.sleep(0.02)
         return "done"
@@ -202,7 +202,7 @@ async def test_an_exception_as_a_result(kind):
     ]
 
 
-def test_a_validators_own_exception_is_the_functions():
+def test_a_validators_exception_is_treated_as_the_tools_own():
     class Odd(BaseModel):
         name: str
 
@@ -232,20 +232,20 @@ ODD_FAILURES = [
 @pytest.mark.anyio
 @pytest.mark.parametrize("kind", ["plain", "async"])
 @pytest.mark.parametrize("failure", ODD_FAILURES, ids=repr)
-async def test_whatever_a_function_raises_comes_out_as_itself(failure, kind):
+async def test_run_raises_a_tools_exception_unchanged(failure, kind):
     with pytest.raises(type(failure)) as caught:
         await Tools(raising(failure, kind), fine).run(calls("fine", "fail"))
     assert caught.value is failure
 
 
 @pytest.mark.parametrize("failure", [*ODD_FAILURES, StopIteration()], ids=repr)
-def test_and_out_of_run_sync(failure):
+def test_run_sync_raises_a_tools_exception_unchanged(failure):
     with pytest.raises(type(failure)) as caught:
         Tools(raising(failure)).run_sync(calls("fail"))
     assert caught.value is failure
 
 
-def test_only_an_exit_is_no_result():
+def test_an_exit_is_raised_even_when_exceptions_become_results():
     [result] = Tools(raising(asyncio.CancelledError()), on_error="result").run_sync(calls("fail"))
     assert result == ToolResult("c0", "CancelledError", is_error=True)
     with pytest.raises(SystemExit):
@@ -253,7 +253,7 @@ def test_only_an_exit_is_no_result():
 
 
 @pytest.mark.anyio
-async def test_calls_in_turn():
+async def test_tool_calls_can_run_in_sequence_and_stop_at_a_failure():
     log = []
 
     def write() -> None:
@@ -289,7 +289,7 @@ class Booking:
 
 
 @pytest.mark.anyio
-async def test_nothing_runs_on_after_a_failure(anyio_backend):
+async def test_no_tool_keeps_running_after_another_fails(anyio_backend):
     booking, started, ended = Booking(anyio_backend), threading.Event(), threading.Event()
 
     def write() -> None:
@@ -318,7 +318,7 @@ async def test_a_cancelled_tool_finishes_its_cleanup(anyio_backend, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": "result"}, {"parallel": False}], ids=str)
-def test_asyncios_own_cancellation(options):
+def test_native_asyncio_cancellation_lets_a_tool_clean_up(options):
     booking = Booking("asyncio")
 
     async def main():

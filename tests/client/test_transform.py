@@ -65,13 +65,13 @@ def layer_of(fn):
     return layer
 
 
-async def test_what_may_repeat_the_old_words_is_taken_out():
+async def test_data_that_may_repeat_the_original_text_is_removed():
     answer = await EventStream.of(ANSWER).transform(redacting()).completion()
     assert answer.parts == (SIGNED, CITED, Text("a ***"))
     assert "secret" not in json.dumps(answer.to_dict())
 
 
-async def test_a_part_that_is_the_same_may_not_quote_one_that_changed():
+async def test_an_unchanged_part_may_not_quote_a_rewritten_part():
     details = Opaque("chat", {"details": [{"text": "Hm."}, {"text": "a secret"}]})
     parts = [Reasoning("Hm.", "r", opaque=details), Reasoning("a secret", "r")]
     answer = await EventStream.of(Completion("stop", parts)).transform(redacting()).completion()
@@ -80,7 +80,7 @@ async def test_a_part_that_is_the_same_may_not_quote_one_that_changed():
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("knows_parts", [False, True])
-async def test_nor_may_a_part_of_its_own_repeat_the_reasoning(knows_parts, order):
+async def test_a_separate_part_may_not_repeat_rewritten_reasoning(knows_parts, order):
     async def redact(events):
         def hidden(part):
             return part if isinstance(part, Opaque) else hide(part)
@@ -117,7 +117,7 @@ async def test_blocks_that_were_streamed_side_by_side_pass_unchanged():
 
 
 @pytest.mark.parametrize("forgotten", ["deltas", "completion"])
-async def test_deltas_must_add_up(forgotten):
+async def test_transformed_deltas_must_add_up_to_the_completion(forgotten):
     seen = []
     stream = EventStream.of(ANSWER).transform(redacting(**{forgotten: False})).inspect(seen.append)
     assert (await failure(stream.completion())).kind == "config"
@@ -201,6 +201,6 @@ async def test_the_inner_stream_is_closed(mock, ending):
         assert (await failure(anext(stream))).kind == "truncated_stream"
 
 
-def test_a_function_that_does_not_yield():
+def test_a_transform_that_does_not_yield_is_refused():
     with pytest.raises(TypeError, match="yields"):
         EventStream.of(ANSWER).transform(lambda events: None)

@@ -59,7 +59,7 @@ def test_tools_are_made_from_functions():
 
 
 @pytest.mark.parametrize("functions", [[lambda: 1], [print], [echo, echo], [5]])
-def test_what_is_no_tool(functions):
+def test_a_function_that_cannot_be_a_tool_is_refused(functions):
     with pytest.raises((TypeError, ValueError)):
         Tools(*functions)
 
@@ -157,7 +157,7 @@ def test_equal_types_of_another_order_are_told_apart():
 
 
 @pytest.mark.parametrize("type", [dict[str, int], Any, tuple[int, str]])
-def test_what_strict_servers_cannot_take(type):
+def test_schema_of_refuses_types_that_strict_servers_cannot_take(type):
     with pytest.raises(TypeError, match="strict"):
         schema_of(type)
 
@@ -166,7 +166,7 @@ def answer(text, finish="stop"):
     return Completion(finish, [Text(text)])
 
 
-def test_parse():
+def test_parse_returns_a_value_of_the_given_type():
     assert parse(answer('{"name": "Oslo", "default": 1}'), Place) == Place(name="Oslo", default=1)
     assert parse(answer('{"value": [1]}'), list[int]) == parse(answer("[1]"), list[int]) == [1]
 

@@ -72,12 +72,12 @@ def fall_back(until):
         ("end", Reply(body=sse(text("Wrong")) + b"data: {\n\n"), ("", "protocol")),
     ],
 )
-def test_until(cover, until, first, outcome):
+def test_until_sets_how_long_retry_and_fallback_cover_a_failure(cover, until, first, outcome):
     layers = [cover(until), Timeout.first_token(5), Timeout.stall(5)]
     assert run(first, FINE, layers=layers)[:2] == outcome
 
 
-def test_the_last_try_is_held_back_too():
+def test_the_events_of_the_last_try_are_also_held_back():
     for cover in retry("end"), Fallback(scripted(CUT), until="end"):
         assert run(CUT, layers=[cover])[:2] == ("", "truncated_stream")
 
@@ -129,7 +129,7 @@ def test_keep_alives_are_no_silence_through_a_stream_that_a_layer_made():
         assert run(reply, layers=[Timeout.idle(3), *between, remaking]) == ("a", "timeout", 24)
 
 
-def test_the_token_of_a_failed_try_does_not_excuse_the_next():
+def test_a_failed_trys_token_does_not_meet_the_next_trys_first_token_deadline():
     busy = Reply("Busy.", status=503, headers={"retry-after": "1"})
     layers = [Timeout.first_token(5), retry("end", n=9)]
     assert run(CUT, SILENT, layers=layers) == ("", "timeout", 5)
@@ -164,7 +164,7 @@ passing_on.keeps_words = True
         ([passing_on, transforming, passing_on], ""),
     ],
 )
-async def test_words_that_were_read_ahead_do_not_get_past_a_layer_that_may_redact(outer, words):
+async def test_prefetched_text_does_not_bypass_a_layer_that_may_redact(outer, words):
     with pytest.raises(Error, match="truncated_stream") as caught:
         await scripted(CUT, layers=[*outer, retry("end")]).complete(REQUEST)
     assert caught.value.partial.text == words

@@ -75,7 +75,7 @@ async def test_the_request_is_the_same_on_every_stack(setup, serve, tmp_path):
     assert notes in file["text"]
 
 
-async def test_relay_and_models(setup, serve):
+async def test_relaying_and_listing_models_share_one_connection(setup, serve):
     def handler(peer):
         peer.request()
         peer.send(response(200, b'{"data": [{"id": "m"}]}'))
@@ -143,7 +143,9 @@ FAREWELLS = {
 
 @pytest.mark.parametrize("farewell", FAREWELLS)
 @pytest.mark.parametrize("blocked", [0, 0.05])
-async def test_stale_connection(setup, serve, farewell, blocked):
+async def test_a_request_succeeds_after_its_pooled_connection_goes_stale(
+    setup, serve, farewell, blocked
+):
     server = serve(replying(STREAM_HEAD, framed(ANSWER), LAST_CHUNK, then=FAREWELLS[farewell]))
     async with setup.client(server.url) as client:
         for _ in range(4):
@@ -303,7 +305,9 @@ def proxy_variables(monkeypatch):
 CREDENTIALS = "Basic " + b64encode(b"me:p@ss").decode()
 
 
-async def test_proxy_for_http(setup, serve, proxy_variables):
+async def test_plain_http_goes_through_the_proxy_with_its_credentials(
+    setup, serve, proxy_variables
+):
     proxy = serve(Peer.serve_answers)
     proxy_variables("HTTP_PROXY", f"http://me:p%40ss@127.0.0.1:{proxy.port}")
     async with setup.client("http://models.test:81") as client:
@@ -335,7 +339,9 @@ async def test_proxy_tunnels_https(setup, serve, tls, proxy_variables):
 
 
 @pytest.mark.parametrize("reply", [response(407), b""])
-async def test_proxy_that_refuses_the_tunnel(setup, serve, tls, proxy_variables, reply):
+async def test_a_proxy_that_refuses_the_tunnel_gives_an_error(
+    setup, serve, tls, proxy_variables, reply
+):
     proxy_variables("ALL_PROXY", serve(replying(reply)).url)
     async with setup.client("https://models.test", ssl_context=tls.client) as client:
         with pytest.raises(Error) as caught:

@@ -79,7 +79,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-async def test_fault(setup, serve, name):
+async def test_each_network_fault_gives_its_error_kind(setup, serve, name):
     handler, kind, retryable, status = FAULTS[name]
     server = serve(handler)
     error = await failure(setup, server.url)
@@ -90,14 +90,14 @@ async def test_fault(setup, serve, name):
         assert error.partial.text == "Hello"
 
 
-async def test_refused(setup):
+async def test_a_refused_connection_is_retryable_and_unsent(setup):
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         error = await failure(setup, f"http://127.0.0.1:{bound.getsockname()[1]}")
     assert (error.kind, error.retryable, error.unsent) == ("transport", True, True)
 
 
-async def test_malformed_chunk_header(setup, serve):
+async def test_a_malformed_chunk_header_fails_and_keeps_the_text_so_far(setup, serve):
     def handler(peer):
         peer.request()
         peer.send(STREAM_HEAD, HELLO)
@@ -113,7 +113,7 @@ async def test_malformed_chunk_header(setup, serve):
 
 @pytest.mark.parametrize("then", ["close", "ignore"])
 @pytest.mark.parametrize("secure", [False, True])
-async def test_early_413(setup, serve, tls, then, secure):
+async def test_a_413_during_the_upload_is_an_error_and_not_unsent(setup, serve, tls, then, secure):
     def handler(peer):
         peer.head()
         peer.send(response(413, b"Request Entity Too Large"))
@@ -153,7 +153,7 @@ ENDLESS = {
 
 
 @pytest.mark.parametrize("name", ENDLESS)
-async def test_deadline_holds(setup, serve, name):
+async def test_a_deadline_fires_wherever_the_server_stalls(setup, serve, name):
     handler, timeout = ENDLESS[name]
     server, started = serve(handler), time.monotonic()
     error = await failure(setup, server.url, layers=[getattr(Timeout, timeout)(0.3)])
@@ -162,7 +162,7 @@ async def test_deadline_holds(setup, serve, name):
     await eventually(lambda: not server.open_connections)
 
 
-async def test_endless_line(setup, serve):
+async def test_an_endless_line_hits_the_response_limit(setup, serve):
     server = serve(endless(framed(b"data: "), b"x" * 50_000, 0))
     error = await failure(setup, server.url, limits=Limits(event_bytes=1_000_000))
     assert error.kind == "response_limit"
@@ -193,7 +193,7 @@ async def test_whole_answer_reaches_a_slow_reader_after_an_abrupt_close(
     assert last.completion.text == "Hello" * 51
 
 
-async def test_untrusted_certificate(setup, serve, tls):
+async def test_an_untrusted_certificate_is_unsent_and_not_retryable(setup, serve, tls):
     server = serve(Peer.serve_answers, tls.server)
     error = await failure(setup, server.url)
     assert (error.kind, error.retryable, error.unsent) == ("transport", False, True)
@@ -201,7 +201,7 @@ async def test_untrusted_certificate(setup, serve, tls):
     assert not server.heads
 
 
-async def test_tls_to_a_server_that_has_none(setup, serve, tls):
+async def test_tls_to_a_plain_http_server_is_an_error(setup, serve, tls):
     server = serve(lambda peer: peer.send(response(400)))
     error = await failure(setup, server.url.replace("http", "https"), ssl_context=tls.client)
     assert (error.kind, error.retryable, error.unsent) == ("transport", True, True)
@@ -213,7 +213,7 @@ async def test_deadline_in_the_handshake_is_unsent(setup, serve, tls):
     assert (error.kind, error.unsent) == ("timeout", True)
 
 
-async def test_file_that_changes_during_the_upload(setup, serve, tmp_path):
+async def test_a_file_that_changes_during_the_upload_is_an_error(setup, serve, tmp_path):
     path = tmp_path / "big.png"
     path.write_bytes(bytes(30_000_000))
 
@@ -229,7 +229,7 @@ async def test_file_that_changes_during_the_upload(setup, serve, tmp_path):
     await eventually(lambda: not server.open_connections)
 
 
-async def test_connect_timeout(setup):
+async def test_a_connect_timeout_is_an_unsent_timeout(setup):
     with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
         address = listener.getsockname()
         with socket.create_connection(address):  # fills the queue, so the next one is not answered

@@ -32,7 +32,7 @@ async def failure(setup, url, **options):
 
 @pytest.mark.parametrize("body", [ANSWER, WHOLE], ids=["stream", "whole"])
 @pytest.mark.parametrize("before", [b"", b"\xef\xbb\xbf", b"\n\n\n"])
-async def test_an_answer_under_another_label(setup, serve, body, before):
+async def test_an_answer_with_the_wrong_content_type_is_read(setup, serve, body, before):
     def handler(peer):
         for size in 1, 9999:
             peer.request()
@@ -70,7 +70,7 @@ async def test_retry_covers_an_error_under_a_200(setup, serve):
     ],
     ids=lambda value: str(value)[:20],
 )
-async def test_what_is_no_answer_fails_before_the_stream_opens(
+async def test_a_body_that_is_not_an_answer_fails_before_the_stream_opens(
     setup, serve, sent, options, kind, status
 ):
     server = serve(replying(HEAD, sent, then=Peer.wait_for_close))
@@ -79,13 +79,13 @@ async def test_what_is_no_answer_fails_before_the_stream_opens(
     await eventually(lambda: not server.open_connections)
 
 
-async def test_a_whole_answer_that_is_cut(setup, serve):
+async def test_a_truncated_non_streamed_answer_is_an_error(setup, serve):
     error = await failure(setup, serve(replying(HEAD, framed(WHOLE[:30]))).url)
     assert (error.kind, error.retryable) == ("truncated_stream", True)
     assert error.headers["content-type"] == "application/json"
 
 
-async def test_send_goes_by_the_label(setup, serve):
+async def test_send_trusts_the_content_type(setup, serve):
     async with setup.client(serve(replying(HEAD, framed(ANSWER), LAST_CHUNK)).url) as client:
         with pytest.raises(Error, match="unsupported"):
             async with client.send(REQUEST):

@@ -189,7 +189,7 @@ async def test_a_failed_call_is_freed_without_the_garbage_collector(setup, serve
 
 
 @pytest.mark.parametrize("parting", [b"", response(408, connection="close")], ids=["quiet", "408"])
-async def test_a_try_on_a_stale_connection_is_freed_too(setup, serve, parting):
+async def test_a_try_on_a_stale_connection_is_freed(setup, serve, parting):
     def handler(peer):
         peer.request()
         peer.send(response(200, ANSWER, content_type=EVENTS))

@@ -52,7 +52,7 @@ def test_on_chat_attachments_follow_all_results_of_the_turn():
     assert encode(at_the_end)["messages"][-1] == attached
 
 
-def test_elsewhere_attachments_are_inside_their_result():
+def test_on_messages_and_responses_attachments_are_inside_their_result():
     first, second = encode(WITH_FILES, "messages")["messages"][2]["content"]
     assert [block["type"] for block in first["content"]] == ["text", "image", "document"]
     assert second["content"] == NOTES_TEXT
@@ -139,7 +139,7 @@ def test_count_tokens_replaces_the_count_of_bytes(protocol):
     assert kind_of(HI, protocol, context_tokens=10, count_tokens=str) == "config"
 
 
-def test_key_header():
+def test_key_header_chooses_the_header_that_carries_the_api_key():
     def key_in(name, url="https://models.test", **options):
         headers = Endpoint(url, api_key="k", key_header=name, **options).headers(None)
         return {name: value for name, value in headers.items() if "k" in value}
@@ -155,7 +155,7 @@ def test_key_header():
             key_in(name, url)
 
 
-def test_images_of_an_answer():
+def test_a_completion_offers_its_images():
     url = {"type": "image_url", "image_url": {"url": PNG_URL}}
     for delta in {"images": [url]}, {"content": [url]}:
         answer = read(sse(text("a"), chunk(**delta), text("b"), chunk("stop"))).completion
@@ -172,7 +172,7 @@ def test_images_of_an_answer():
     assert encode(HI.assistant(answer), "responses")["input"][1] == made
 
 
-def test_pending_calls():
+def test_pending_calls_are_the_tool_calls_without_a_result():
     a, b = CALLS.calls
     assert HI.pending_calls == ()
     assert answered().pending_calls == (a, b)

@@ -93,7 +93,7 @@ def test_a_part_that_a_failure_cuts_is_not_announced():
     assert story(sse(chunk(reasoning="r"), text("a")), "chat") == "Reasoning+ Reasoning Text+"
 
 
-def test_text_that_comes_after_its_end_is_announced_too():
+def test_text_that_follows_its_parts_end_is_announced():
     body = messages(block(0, TEXT), block_delta(0, type="text_delta", text="b"))
     events = read(body, protocol="messages", parts=True).deltas
     assert [e.part for e in events if isinstance(e, PartCompleted)] == [Text("a"), Text("b")]

@@ -23,7 +23,7 @@ def one(*arguments, **options):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("finish", ["tool_calls", "stop"])
-def test_pieces_interleave(mode, finish):
+def test_interleaved_tool_call_deltas_are_assembled(mode, finish):
     outcome = calls(
         piece(0, "a", "fi", '{"x"'),
         piece(1, "b", "g"),
@@ -43,7 +43,7 @@ def test_pieces_interleave(mode, finish):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_failures_of_both_modes(mode):
+def test_broken_tool_calls_fail_in_strict_and_lenient_mode(mode):
     assert calls(mode=mode).result == "protocol"
     assert calls(piece(0, "a", None, X), mode=mode).result == "protocol"
     assert calls(piece(0, "a", "f", X), mode=mode, finish="content_filter").result == "protocol"
@@ -55,7 +55,7 @@ def test_failures_of_both_modes(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_length_cuts_every_call(mode):
+def test_a_length_finish_marks_every_tool_call_as_cut(mode):
     answer = calls(piece(0, "a", "f", X), piece(1, None, None, "{"), mode=mode, finish="length")
     assert answer.completion.calls == ()
     assert answer.completion.cut_calls == (CutCall("a", "f", X), CutCall(None, None, "{"))
@@ -104,18 +104,18 @@ def test_arguments_are_repaired(pieces, whole, repair):
     assert unrepaired.arguments == "".join(pieces)
 
 
-def test_arguments_that_are_not_repaired():
+def test_conflicting_or_already_valid_arguments_are_not_repaired():
     assert one(X, Y).result == one(X, '{"x": true}').result == "protocol"
     assert one('{"a":', '{"a":1}}').completion.calls[0].json() == {"a": {"a": 1}}
     assert one('{"x": "\ud83d', '\ude00"}').completion.calls[0].json() == {"x": "😀"}
 
 
-def test_an_object_in_place_of_the_string():
+def test_arguments_may_be_an_object_instead_of_a_string():
     assert one({"x": "é"}).completion.calls[0].json() == {"x": "é"}
     assert one({"x": "é"}, mode="strict").result == "protocol"
 
 
-def test_another_type_with_a_function():
+def test_a_tool_call_of_another_type_is_read_if_it_has_a_function():
     assert calls(piece(0, "a", "f", type="builtin_function")).result == "tool_calls"
 
 
@@ -183,6 +183,6 @@ def test_white_space_before_a_call_stays_before_it():
     assert (space.text, call.id) == ("\n\n", "a")
 
 
-def test_null_is_whole_arguments():
+def test_null_counts_as_complete_arguments():
     outcome = calls(piece(0, None, "f", "nu"), piece(arguments="ll"), piece(0, None, "g", X))
     assert [(c.name, c.arguments) for c in outcome.completion.calls] == [("f", "{}"), ("g", X)]

@@ -18,7 +18,7 @@ CUTS = {
 
 @pytest.mark.parametrize("cut", CUTS)
 @pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case, cut):
+def test_each_recording_decodes_to_its_expected_outcome(case, cut):
     if case.is_for_a_decoder:
         outcome = drive(PROTOCOLS[case.protocol].Decoder(), CUTS[cut](case.body))
     else:

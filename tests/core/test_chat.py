@@ -46,7 +46,7 @@ def other(index, content):
         (sse(A, chunk("stop")), "truncated_stream", "a", "missing_done"),
     ],
 )
-def test_repairs(body, strict, lenient, repair):
+def test_lenient_mode_repairs_a_chat_stream_and_names_the_repair(body, strict, lenient, repair):
     assert read(body, "strict").result == strict
     answer = read(body).completion
     assert (answer.finish, answer.text, answer.repairs) == ("stop", lenient, (repair,))
@@ -76,7 +76,7 @@ def test_repairs(body, strict, lenient, repair):
         (chat(A, chunk(refusal="no")), "protocol"),
     ],
 )
-def test_both_modes_agree(body, result, mode):
+def test_strict_and_lenient_mode_agree_on_how_a_chat_stream_ends(body, result, mode):
     outcome = read(body, mode)
     assert (outcome.result, outcome.text) == (result, "a")
 
@@ -94,7 +94,7 @@ def test_a_piece_after_the_last_finish_needs_done():
 
 
 @pytest.mark.parametrize("finishes", [("stop", "length"), ("length", "stop")])
-def test_the_gravest_finish_holds(finishes):
+def test_the_most_severe_finish_reason_wins(finishes):
     body = sse(A, *map(chunk, finishes), DONE)
     assert (read(body).result, read(body).completion.raw_finish) == ("length", "length")
     assert read(body, "strict").result == "unsupported"
@@ -103,7 +103,7 @@ def test_the_gravest_finish_holds(finishes):
 @pytest.mark.parametrize(
     ("raw", "finish"), [("MAX_TOKENS", "length"), ("Safety", "content_filter"), ("eos", "stop")]
 )
-def test_synonyms(raw, finish):
+def test_synonyms_of_finish_reasons_are_normalized(raw, finish):
     answer = read(chat(A, finish=raw)).completion
     assert (answer.finish, answer.raw_finish) == (finish, raw)
 
@@ -123,7 +123,7 @@ def test_a_used_up_limit_overrules_only_tool_calls(mode):
     assert read(body, mode, max_tokens=5).result == "tool_calls"
 
 
-def test_usage():
+def test_chat_usage_is_read_with_its_details():
     raw = {
         **USAGE,
         "total_tokens": 13,
@@ -143,7 +143,7 @@ def test_usage():
     assert read(chat({**A, "x_groq": {"usage": USAGE}}), "strict").completion.usage is None
 
 
-def test_extras_are_kept():
+def test_unknown_response_fields_are_kept_in_extra():
     first = {**chunk(annotations=[1], audio={"a": 1}), "citations": ["u"], "obfuscation": "x"}
     second = {"choices": [{**choice(annotations=[2]), "seed": 7}], "citations": []}
     answer = read(sse(first, second, chunk("stop"), {"timings": {"n": 1}}, DONE)).completion
@@ -160,7 +160,7 @@ def logprobs(**entry):
     return chat({"choices": [{**choice(content="a"), "logprobs": {"content": [entry]}}]})
 
 
-def test_logprobs():
+def test_chat_logprobs_are_read_and_can_be_stored():
     body = logprobs(token="a", logprob=-1, bytes=[97], top_logprobs=[{"token": "b"}])
     unlikely = TokenLogprob("b", -math.inf, None, ())
     answer = read(body).completion
@@ -187,7 +187,7 @@ def test_reasoning_counts_once_under_the_first_key(mode):
     ]
 
 
-def test_what_goes_back_is_joined():
+def test_deltas_of_fields_for_the_next_turn_are_joined():
     def detail(index, **fields):
         return chunk(reasoning_details=[{"index": index, **fields}])
 
@@ -213,7 +213,7 @@ def test_what_goes_back_is_joined():
     )
 
 
-def test_content_parts():
+def test_content_given_as_a_list_of_parts_is_read():
     parts = [{"type": "thinking", "thinking": "r"}, {"type": "reference"}, {"text": "a"}]
     assert read(chat(text(parts))).completion.parts == (Reasoning("r", "thinking"), Text("a"))
     assert read(chat(text([{"type": "new", "text": "a"}]))).result == "unsupported"
@@ -233,7 +233,7 @@ def test_content_parts():
         ("keep", "<think>r</think>a", "", "<think>r</think>a"),
     ],
 )
-def test_think_tags_at_any_cut(think, content, reasoning, rest):
+def test_think_tags_are_found_wherever_the_deltas_split_them(think, content, reasoning, rest):
     cuts = [list(content), *([content[:n], content[n:]] for n in range(len(content)))]
     for pieces in cuts:
         outcome = read(chat(*map(text, pieces)), "strict", think=think)
@@ -247,7 +247,7 @@ def test_text_that_was_held_back_is_not_lost_in_a_failure():
 
 
 @pytest.mark.parametrize("key", ["content", "reasoning", "refusal"])
-def test_surrogates(key):
+def test_split_surrogate_pairs_are_joined_and_lone_ones_replaced(key):
     pieces = ["a\ud83d", "\ude00", "\ude00b\ud83d", "c", "\ud83d"]
     outcome = read(chat(*(chunk(**{key: piece}) for piece in pieces)), "strict")
     assert outcome.text + outcome.reasoning == "a😀\ufffdb\ufffdc\ufffd"
@@ -257,7 +257,7 @@ def test_surrogates(key):
     ("raw", "finish"),
     [("stop", "refusal"), ("length", "refusal"), ("content_filter", "content_filter")],
 )
-def test_refusal(raw, finish):
+def test_a_refusal_is_delivered_as_text_with_its_finish_reason(raw, finish):
     answer = read(chat(chunk(refusal="<think>No."), finish=raw), "strict").completion
     assert (answer.finish, answer.text) == (finish, "<think>No.")
 
@@ -281,7 +281,7 @@ def annotation(finish=None, filtered=False):
         ([A, B, annotation("stop")], "unsupported"),
     ],
 )
-def test_azures_filter(events, result, mode):
+def test_azures_content_filter_events_decide_the_finish(events, result, mode):
     outcome = read(sse(*events, DONE), mode)
     assert (outcome.result, outcome.text) == (result, "ab")
 

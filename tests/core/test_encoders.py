@@ -24,7 +24,7 @@ from .samples import FULL, HI, OBJECT, PDF_URL, PNG_URL, TOOL, encode, kind_of
 SHARED = {"model": "m", "stream": True, "temperature": 0, "top_p": 0.5}
 
 
-def test_nothing_but_what_is_set():
+def test_a_body_has_only_the_options_that_are_set():
     messages = [{"role": "user", "content": "Hi"}]
     assert encode(Request("m").user("Hi")) == {"model": "m", "messages": messages, "stream": True}
     assert encode(HI, "messages").keys() == {"model", "messages", "max_tokens", "stream"}
@@ -38,7 +38,7 @@ def test_nothing_but_what_is_set():
     }
 
 
-def test_chat():
+def test_a_full_request_is_encoded_for_chat():
     call = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
     function = {"name": "f", "description": "Does it.", "parameters": OBJECT, "strict": True}
     schema = {"name": "s", "schema": OBJECT, "strict": True}
@@ -69,7 +69,7 @@ def test_chat():
     }
 
 
-def test_messages():
+def test_a_full_request_is_encoded_for_messages():
     def source(media_type, data):
         return {"type": "base64", "media_type": media_type, "data": b64encode(data).decode()}
 
@@ -99,7 +99,7 @@ def test_messages():
     assert inline["messages"][1]["content"] == [content[1]]
 
 
-def test_responses():
+def test_a_full_request_is_encoded_for_responses():
     content = [
         {"type": "input_text", "text": "Hi"},
         {"type": "input_image", "image_url": PNG_URL, "detail": "auto"},
@@ -135,7 +135,7 @@ def test_responses():
         ({"parallel_tool_calls": False}, {"type": "auto", "disable_parallel_tool_use": True}),
     ],
 )
-def test_tool_choice_on_messages(changes, expected):
+def test_tool_choice_is_encoded_for_messages(changes, expected):
     assert encode(HI.replace(tools=[TOOL], **changes), "messages")["tool_choice"] == expected
 
 
@@ -178,7 +178,7 @@ def test_nothing_is_dropped_in_silence(protocol, request_):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_extra(protocol):
+def test_extra_adds_fields_to_the_body_and_refuses_conflicts(protocol):
     request = HI.replace(tools=[TOOL], extra={"top_k": 3, "tools": [{"type": "search"}]})
     body = encode(request, protocol)
     assert (body["top_k"], len(body["tools"]), body["tools"][1]) == (3, 2, {"type": "search"})
@@ -194,7 +194,7 @@ def test_extra_is_merged_key_by_key():
     )
 
 
-def test_options():
+def test_encoder_options_control_the_optional_fields():
     full = encode(FULL, include_usage=True)
     assert full.keys() - encode(FULL, include_usage=True, lean=True).keys() == {
         "reasoning_effort",

@@ -84,7 +84,7 @@ def test_any_field_of_the_ending_can_tell_of_a_cut(stream, result, mode):
         ({}, "truncated_stream"),
     ],
 )
-def test_a_last_event_by_another_name(response, result):
+def test_a_final_event_is_recognized_under_another_name(response, result):
     body = responses(OPENED, SAID, end="finished", **response)
     outcome = read(body, protocol="responses")
     assert outcome.result == result
@@ -99,7 +99,7 @@ def test_a_stop_reason_that_is_not_last_does_not_end_the_answer():
         assert read(body, protocol="messages").result == "truncated_stream"
 
 
-def test_the_old_finish_reason_for_calls():
+def test_the_legacy_function_call_finish_reason_is_read():
     assert read(chat(piece(0, "c", "f", "{}"), finish="function_call")).result == "tool_calls"
     assert read(chat(text("a"), finish="function_call")).result == "unsupported"
 
@@ -213,18 +213,18 @@ SENTENCE = "The fjord freezes only in the coldest winters."
         ([SENTENCE[:20], SENTENCE[:30], SENTENCE, " So skate."], True),
     ],
 )
-def test_deltas_that_each_repeat_all_the_text(protocol, pieces, is_honest):
+def test_cumulative_text_deltas_are_a_protocol_error(protocol, pieces, is_honest):
     outcome = read(WRITERS[protocol](pieces), protocol=protocol)
     assert outcome.result == ("stop" if is_honest else "protocol")
     assert is_honest or not outcome.error.retryable
 
 
-def test_chunks_that_repeat_both_the_reasoning_and_the_text():
+def test_cumulative_reasoning_and_text_chunks_are_a_protocol_error():
     chunks = [chunk(reasoning="Hm.", content=SENTENCE[:end]) for end in (10, 20, 30)]
     assert read(chat(*chunks)).result == "protocol"
 
 
-def test_audio():
+def test_audio_is_kept_in_extra_and_is_unsupported_without_a_finish():
     sound = chunk(audio={"transcript": "Hi"})
     assert read(sse(sound, DONE)).result == read(sse(sound)).result == "unsupported"
     assert read(chat(sound)).completion.extra == {"audio": [{"transcript": "Hi"}]}
@@ -259,7 +259,7 @@ def usage_of(**raw):
         ({"prompt_tokens": -1, "completion_tokens": -1}, None),
     ],
 )
-def test_usage(raw, counts):
+def test_each_servers_usage_format_gives_the_right_counts(raw, counts):
     assert usage_of(**raw) == counts
 
 

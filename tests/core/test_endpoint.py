@@ -23,17 +23,17 @@ BODY = Encoder().encode(Request("m"))
         ("http://bücher.example", "http://xn--bcher-kva.example/v1/chat/completions"),
     ],
 )
-def test_url(base, url):
+def test_the_request_url_is_derived_from_the_base_url(base, url):
     assert Endpoint(base).url == url
 
 
-def test_models_url():
+def test_the_models_url_keeps_the_query_and_adds_the_page_cursor():
     endpoint = Endpoint("https://h/v1/messages?k=hidden", protocol=anthropic_messages.PROTOCOL)
     assert endpoint.models_url("a b") == "https://h/v1/models?k=hidden&after_id=a+b"
     assert "hidden" not in repr(endpoint)
 
 
-def test_headers():
+def test_endpoint_and_request_headers_are_merged():
     common = {
         "content-type": "application/json",
         "accept": "text/event-stream",
@@ -66,7 +66,7 @@ def test_headers():
         ("http://127.0.0.1.example", {"headers": {"Api-Key": "hidden"}}),
     ],
 )
-def test_config(url, options):
+def test_a_bad_endpoint_raises_a_config_error_without_secrets(url, options):
     with pytest.raises(Error) as caught:
         Endpoint(url, **options)
     assert caught.value.kind == "config"
@@ -74,7 +74,7 @@ def test_config(url, options):
 
 
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.9", "[::1]", "[::ffff:127.0.0.1]", "h"])
-def test_a_key_over_plain_http(host):
+def test_an_api_key_over_plain_http_is_guarded(host):
     endpoint = Endpoint(f"http://{host}", api_key="k", allow_http=host == "h")
     assert endpoint.headers(None)["authorization"] == "Bearer k"
 

@@ -57,7 +57,7 @@ def coded(code, message="no"):
         (600, None, "unsupported", False),
     ],
 )
-def test_status_table(status, body, kind, retryable):
+def test_status_and_body_decide_the_error_kind_and_retryability(status, body, kind, retryable):
     found = error(status, body)
     assert (found.kind, found.retryable, found.status) == (kind, retryable, status)
 
@@ -130,7 +130,7 @@ max_tokens (100000) exceeds the model's output limit of 8192 (context window: 12
 
 
 @pytest.mark.parametrize("message", [*OVERFLOWS.splitlines(), *OTHERS.splitlines()])
-def test_overflow_is_matched_by_its_idea(message):
+def test_a_context_overflow_is_recognized_in_many_phrasings(message):
     kind = "context_overflow" if message in OVERFLOWS.splitlines() else "invalid_request"
     assert error(400, coded(None, message)).kind == kind
 
@@ -153,7 +153,7 @@ def test_overflow_is_matched_by_its_idea(message):
         ({"error": 5}, None),
     ],
 )
-def test_message(body, message):
+def test_the_server_message_is_extracted_from_each_form_of_body(body, message):
     assert error(400, body).server_message == message
 
 
@@ -170,7 +170,7 @@ def test_message(body, message):
         {"type": "error", "message": "boom"},
     ],
 )
-def test_errors_inside_a_stream(event, mode):
+def test_errors_inside_a_stream_are_classified(event, mode):
     outcome = read(sse(text("a"), event), mode)
     assert (outcome.result, outcome.error.server_message, outcome.text) == ("server", "boom", "a")
 
@@ -189,13 +189,13 @@ DATE = "Wed, 21 Oct 2026 07:28:{} GMT"
         *[({"retry_after": nonsense}, 7) for nonsense in ("-1", "nan", "inf", "tomorrow")],
     ],
 )
-def test_retry_after(headers, seconds):
+def test_the_retry_delay_is_read_from_the_headers_or_the_body(headers, seconds):
     assert (
         error(429, {"error": {"details": [{"retryDelay": "7s"}]}}, **headers).retry_after == seconds
     )
 
 
-def test_is_event_stream():
+def test_is_event_stream_checks_the_status_and_the_content_type():
     assert is_event_stream(200, [("Content-Type", "Text/Event-Stream; charset=utf-8")])
     assert not is_event_stream(500, {"content-type": "text/event-stream"})
     assert not is_event_stream(200, {"content-type": "text/event-stream", "content-encoding": "br"})
@@ -203,7 +203,7 @@ def test_is_event_stream():
     assert "text/html" in str(error(200, b"<p>", content_type="text/html"))
 
 
-def test_the_servers_words_are_only_in_server_message():
+def test_the_servers_error_text_is_only_in_server_message():
     secret = "the " + "prompt"
     found = error(400, coded(None, secret + "é" * 9999), x_request_id="req-7")
     assert found.server_message.startswith(secret)
@@ -229,7 +229,7 @@ def test_an_error_pickles():
         (b'data: [{"error": {"code": 429}}]\n\n', "rate_limited"),
     ],
 )
-def test_an_error_at_the_end_of_the_input(ending, kind):
+def test_an_error_at_the_end_of_the_input_is_reported(ending, kind):
     assert read(sse(text("a"), ending)).result == kind
 
 
@@ -303,7 +303,7 @@ WORDINGS = {
 
 
 @pytest.mark.parametrize(("kind", "message"), [(k, m) for k in WORDINGS for m in WORDINGS[k]])
-def test_wordings(kind, message):
+def test_an_error_without_a_code_is_classified_by_its_message(kind, message):
     assert error(400, coded(None, message)).kind == kind
 
 
@@ -315,12 +315,12 @@ def test_wordings(kind, message):
         ("Request rejected by the moderation service", "content_filter"),
     ],
 )
-def test_a_filter_that_is_down_has_filtered_nothing(message, kind):
+def test_a_content_filter_outage_is_not_a_filtered_request(message, kind):
     assert error(503, coded(None, message)).kind == kind
 
 
 @pytest.mark.parametrize("status", [200, 401, 403, 429, 500])
-def test_an_empty_balance_is_that_under_any_status(status):
+def test_an_empty_balance_is_recognized_under_any_status(status):
     body = {"error": {"type": "rate_limit_error", "message": "Insufficient credits."}}
     assert error(status, body).kind == "quota_exceeded"
 
@@ -356,7 +356,7 @@ def test_a_limit_for_each_minute_is_a_rate_limit_by_any_name(status, body):
         ({"message": "Cannot parse 'please try again later' as a tool call"}, False),
     ],
 )
-def test_a_passing_fault_inside_a_stream_is_retryable(report, is_passing):
+def test_a_transient_error_inside_a_stream_is_retryable(report, is_passing):
     found = read(sse(text("a"), {"error": report})).error
     assert (found.kind, found.retryable) == ("server", is_passing)
 
@@ -386,7 +386,7 @@ def test_a_long_body_keeps_its_codes_and_is_not_judged_by_its_quotation(filler, 
 
 
 @pytest.mark.parametrize("empty", [{}, [], {"code": 0, "message": ""}])
-def test_an_empty_error_beside_content_is_none(empty):
+def test_an_empty_error_field_beside_content_is_ignored(empty):
     fine = {"error": empty, "base_resp": {"status_code": 0, "status_msg": "success"}}
     assert read(chat(text("a") | fine), "strict").text == "a"
     assert read(chat(text("a"), {"type": "error", "error": empty})).result == "server"

@@ -27,12 +27,12 @@ MODES = ["lenient", "strict"]
         b"id: 7\n\ndata: " + A.replace(b", ", b",\r\ndata: ") + b"\n\n" + END,
     ],
 )
-def test_plain_sse(body, mode):
+def test_valid_sse_is_read_without_repairs(body, mode):
     answer = read(body, mode).completion
     assert (answer.text, answer.repairs) == ("a", ())
 
 
-def test_lines_end_nowhere_else():
+def test_only_cr_and_lf_end_an_sse_line():
     odd = "a\u2028b\u2029c\x85d"
     body = b"data: %s\n\n" % json.dumps(text(odd), ensure_ascii=False).encode()
     assert read(body + END, "strict").text == odd
@@ -55,7 +55,7 @@ def test_lines_end_nowhere_else():
         (b'data: {"x": NaN, ' + A[1:] + b"\n\n", "protocol", "a", "not_a_number"),
     ],
 )
-def test_repairs(body, strict, lenient, repair):
+def test_lenient_mode_repairs_the_framing_that_strict_mode_refuses(body, strict, lenient, repair):
     refused = read(body + END, "strict")
     assert (refused.result, refused.deltas) == (strict, [])
     answer = read(body + END).completion
@@ -95,7 +95,7 @@ def test_what_a_failing_finish_read_is_in_partial_only():
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("body", [b"", chat(text("a")).decode().encode("utf-16"), b"<html>"])
-def test_no_event_at_all(body, mode):
+def test_a_body_without_events_is_an_error(body, mode):
     assert "server-sent events in UTF-8" in str(read(body, mode).error)
 
 
@@ -121,7 +121,7 @@ def test_what_follows_the_answer_counts_against_no_limit():
 @pytest.mark.parametrize(
     "value", [b"[" * 129 + b"]" * 129, b"[" * 100_000, b"9" * 5000, b"1e999"], ids=lambda v: len(v)
 )
-def test_numbers_and_nestings_that_are_too_much(value, mode):
+def test_oversized_numbers_and_deep_nesting_are_refused(value, mode):
     assert read(b'data: {"x": %s, %s\n\n' % (value, A[1:]) + END, mode).result == "response_limit"
 
 
@@ -146,7 +146,7 @@ def test_decode_raises_after_what_came_before(tail):
     assert caught.value.__context__ is None
 
 
-def test_partial_and_timing(monkeypatch):
+def test_the_decoder_offers_its_partial_and_records_delta_times(monkeypatch):
     clock = iter([10.0, 11.0, 13.0, 99.0])
     monkeypatch.setattr("svir_core._decoding.decoder.monotonic", lambda: next(clock))
     decoder = Decoder()
@@ -168,7 +168,7 @@ def test_partial_and_timing(monkeypatch):
         lambda: Decoder().push("text"),
     ],
 )
-def test_the_callers_mistakes(call):
+def test_misuse_of_the_decoder_raises_a_type_or_value_error(call):
     with pytest.raises((TypeError, ValueError)):
         call()
 

@@ -31,7 +31,7 @@ STOP = sse({"type": "message_stop"})
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_every_kind_of_block(mode):
+def test_every_kind_of_content_block_is_decoded(mode):
     thoughts = (
         {"type": "thinking_delta", "thinking": "r"},
         {"type": "signature_delta", "signature": "s"},
@@ -91,7 +91,7 @@ def test_every_kind_of_block(mode):
         (messages(A, block(1, SERVER_TOOL, arguments("oops"))), "protocol"),
     ],
 )
-def test_endings(body, result, mode):
+def test_each_ending_of_a_messages_stream_gives_its_finish_or_error(body, result, mode):
     outcome = read(body, mode)
     assert (outcome.result, outcome.text) == (result, "a")
 
@@ -118,13 +118,13 @@ def test_endings(body, result, mode):
         (messages(A, stop=None), "truncated_stream", "missing_finish"),
     ],
 )
-def test_repairs(body, strict, repair):
+def test_lenient_mode_repairs_a_messages_stream_and_names_the_repair(body, strict, repair):
     answer = read(body).completion
     assert (answer.finish, answer.text, answer.repairs) == ("stop", "a", (repair,))
     assert read(body, "strict").result == strict
 
 
-def test_of_two_stop_reasons_the_graver_holds():
+def test_the_more_severe_of_two_stop_reasons_wins():
     body = messages(A, {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}})
     assert read(body).result == "length"
 
@@ -134,7 +134,7 @@ def test_two_texts_that_come_mixed_are_not_guessed_at():
     assert read(body).result == "protocol"
 
 
-def test_calls_that_must_not_run():
+def test_incomplete_tool_calls_are_not_delivered():
     refused = read(messages(A, block(1, TOOL, arguments("{}")), stop="refusal")).completion
     assert (refused.text, refused.calls, refused.cut_calls) == (
         "a",
@@ -147,7 +147,7 @@ def test_calls_that_must_not_run():
 
 
 @pytest.mark.parametrize("stop", ["max_tokens", "end_turn"])
-def test_half_a_server_tool_does_not_go_back(stop):
+def test_an_incomplete_server_tool_block_is_not_sent_back(stop):
     answer = read(messages(A, block(1, SERVER_TOOL, arguments('{"q')), stop=stop)).completion
     assert (answer.finish, answer.parts) == ("length", (Text("a"),))
 
@@ -167,7 +167,7 @@ def test_a_think_span_stands_before_its_text():
     assert answer.parts == (Reasoning("rs", "think"), Text("a"))
 
 
-def test_half_a_character_in_a_key_is_mended_too():
+def test_a_lone_surrogate_in_a_json_key_is_replaced():
     (part,) = read(messages(block(0, {**THINKING, "a\ud83d": 1}))).completion.parts
     assert part.opaque.data == {"type": "thinking", "a\ufffd": 1}
 

@@ -66,7 +66,7 @@ def incomplete(reason):
         (responses(streamed(0, "", "a")), "stop"),
     ],
 )
-def test_endings(body, result, mode):
+def test_each_ending_of_a_responses_stream_gives_its_finish_or_error(body, result, mode):
     outcome = read(body, mode)
     assert (outcome.result, outcome.text) == (result, "a")
 
@@ -91,7 +91,7 @@ def test_an_incomplete_answer_is_never_stop():
         (responses(A, usage={}), "incomplete_usage"),
     ],
 )
-def test_repairs(body, repair):
+def test_lenient_mode_repairs_a_responses_stream_and_names_the_repair(body, repair):
     answer = read(body).completion
     assert (answer.finish, answer.text, answer.repairs) == ("stop", "a", (repair,))
     assert read(body, "strict").result == "protocol"
@@ -148,7 +148,7 @@ def arguments_of(*events, **response):
         ("", "", {"x": 1}, ['{"x":1}']),
     ],
 )
-def test_where_the_arguments_come_from(added, delta, done, expected):
+def test_tool_call_arguments_are_read_from_whichever_event_has_them(added, delta, done, expected):
     piece = item_delta("function_call_arguments", 0, delta)
     events = item("added", 0, **call("a", added)), piece, item("done", 0, **call("a", done))
     assert arguments_of(*events) == expected

@@ -70,7 +70,7 @@ NEWER = [
 @pytest.mark.parametrize(
     ("name", "value"), [("request", REQUEST), ("message", FILES), ("completion", ANSWER)]
 )
-def test_version_1_opens(name, value):
+def test_values_stored_as_version_1_can_be_loaded(name, value):
     """These files are what users have stored. They are never written again."""
     stored = json.loads((SAMPLES / f"v1-{name}.json").read_bytes())
     assert type(value).from_dict(stored, allow_paths=True) == value
@@ -78,7 +78,7 @@ def test_version_1_opens(name, value):
 
 
 @pytest.mark.parametrize(("name", "value"), [("request", NEW_REQUEST), ("completion", NEW_ANSWER)])
-def test_version_2_opens(name, value):
+def test_values_stored_as_version_2_can_be_loaded(name, value):
     stored = json.loads((SAMPLES / f"v2-{name}.json").read_bytes())
     assert type(value).from_dict(stored) == value
     assert value.to_dict() == stored
@@ -122,7 +122,7 @@ def test_the_first_release_opens_what_uses_nothing_new(tmp_path):
     assert said.splitlines() == ["True"] * 3 + ["upgrade svir"] * len(NEWER)
 
 
-def test_a_path_in_a_result_must_be_allowed_too():
+def test_loading_a_path_in_a_tool_result_requires_allow_paths():
     message = Message("tool", [ToolResult("c", "", attachments=[Image.from_path("a.png")])])
     with pytest.raises(ValueError, match="allow_paths"):
         Message.from_dict(message.to_dict())
@@ -169,7 +169,7 @@ def test_damage_that_would_show_only_later_is_refused(value, path, damage):
         type(value).from_dict(stored, allow_paths=True)
 
 
-def test_paths_must_be_allowed():
+def test_loading_a_path_requires_allow_paths():
     with pytest.raises(ValueError, match="allow_paths"):
         Message.from_dict(FILES.to_dict())
 
@@ -186,7 +186,7 @@ def test_paths_must_be_allowed():
         (ANSWER.to_dict(), "not a stored Request"),
     ],
 )
-def test_damage_is_named(stored, message):
+def test_the_error_for_a_damaged_stored_value_says_what_is_wrong(stored, message):
     with pytest.raises(ValueError, match=message):
         Request.from_dict(stored)
 

@@ -72,7 +72,7 @@ TOOL = Tool("f", "", {})
         (ValueError, lambda: TextFile.from_path("a", escaped_len=-1)),
     ],
 )
-def test_nonsense_fails_where_it_is_built(error, build):
+def test_invalid_values_fail_at_construction(error, build):
     with pytest.raises(error):
         build()
 
@@ -104,14 +104,14 @@ def test_a_path_gives_its_type_without_being_read():
     assert Document.from_path("no/such/a.PDF").name == "a.PDF"
 
 
-def test_json_of_an_answer():
+def test_a_completions_text_can_be_parsed_as_json():
     assert Completion("stop", [Text(" null ")]).json() is None
     for answer in Completion("length", [Text("{}")]), Completion("stop", [Text("{")]):
         with pytest.raises(Error, match="invalid_output"):
             answer.json()
 
 
-def test_speed_is_given_only_where_it_is_honest():
+def test_token_speed_is_given_only_where_it_can_be_measured():
     def speed(usage, window, *parts):
         return Completion(
             "stop", parts, usage=usage, timing=Timing(1, 1 + window)

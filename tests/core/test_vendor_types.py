@@ -67,7 +67,7 @@ REQUESTS = [
 
 
 @pytest.mark.parametrize("protocol", TYPES)
-def test_requests(protocol):
+def test_encoded_requests_fit_the_vendors_types(protocol):
     for request in REQUESTS + (marked(protocol) if protocol == "messages" else []):
         assert fits(encode(request, protocol), TYPES[protocol]), request
     assert not fits(encode(HI.user(Opaque(protocol, {"type": "odd"})), protocol), TYPES[protocol])
@@ -75,7 +75,7 @@ def test_requests(protocol):
 
 
 @pytest.mark.parametrize("case", ANSWERS, ids=repr)
-def test_an_answer_that_moves_to_another_protocol(case):
+def test_an_answer_sent_on_another_protocol_fits_the_vendors_types(case):
     answer = answer_of(case)
     for protocol in TYPES.keys() - {case.protocol}:
         body = encode(next_turn(answer), protocol)

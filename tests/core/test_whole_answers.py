@@ -62,7 +62,7 @@ def test_an_event_is_an_answer_only_if_it_says_how_that_ended(protocol, change, 
 
 
 @pytest.mark.parametrize("protocol", WHOLE_ANSWERS)
-def test_what_is_no_whole_answer(protocol):
+def test_a_body_that_is_not_a_whole_answer_is_refused(protocol):
     def result(body, **options):
         return read(body, protocol=protocol, **options).result
 
@@ -87,7 +87,7 @@ def test_what_is_no_whole_answer(protocol):
         ("responses", '"completed"', '"failed"', "server"),
     ],
 )
-def test_a_whole_answer_can_be_cut_too(protocol, old, new, result):
+def test_a_non_streamed_answer_can_report_that_it_was_cut(protocol, old, new, result):
     body = json.dumps(WHOLE_ANSWERS[protocol]).replace(old, new).encode()
     assert read(body, protocol=protocol).result == result
 
@@ -106,5 +106,5 @@ def test_json_before_the_events_is_junk():
         *[(start, "other") for start in (b"<", b"OK", b"database")],
     ],
 )
-def test_first_bytes(start, verdict):
+def test_the_first_bytes_tell_what_kind_of_body_follows(start, verdict):
     assert first_bytes_say(start) == verdict

@@ -33,7 +33,7 @@ ENDLESS = {
 
 
 @pytest.mark.parametrize("name", ENDLESS)
-def test_endless_input(name):
+def test_endless_input_hits_the_response_limit(name):
     output = subprocess.check_output([sys.executable, "-c", SCRIPT % ENDLESS[name]], text=True)
     assert output == "response_limit\n"
 
@@ -55,7 +55,7 @@ ENDLESS_ON_GEMINI = {
 
 
 @pytest.mark.parametrize("name", ENDLESS_ON_GEMINI)
-def test_endless_input_on_gemini(name):
+def test_endless_input_on_gemini_hits_the_response_limit(name):
     script = GEMINI_SCRIPT % ENDLESS_ON_GEMINI[name]
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "response_limit\n"
 
@@ -64,6 +64,6 @@ def test_endless_input_on_gemini(name):
     "unit", [b"context ", b"prompt exceeds ", b"input ", b"[", b'{"a":', b"9", b" ", b"messages.1"]
 )
 @pytest.mark.parametrize("start", [b"", b'{"error": {"message": "'])
-def test_an_odd_error_body(unit, start):
+def test_a_large_repetitive_error_body_is_still_classified(unit, start):
     body = start + unit * (65_000 // len(unit)) + b'"}}'
     assert error_for(400, {}, body).kind == "invalid_request"

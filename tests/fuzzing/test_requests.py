@@ -121,7 +121,7 @@ header_values = awkward | st.from_regex(r"\w{3}, \d{1,3} Oct \d{1,12} \d\d:\d\d 
     headers=st.dictionaries(st.sampled_from(HEADERS), header_values),
     body=error_bodies | st.binary(),
 )
-def test_any_response_is_an_error(status, headers, body):
+def test_any_failed_response_becomes_a_typed_error(status, headers, body):
     check_error(status, headers, body)
 
 

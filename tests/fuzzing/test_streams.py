@@ -74,7 +74,9 @@ def damage(body, random):
 @pytest.mark.parametrize(("protocol", "dialect", "is_plain"), oracle.DIALECTS)
 @examples(25)
 @given(answer=oracle.answers(), framing=framings, random=randoms, sizes=cuts)
-def test_an_answer_reads_back(protocol, dialect, is_plain, answer, framing, random, sizes):
+def test_a_generated_answer_decodes_to_what_was_written(
+    protocol, dialect, is_plain, answer, framing, random, sizes
+):
     body = oracle.write(protocol, answer, dialect, framing, random)
     is_plain = is_plain and framing in oracle.FRAMINGS
     for mode in ["lenient", "strict"] if is_plain else ["lenient"]:
@@ -93,7 +95,9 @@ def test_an_answer_reads_back(protocol, dialect, is_plain, answer, framing, rand
 @given(
     data=st.data(), random=randoms, hits=st.integers(0, 3), sizes=cuts, mode=modes, options=options
 )
-def test_any_stream_at_any_cut(protocol, data, random, hits, sizes, mode, options):
+def test_any_stream_keeps_the_invariants_however_it_is_split(
+    protocol, data, random, hits, sizes, mode, options
+):
     body = data.draw(streams(protocol))
     for _ in range(hits):
         body = damage(body, random)
@@ -103,7 +107,9 @@ def test_any_stream_at_any_cut(protocol, data, random, hits, sizes, mode, option
 @pytest.mark.parametrize("protocol", WHOLE_ANSWERS)
 @examples(200)
 @given(random=randoms, hits=st.integers(0, 2), sizes=cuts, mode=modes, options=options)
-def test_any_whole_answer_at_any_cut(protocol, random, hits, sizes, mode, options):
+def test_any_whole_answer_keeps_the_invariants_however_it_is_split(
+    protocol, random, hits, sizes, mode, options
+):
     value = json.loads(json.dumps(WHOLE_ANSWERS[protocol]))
     for _ in range(hits):
         value = damage_value(value, random)
@@ -237,7 +243,7 @@ def test_the_fast_path_takes_mirrored_reasoning_and_running_usage(monkeypatch):
     ends=st.booleans(),
     sizes=cuts,
 )
-def test_mirrors_and_counts_may_change_at_any_event(steps, ends, sizes):
+def test_mirrored_reasoning_and_usage_may_change_at_any_event(steps, ends, sizes):
     events = [
         mirrored(word, other) if is_thought else counted(word, n * len(other))
         for n, (is_thought, word, other) in enumerate(sorted(steps, key=lambda s: not s[0]))

@@ -65,7 +65,7 @@ def test_a_part_is_announced_as_soon_as_it_has_its_signature():
     ],
 )
 @pytest.mark.parametrize("mode", ["strict", "lenient"])
-def test_the_last_reason_holds(reasons, result, mode):
+def test_the_last_finish_reason_wins(reasons, result, mode):
     assert read(sse(*(candidate("a", finishReason=r) for r in reasons)), mode).result == result
 
 
@@ -110,7 +110,7 @@ def test_a_failure_keeps_what_came_of_an_open_call():
     assert (error.kind, error.partial.cut_calls[0].arguments) == ("truncated_stream", '{"a":1')
 
 
-def test_paths_in_any_order_and_any_spelling():
+def test_argument_paths_are_read_in_any_order_and_spelling():
     given = pieces(
         ("$.a", {"stringValue": "x"}),
         ("$['it\\'s \"b\".c'][0][0]", {"boolValue": False}),
@@ -140,13 +140,13 @@ def test_paths_in_any_order_and_any_spelling():
         "$" + ".x" * 500,
     ],
 )
-def test_a_piece_that_fits_nowhere(path):
+def test_an_argument_delta_that_fits_nowhere_is_an_error(path):
     given = pieces(("$.a", {"stringValue": "x"}), (path, {"numberValue": 1}))
     assert read(gemini(candidate(OPEN, given, CLOSE)), "lenient").result == "protocol"
 
 
 @pytest.mark.parametrize("data", [b64encode(PNG), urlsafe_b64encode(PNG).rstrip(b"=")])
-def test_an_image(data):
+def test_an_inline_image_becomes_an_image_part(data):
     blob = {"inlineData": {"mimeType": "image/png", "data": data.decode()}}
     draft, sound = {**blob, "thought": True}, {"inlineData": {"mimeType": "audio/wav", "data": ""}}
     answer = read(gemini(candidate(draft, {**blob, "thoughtSignature": "s"}, sound))).completion
@@ -155,7 +155,7 @@ def test_an_image(data):
     assert answer.images == (image,)
 
 
-def test_an_image_that_is_damaged_or_too_large():
+def test_a_damaged_or_oversized_image_is_an_error():
     def body(data):
         return gemini(candidate({"inlineData": {"mimeType": "image/png", "data": data}}))
 
@@ -201,7 +201,7 @@ def test_the_partial_has_the_usage_so_far():
     assert (error.retryable, error.partial.usage.output) == (True, 29)
 
 
-def test_logprobs():
+def test_gemini_logprobs_are_read():
     result = {
         "chosenCandidates": [{"token": "a"}],
         "topCandidates": [{"candidates": [{"token": "b", "logProbability": -2.5}]}],
@@ -210,7 +210,7 @@ def test_logprobs():
     assert (token.token, token.logprob, token.top[0].logprob) == ("a", 0, -2.5)
 
 
-def test_an_array_of_events():
+def test_a_json_array_of_events_is_read():
     def result(*events):
         return read(json.dumps(events, indent=1).encode(), "lenient").result
 
@@ -221,6 +221,6 @@ def test_an_array_of_events():
     assert result({"id": 1}) == result(1) == "unsupported"
 
 
-def test_feedback_that_blocks_nothing():
+def test_prompt_feedback_without_a_block_reason_is_not_a_failure():
     feedback = {"promptFeedback": {"blockReason": "BLOCKED_REASON_UNSPECIFIED"}}
     assert read(gemini(candidate("a") | feedback)).result == "stop"

@@ -41,7 +41,7 @@ HI = Request("m", max_tokens=9).user("Hi")
         ),
     ],
 )
-def test_addresses(given, url, header):
+def test_each_base_url_gives_its_request_url_and_key_header(given, url, header):
     endpoint = Endpoint(given, protocol=gemini.PROTOCOL, api_key="k")
     assert endpoint.url_for(HI) == endpoint.url_for(Request("models/m")) == url
     keys = {name: value for name, value in endpoint.headers(b"").items() if value.endswith("k")}
@@ -49,7 +49,7 @@ def test_addresses(given, url, header):
 
 
 @pytest.mark.parametrize("protocol", [gemini.PROTOCOL, anthropic_messages.VERTEX])
-def test_a_models_name_cannot_leave_its_place(protocol):
+def test_a_model_name_cannot_escape_its_url_segment(protocol):
     endpoint = Endpoint(API, protocol=protocol)
     url = endpoint.url_for(Request("../x:delete?a#b {c}%\r\n\ud800@1"))
     assert url.startswith(
@@ -64,7 +64,7 @@ def test_a_key_does_not_cross_the_network_unencrypted():
         Endpoint("http://g.example", protocol=gemini.PROTOCOL, api_key="k")
 
 
-def test_only_a_url_that_is_left_out_is_googles():
+def test_googles_url_is_the_default_only_where_none_is_given():
     with SyncClient.gemini(transport=ScriptedTransport()) as client:
         assert (
             client.endpoint.url_for(HI)
@@ -115,7 +115,7 @@ def test_the_list_of_models_has_pages(serve):
 
 
 @pytest.mark.parametrize("page", [[], {"data": []}, {"models": [1]}, {"models": [{"name": ""}]}])
-def test_what_is_no_list_of_models(serve, page):
+def test_an_invalid_list_of_models_is_an_error(serve, page):
     server = serve(replying(response(200, json.dumps(page).encode())))
     with SyncClient.gemini(server.url) as client, pytest.raises(Error, match=r"^protocol"):
         client.list_models()
@@ -188,7 +188,7 @@ def test_what_the_caller_gave_is_never_adjusted(words):
 @pytest.mark.parametrize(
     ("url", "provider"), [(API, "gcp.gemini"), (f"{PROJECT}/google", "gcp.vertex_ai")]
 )
-def test_a_span(url, provider):
+def test_a_gemini_span_names_its_operation_and_provider(url, provider):
     spans, tracing = InMemorySpanExporter(), TracerProvider()
     tracing.add_span_processor(SimpleSpanProcessor(spans))
     layers = [OpenTelemetry(tracing)]

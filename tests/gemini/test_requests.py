@@ -54,7 +54,7 @@ def config(**changes):
     return encode(HI.replace(**changes)).get("generationConfig")
 
 
-def test_every_option():
+def test_every_request_option_is_encoded_for_gemini():
     request = Request(
         "gemini-3-flash",
         [Message("system", ["Also."]), Message("user", ["Hi"]), Message("system", ["Late."])],
@@ -93,7 +93,7 @@ def test_every_option():
     assert encode(HI).keys() == {"contents"}
 
 
-def test_effort():
+def test_reasoning_effort_becomes_a_thinking_level_or_budget():
     def thinking(effort, **changes):
         return config(reasoning_effort=effort, **changes)["thinkingConfig"]
 
@@ -149,7 +149,7 @@ def test_nothing_is_dropped_in_silence(request_, kind):
         encode(request_)
 
 
-def test_attachments():
+def test_attachments_become_inline_data_or_file_data():
     request = Request("m").user(
         PNG,
         Image.from_url("data:image/png;base64,cG5n"),
@@ -188,7 +188,7 @@ def test_results_go_in_one_content_in_the_order_of_their_calls():
     assert second in attached["parts"][0]["text"] and attached["parts"][1] == PNG_PART
 
 
-def test_a_history_from_another_protocol():
+def test_a_history_from_another_protocol_is_encoded_for_gemini():
     signed = Reasoning("Hm.", "thinking", opaque=Opaque("messages", {"signature": "s"}))
     history = [Message("assistant", [signed])]
     for name in "fg":  # one id, for another function on each turn

@@ -98,7 +98,7 @@ def test_nothing_is_lost_on_the_same_protocol():
     assert request.tools[0].parameters == request.response_format.schema == schema
 
 
-def test_googles_other_spellings():
+def test_googles_alternative_field_spellings_are_read():
     body = {
         "system_instruction": {"parts": {"text": "Be brief."}},
         "contents": {"parts": [{"inline_data": {"mime_type": "image/png", "data": "__79"}}]},

@@ -236,7 +236,7 @@ def seeds(quick, slow):
 
 @pytest.mark.timeout(600)
 @seeds(25, 600)
-def test_on_a_virtual_clock(seeds, caplog, monkeypatch):
+def test_layers_work_in_any_order_on_a_virtual_clock(seeds, caplog, monkeypatch):
     # So that a seed repeats its storm. It is the switch that trio has for Hypothesis.
     monkeypatch.setattr("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True)
     caplog.set_level(logging.DEBUG, "svir")
@@ -258,7 +258,7 @@ def test_on_a_virtual_clock(seeds, caplog, monkeypatch):
 
 @pytest.mark.timeout(600)
 @seeds(2, 25)
-def test_over_sockets(setup, seeds, caplog, tmp_path):
+def test_layers_work_in_any_order_over_sockets(setup, seeds, caplog, tmp_path):
     caplog.set_level(logging.DEBUG, "svir")
     for seed in seeds:
         seed = seed * len(SETUPS) + SETUPS.index(setup)

@@ -30,14 +30,14 @@ def store(request, tmp_path):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-async def test_a_hit_is_the_same_answer_with_no_call(store, protocol):
+async def test_a_hit_gives_the_same_answer_without_a_request(store, protocol):
     first = await ask(store, replies=[RICH], protocol=protocol)
     second = await ask(store, replies=[Reply(status=500)], protocol=protocol)
     assert (is_hit(first), is_hit(second)) == (False, True)
     assert second == first and (second.text, second.usage.output) == ("Zürich is wet.", 4)
 
 
-def test_on_every_stack(setup, mock, tmp_path):
+def test_the_cache_works_on_every_http_stack(setup, mock, tmp_path):
     async def ask_twice():
         async with setup.client(server.url, layers=[Cache(tmp_path / "cache.db")]) as client:
             assert await client.complete(HI) == await client.complete(HI)
@@ -59,7 +59,7 @@ def test_a_stream_is_stored_when_its_caller_has_the_end(mock, tmp_path):
 
 
 @pytest.mark.parametrize("asks_first", [False, True])
-async def test_parts_come_to_those_who_ask(asks_first):
+async def test_cached_part_events_reach_callers_who_ask_for_them(asks_first):
     async def parts(asks):
         async with client.stream(HI, parts=asks) as stream:
             return [event.part.text async for event in stream if isinstance(event, PartCompleted)]
@@ -84,7 +84,7 @@ async def test_a_failure_is_not_stored(reply):
     assert reply.status == 503 or caught.value.partial.text == "a b"
 
 
-async def test_nor_is_an_answer_that_broke_off_inside_a_call():
+async def test_an_answer_that_broke_off_inside_a_tool_call_is_not_stored():
     half = {"index": 0, "id": "a", "function": {"name": "f", "arguments": '{"city": "Os'}}
     events = [{"delta": {"tool_calls": [half]}}, {"delta": {}, "finish_reason": "tool_calls"}]
     body = sse(*({"choices": [choice]} for choice in events), "[DONE]")
@@ -92,7 +92,7 @@ async def test_nor_is_an_answer_that_broke_off_inside_a_call():
     assert answer.cut_calls and not store
 
 
-async def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+async def test_a_cache_path_may_start_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     await ask("~/cache.db", replies=[Reply("a")])
     assert is_hit(await ask(tmp_path / "cache.db"))
@@ -173,6 +173,6 @@ def test_a_bad_store_is_refused_at_once(store):
         Cache(store)
 
 
-def test_offline_is_a_bool():
+def test_the_offline_option_must_be_a_bool():
     with pytest.raises(ValueError, match="offline"):
         Cache({}, offline="0")

@@ -153,7 +153,7 @@ async def test_a_file_that_is_no_database_is_left_alone(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("name", [".", "missing/cache.db"])
-async def test_a_path_that_cannot_be_opened(tmp_path, caplog, name):
+async def test_a_database_path_that_cannot_be_opened_is_reported(tmp_path, caplog, name):
     assert (await ask(tmp_path / name)).text == "HI"
     assert "SQLITE_CANTOPEN" in caplog.text
 
@@ -184,7 +184,9 @@ async def test_changed_bytes_in_a_database_never_give_a_wrong_answer(tmp_path, r
     assert 0 < hits < 100
 
 
-async def test_a_database_in_a_read_only_folder(tmp_path, monkeypatch, recorded):
+async def test_a_database_in_a_read_only_folder_still_gives_its_answers(
+    tmp_path, monkeypatch, recorded
+):
     (tmp_path / "cache.db").write_bytes(recorded)
     monkeypatch.setattr(os, "access", lambda *_: False)  # permissions do not stop root
     cache = Cache(tmp_path / "cache.db", offline=True)
@@ -213,7 +215,7 @@ def fill_a_small_disk(path):
     anyio.run(ask_all, Cache(path), range(100))
 
 
-def test_a_full_disk(tmp_path):
+def test_a_full_disk_loses_no_answer_and_keeps_earlier_entries(tmp_path):
     path = str(tmp_path / "cache.db")
     with in_a_process(fill_a_small_disk, path, stderr=subprocess.PIPE) as process:
         assert "cannot write to its store (SQLITE_" in process.stderr.read()

@@ -65,7 +65,7 @@ def run(limit, *calls):
     return starts
 
 
-def test_the_window_slides():
+def test_requests_are_limited_in_a_sliding_window():
     calls = [Call(at=at) for at in (0, 50, 55, 55, 55, 200)]
     assert run(RateLimit(requests=2), *calls) == [0, 50, 60, 110, 120, 200]
 
@@ -152,7 +152,7 @@ BIG = "word " * 1000
         HI.tool_results([ToolResult("a", "", attachments=[Document.from_bytes(b"", name="a")])]),
     ],
 )
-def test_the_input_is_reserved_too(request_):
+def test_input_tokens_count_toward_the_reservation(request_):
     assert run(RateLimit(tokens=2500), *[Call(request=request_)] * 2) == [0, 60]
     assert run(RateLimit(tokens=4000), *[Call(request=request_)] * 2) == [0, 0]
 

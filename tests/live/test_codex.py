@@ -81,7 +81,7 @@ def results(request):
 
 
 @pytest.mark.parametrize("protocol", ["chat", "messages"])
-def test_it_edits_a_file_with_its_freeform_tool_and_runs_a_command(codex, tmp_path, protocol):
+def test_codex_edits_a_file_with_its_freeform_tool_and_runs_a_command(codex, tmp_path, protocol):
     (tmp_path / "notes.txt").write_text("old\n")
     printed, requests = codex(
         protocol,
@@ -100,7 +100,7 @@ def test_it_edits_a_file_with_its_freeform_tool_and_runs_a_command(codex, tmp_pa
 
 
 @pytest.mark.parametrize("protocol", ["chat", "messages"])
-def test_it_calls_a_tool_in_a_namespace(codex, tmp_path, protocol):
+def test_codex_calls_a_tool_in_a_namespace(codex, tmp_path, protocol):
     printed, requests = codex(
         protocol,
         "a-local-model",
@@ -114,7 +114,7 @@ def test_it_calls_a_tool_in_a_namespace(codex, tmp_path, protocol):
     assert (tmp_path / "made.txt").read_text() == "made\n"
 
 
-def test_it_tries_a_cut_answer_again_and_runs_none_of_it(codex, tmp_path):
+def test_codex_retries_a_cut_answer_and_runs_none_of_it(codex, tmp_path):
     cut = Reply(calls=[ToolCall("c", "exec_command", '{"cmd": "touch a b"}')], cut_after=6)
     printed, requests = codex("chat", "gpt-5.5", cut, Reply("All done."))
     assert (printed, len(requests), [*tmp_path.iterdir()]) == ("All done.\n", 2, [])

@@ -22,7 +22,7 @@ def url(request):
 
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("sdk", SDKS)
-def test_an_answer(url, sdk, stream):
+def test_each_sdk_gets_a_real_answer_through_the_gateway(url, sdk, stream):
     prompt = "Name the capital of France."  # the small model is brief only when asked so
     with conversation(sdk, url, prompt=prompt, with_tool=False) as talk:
         text, calls = talk.ask(stream)
@@ -30,14 +30,14 @@ def test_an_answer(url, sdk, stream):
 
 
 @pytest.mark.parametrize("sdk", SDKS)
-def test_the_models(url, sdk):
+def test_each_sdk_lists_the_real_models_through_the_gateway(url, sdk):
     with conversation(sdk, url) as talk:
         assert os.environ["SVIR_MODEL"] in [id.removesuffix(":latest") for id in talk.models()]
 
 
 @pytest.mark.parametrize("url", BACK_ENDS[:3], ids="-".join, indirect=True)
 @pytest.mark.parametrize("sdk", SDKS)
-def test_an_overflow(url, sdk):
+def test_each_sdk_sees_a_real_context_overflow_through_the_gateway(url, sdk):
     with (
         conversation(sdk, url, prompt="word " * 2000) as talk,
         pytest.raises(ERRORS, match="prompt is too long"),

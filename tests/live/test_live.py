@@ -46,7 +46,7 @@ def base(max_tokens):
     return Request(os.environ["SVIR_MODEL"], max_tokens=max_tokens, temperature=0)
 
 
-async def test_a_streamed_answer_that_is_cut(client):
+async def test_a_real_server_streams_an_answer_until_its_token_limit(client):
     async with client.stream(base(8).user("What is the capital of France?")) as stream:
         *deltas, last = [event async for event in stream]
     answer = last.completion
@@ -55,7 +55,7 @@ async def test_a_streamed_answer_that_is_cut(client):
     assert answer.usage.input > 8 and len(deltas) > 4
 
 
-async def test_a_tool_call_and_its_result(client):
+async def test_a_real_server_calls_a_tool_and_accepts_its_result(client):
     """A model this small cannot be told to call a tool, so the history shows it how."""
     request = base(90).replace(tools=[WEATHER])
     for city in "Rome", "Oslo":
@@ -74,7 +74,7 @@ async def test_a_tool_call_and_its_result(client):
     assert reply.usage.input > answer.usage.input + answer.usage.output + 20
 
 
-async def test_a_history_from_every_protocol(setup, url):
+async def test_a_real_server_accepts_a_history_from_every_protocol(setup, url):
     notes = TextFile.from_bytes(b"Rome is warm.", name="notes.txt")
     request = base(4).replace(system="Be brief.").user("Hi", notes).assistant("Hello.")
     read = 0
@@ -85,7 +85,7 @@ async def test_a_history_from_every_protocol(setup, url):
         request, read = request.assistant(answer), answer.usage.input
 
 
-async def test_a_schema_and_the_models(setup, url):
+async def test_a_real_server_follows_a_schema_and_lists_its_models(setup, url):
     request = base(40).replace(response_format=Schema("city", CITY, strict=True))
     async with setup.client(url) as client:
         answer = await client.complete(request.user("Name a city."))
@@ -95,20 +95,20 @@ async def test_a_schema_and_the_models(setup, url):
 
 
 @pytest.mark.parametrize("url", ["llama"], indirect=True)
-async def test_context_overflow(client):
+async def test_a_real_servers_context_overflow_is_recognized(client):
     with pytest.raises(Error, match="context_overflow"):
         await client.complete(base(8).user("word " * 2000))
 
 
 @pytest.mark.parametrize("url", ["llama"], indirect=True)
-async def test_calls_back_to_back(setup, url):
+async def test_a_real_server_answers_back_to_back_requests(setup, url):
     """llama.cpp announces keep-alive, and then closes the connection."""
     async with setup.client(url) as client:
         for _ in range(200):
             assert (await client.complete(base(1).user("Hi"))).usage.output == 1
 
 
-def test_check(url, capsys):
+def test_the_check_command_passes_text_and_usage_on_a_real_server(url, capsys):
     main(["check", "--json", "--url", url])
     passed = {row["name"] for row in json.loads(capsys.readouterr().out) if row["ok"]}
     assert {"text", "usage"} <= passed

@@ -93,6 +93,6 @@ def test_a_server_that_hangs_costs_no_answer(store, caplog):
     assert hits(Cache(store), range(200)) == 0 and "takes too long" in caplog.text
 
 
-def test_a_dask_cluster_shares_it(server, store, tmp_path):
+def test_a_dask_cluster_shares_a_redis_cache(server, store, tmp_path):
     check_that_dask_survives_a_workers_death(Batch(tmp_path, numbered(3000), server.url))
     assert store.dbsize() == 3000

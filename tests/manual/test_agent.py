@@ -47,7 +47,7 @@ def agent(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_it_reads_files_and_images_and_counts(agent):
+def test_the_agent_reads_files_and_images_and_counts_usage(agent):
     calls = [
         call("list_folder", "."),
         call("read_file", "main.py"),
@@ -70,7 +70,7 @@ def test_it_reads_files_and_images_and_counts(agent):
     assert refused["is_error"] and b"the password" not in server.requests[1].body
 
 
-def test_it_falls_back_to_a_chat_server_in_mid_conversation(agent):
+def test_the_agent_falls_back_to_a_chat_server_in_mid_conversation(agent):
     looking = Reply(reasoning="Hm.", calls=[call("view_image", "shot.png")])
     with MockServer(looking, DOWN) as server, MockServer(Reply("A picture.")) as fallback:
         failure, out, _ = agent(server, "What is this?", fallback=fallback)
@@ -79,7 +79,7 @@ def test_it_falls_back_to_a_chat_server_in_mid_conversation(agent):
     assert PICTURE in request.body and b"cache_control" not in request.body
 
 
-def test_it_falls_back_from_a_server_that_fails_after_its_headers(agent):
+def test_the_agent_falls_back_from_a_server_that_fails_after_its_headers(agent):
     error = b'{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}'
     overloaded = Reply(body=b"event: error\ndata: " + error + b"\n\n")
     with MockServer(overloaded) as server, MockServer(Reply("Hello.")) as fallback:
@@ -87,7 +87,7 @@ def test_it_falls_back_from_a_server_that_fails_after_its_headers(agent):
     assert (failure, out.strip(), len(server.requests)) == (None, "Hello.", 3)
 
 
-def test_it_names_a_variable_that_is_not_set(agent, monkeypatch):
+def test_the_agent_names_a_variable_that_is_not_set(agent, monkeypatch):
     monkeypatch.delenv("SVIR_MODEL")
     with MockServer(Reply("Hello.")) as server:
         assert "Set SVIR_MODEL" in agent(server, "Hi")[0]
@@ -112,7 +112,7 @@ def test_cut_answers_are_counted_and_the_session_goes_on(agent):
 
 
 @pytest.mark.parametrize("prompt", [[], ["Be brief."]])
-def test_it_resumes_between_a_call_and_its_result(agent, tmp_path, prompt):
+def test_the_agent_resumes_between_a_tool_call_and_its_result(agent, tmp_path, prompt):
     calling = Completion("tool_calls", [call("read_file", "main.py")])
     request = Request("claude").user("Why does it fail?").assistant(calling)
     saved = {"request": request.to_dict(), "spent": {"input": 1, "output": 1}}

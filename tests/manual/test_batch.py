@@ -35,7 +35,7 @@ def test_outcomes_are_counted_apart_and_only_failures_are_asked_again(tmp_path):
             assert {"prompt": "flaky", "outcome": "whole", "text": "Fine."} in rows
 
 
-def test_a_file_from_windows(tmp_path):
+def test_the_batch_reads_a_prompt_file_written_on_windows(tmp_path):
     batch = Batch(tmp_path, ["é", "a\u2028b"])
     with MockServer(shout) as server:
         batch.file.write_bytes("é\r\n\r\n \r\na\u2028b\r\n".encode("utf-8-sig"))
@@ -45,7 +45,7 @@ def test_a_file_from_windows(tmp_path):
 
 
 @pytest.mark.parametrize("program", ["batch.py", DASK])
-def test_a_damaged_database_ends_it_at_once(tmp_path, program):
+def test_a_damaged_database_ends_the_batch_at_once(tmp_path, program):
     batch = Batch(tmp_path, numbered(5000))
     batch.store.write_text("No database. " * 100)
     with MockServer(shout) as server:
@@ -55,7 +55,7 @@ def test_a_damaged_database_ends_it_at_once(tmp_path, program):
 
 
 @pytest.mark.parametrize("program", ["batch.py", DASK])
-def test_ctrl_c_ends_it_at_once(tmp_path, program):
+def test_ctrl_c_ends_the_batch_at_once(tmp_path, program):
     batch, is_waiting = Batch(tmp_path, numbered(5000)), threading.Event()
 
     def silence(request):
@@ -78,7 +78,7 @@ def test_ctrl_c_ends_it_at_once(tmp_path, program):
         pytest.param("batch_dask.py", 10_000, marks=pytest.mark.slow),
     ],
 )
-def test_it_goes_on_after_a_kill(tmp_path, program, count):
+def test_the_batch_resumes_after_it_is_killed(tmp_path, program, count):
     batch, asked, has_killed = Batch(tmp_path, numbered(count)), Counter(), False
 
     def reply(request):

@@ -36,7 +36,7 @@ def model(request):
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if EXAMPLE.search(page)])
-def test_examples(name, capsys, monkeypatch, tmp_path):
+def test_the_manuals_examples_run_and_print_what_is_shown(name, capsys, monkeypatch, tmp_path):
     """The examples of a page share their names, and may `await`, as in a notebook."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
@@ -56,7 +56,7 @@ def test_examples(name, capsys, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_links(name):
+def test_every_page_is_linked_and_every_link_resolves(name):
     folder = ROOT if name == "README.md" else ROOT / "docs"
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[name]):
         assert (folder / target).exists()
@@ -72,7 +72,7 @@ def rows(name, heading):
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
 
 
-def test_the_status_table():
+def test_the_documented_status_table_matches_the_code():
     table = rows("errors.md", "The status table")
     assert [row[0] for row in table] == [row.kind for row in STATUS_TABLE]
     for kind, retryable, statuses, _ in table:
@@ -82,7 +82,7 @@ def test_the_status_table():
     assert {row[0] for row in table + rows("errors.md", "The other kinds")} == set(ErrorKind)
 
 
-def test_the_repairs():
+def test_the_documented_repairs_match_the_code():
     shown = {repair: strict for repair, _, _, strict in rows("dialects.md", "Repairs")}
     assert list(shown) == list(Repair)
     assert {r: kind for r, kind in shown.items() if r in STRICT_ERRORS} == {
@@ -90,7 +90,7 @@ def test_the_repairs():
     }
 
 
-def test_the_adjustments():
+def test_the_documented_adjustments_match_the_code():
     shown = {
         (name, protocol)
         for name, protocols, _, _ in rows("dialects.md", "Adjustments")

@@ -40,7 +40,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("service", {**LINES, **EXPECTED})
-def test_a_line(service, monkeypatch):
+def test_each_documented_provider_setup_gives_its_url_and_key_header(service, monkeypatch):
     for variable in re.findall(r"\w+_API_KEY", LINES[service]):
         monkeypatch.setenv(variable, "sesame")
     names = {"Client": Client, "anthropic_messages": anthropic_messages, "token": "sesame"}

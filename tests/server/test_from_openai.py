@@ -24,7 +24,7 @@ def read(messages=HI, **arguments):
 
 
 @pytest.mark.parametrize("form", [lambda m: m, lambda m: m.model_dump(warnings=False), dict])
-def test_messages_that_the_sdk_returned(form):
+def test_from_openai_reads_messages_that_the_sdk_returned(form):
     options = {"response_format": City, "tools": [openai.pydantic_function_tool(City)]}
     with (
         MockServer(Reply(CALL.arguments, calls=[CALL])) as server,
@@ -37,7 +37,7 @@ def test_messages_that_the_sdk_returned(form):
     assert request.messages[1].parts == (Text(CALL.arguments), CALL)
 
 
-def test_images_in_a_result_and_marks_for_the_cache():
+def test_from_openai_keeps_tool_result_images_and_cache_marks():
     text = {"type": "text", "text": "Here.", **MARK}
     picture = {"type": "image_url", "image_url": {"url": PICTURE}}
     marked = {"role": "user", "content": [text, picture | MARK]}
@@ -48,13 +48,13 @@ def test_images_in_a_result_and_marks_for_the_cache():
     assert body_of("chat", request)["messages"][0] == marked
 
 
-def test_a_schemas_description():
+def test_from_openai_keeps_a_schemas_description():
     schema = {"name": "s", "description": "A city.", "schema": {}}
     request = read(response_format={"type": "json_schema", "json_schema": schema})
     assert request.response_format == Schema("s", {}, description="A city.")
 
 
-def test_extra_body_and_extra_headers():
+def test_from_openai_reads_extra_body_and_extra_headers():
     request = read(extra_body={"top_k": 5}, extra_headers={"X-Secret": "s"}, user="me")
     assert (request.extra, request.extra_for) == ({"top_k": 5, "user": "me"}, {})
     assert request.headers == {"x-secret": "s"}

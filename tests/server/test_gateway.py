@@ -61,7 +61,7 @@ def test_a_wrong_key_is_refused_before_the_body(gateway, verdict, caplog):
     assert ("must return a mapping" in caplog.text) == bool(verdict)
 
 
-def test_the_context_picks_the_back_end_and_keeps_caches_apart(host):
+def test_the_context_picks_the_backend_and_keeps_caches_apart(host):
     async def authenticate(key):
         return {"cache_scope": key}
 
@@ -81,7 +81,7 @@ def test_the_context_picks_the_back_end_and_keeps_caches_apart(host):
     assert seen == ["a", "a", None, None]
 
 
-def test_a_function_that_goes_by_the_model_lists_none(host):
+def test_a_gateway_that_routes_by_model_lists_no_models(host):
     url = host.mount(Gateway(lambda request: {}[request.model]))
     assert HTTP.get(f"{url}/v1/models").json()["data"] == []
 
@@ -92,7 +92,7 @@ def test_a_web_page_needs_a_key(gateway):
     assert post(gateway("chat", authenticate=lambda key: {}), headers=headers).status_code == 200
 
 
-def test_only_the_beta_header_reaches_a_back_end(gateway, back):
+def test_only_the_beta_header_reaches_a_backend(gateway, back):
     served = gateway(back, client_options={"api_key": "own"})
     headers = {"anthropic-beta": "b1,b2", "x-api-key": "theirs", "cookie": "theirs"}
     post(served, body_of("messages", HI), "messages?beta=true", headers=headers)
@@ -121,7 +121,7 @@ def test_bad_json_is_refused_in_the_callers_protocol(gateway, front, body):
     assert (response.json().get("type") == "error") == (front == "messages")
 
 
-def test_other_routes(gateway):
+def test_unknown_routes_are_refused_with_advice(gateway):
     served = gateway("chat")
     assert post(served, path="embeddings").status_code == 404
     assert "Check the base URL" in post(served, path="v1/messages").text
@@ -131,7 +131,7 @@ def test_other_routes(gateway):
     assert served.backend.requests == []
 
 
-def test_counting_tokens(gateway):
+def test_the_gateway_estimates_token_counts(gateway):
     def count(served, *parts):
         body = body_of("messages", HI.user(*parts))
         del body["max_tokens"]
@@ -146,7 +146,7 @@ def test_counting_tokens(gateway):
     assert count(counted, "Hi") == 42
 
 
-def test_a_back_ends_status_and_words_are_kept(gateway, front, back):
+def test_a_backends_status_and_error_message_are_kept(gateway, front, back):
     limited = Reply("Slow down", status=429, headers={"retry-after": "7"})
     error = failure(gateway(back, limited), front)
     assert (error.status, error.retry_after, error.server_message) == (429, 7, "Slow down")
@@ -154,19 +154,19 @@ def test_a_back_ends_status_and_words_are_kept(gateway, front, back):
     assert failure(gateway(back, Reply("Busy", status=529)), front).status == 529
 
 
-def test_an_overflow_has_the_words_that_agents_act_on(gateway, front):
+def test_a_context_overflow_has_the_message_that_agents_act_on(gateway, front):
     error = failure(gateway("chat", Reply("input exceeds the context size", status=500)), front)
     assert (error.status, error.kind) == (400, "context_overflow")
     assert "prompt is too long" in error.server_message
 
 
 @pytest.mark.parametrize("status", [401, 403])
-def test_the_back_ends_own_401_is_a_502_without_its_words(gateway, front, status):
+def test_the_backends_own_401_is_a_502_without_its_message(gateway, front, status):
     error = failure(gateway("chat", Reply("Bad key sk-123", status=status)), front)
     assert error.status == 502 and "sk-123" not in error.server_message
 
 
-def test_nor_do_such_words_pass_inside_a_stream(gateway):
+def test_a_backends_authentication_message_is_hidden_inside_a_stream(gateway):
     event = {"error": {"code": "invalid_api_key", "message": "Bad key sk-123"}}
     response = post(gateway("chat", Reply(body=sse(text("a"), event))))
     assert "error" in response.text and "sk-123" not in response.text
@@ -187,7 +187,7 @@ def test_a_whole_answer_that_fails_has_an_error_status(gateway, reply, status):
     assert post(served, CHAT | {"stream": False}).status_code == status
 
 
-def test_keep_alives_and_a_status_that_waits_no_longer(gateway, front):
+def test_a_slow_backends_caller_gets_a_status_and_keep_alives(gateway, front):
     served = gateway("chat", Reply("Busy", status=503, delay=0.5), keep_alive=0.05)
     response = HTTP.post(url_for(served.url, front, HI), json=body_of(front, HI))
     assert (response.status_code, response.headers["x-accel-buffering"]) == (200, "no")
@@ -205,14 +205,14 @@ def test_text_is_passed_on_as_it_comes(gateway, front, back):
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("reply", [Reply(delay=600), Reply(stall_after=1)])
-def test_a_caller_who_leaves_stops_the_back_end(gateway, reply, stream):
+def test_a_caller_who_leaves_stops_the_backend(gateway, reply, stream):
     served = gateway("chat", reply)
     with whole_call(served, {"stream": stream}):
         wait_until(lambda: served.backend.in_flight)
     wait_until(lambda: not served.backend.in_flight)
 
 
-def test_a_slow_caller_slows_the_back_end(gateway, serve):
+def test_a_slow_caller_slows_the_backend(gateway, serve):
     def flood(peer):
         peer.request()
         peer.send(STREAM_HEAD)
@@ -230,7 +230,7 @@ def test_a_slow_caller_slows_the_back_end(gateway, serve):
     assert sent[0] < 400  # what the sockets' buffers hold
 
 
-def test_the_back_ends_connection_is_used_again(gateway, serve):
+def test_the_backends_connection_is_used_again(gateway, serve):
     server = serve(lambda peer: peer.serve_answers())
     served = gateway("chat", url=server.url)
     for stream in True, False, True, True:
@@ -238,7 +238,7 @@ def test_the_back_ends_connection_is_used_again(gateway, serve):
     assert len(server.peers) == 1
 
 
-def test_the_log_has_no_word_of_the_callers(gateway, caplog):
+def test_the_log_has_none_of_the_callers_text(gateway, caplog):
     def broken(request, call_next):
         raise KeyError(request.messages[0].text)
 
@@ -298,7 +298,7 @@ def test_middleware_gets_a_response_when_the_caller_has_left():
     assert [message.get("status") for message in sent] == [499, None]
 
 
-def test_in_process_on_trio():
+def test_the_gateway_runs_in_process_on_trio():
     async def main():
         async with Client("http://models.test", transport=ScriptedTransport()) as client:
             transport = httpx.ASGITransport(Gateway(client))
@@ -308,7 +308,7 @@ def test_in_process_on_trio():
     assert anyio.run(main, backend="trio").text.endswith("data: [DONE]\n\n")
 
 
-def test_wrong_options():
+def test_invalid_gateway_options_are_refused():
     with SyncClient("http://models.test") as blocking, pytest.raises(TypeError, match="Client"):
         Gateway(blocking)
     for options in {"max_body": 0}, {"keep_alive": 0}, {"max_tokens": 0}:

@@ -82,7 +82,7 @@ def test_results_go_before_the_text_that_shared_their_message(gateway):
     assert [m["role"] for m in messages] == ["user", "assistant", "tool", "tool", "user"]
 
 
-def test_options_that_a_back_end_lacks_are_dropped(gateway):
+def test_options_that_a_backend_lacks_are_dropped(gateway):
     served = gateway("messages", max_tokens=77)
     body = {k: v for k, v in BODIES["chat"].items() if k != "max_tokens"}
     lacked = {"seed", "logprobs", "detail", "reasoning_effort", "response_format"}
@@ -101,7 +101,7 @@ def test_only_plain_names_get_into_the_header(gateway):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_freeform_tools_and_namespaces(gateway, back, stream):
+def test_freeform_tools_and_namespaces_are_translated(gateway, back, stream):
     if back == "responses":
         return  # it has both itself
     calls = [
@@ -157,7 +157,9 @@ CLOSED = {
         (CLOSED | {"$defs": {"b": CLOSED}}, True),
     ],
 )
-def test_elsewhere_it_is_strict_only_if_its_schema_can_be(gateway, schema, is_strict):
+def test_a_responses_function_is_strict_on_chat_only_if_its_schema_can_be(
+    gateway, schema, is_strict
+):
     tool = {"type": "function", "name": "f", "parameters": schema}
     namespace = {"type": "namespace", "name": "n", "tools": [tool]}
     items = [{"type": "additional_tools", "tools": [namespace]}, {"role": "user", "content": "Hi"}]
@@ -190,7 +192,7 @@ ALLOWING_B_AND_C = {
 
 
 @pytest.mark.parametrize(("protocol", "limit"), ALLOWING_B_AND_C.items())
-def test_a_limit_on_the_tools_holds_on_every_back_end(gateway, protocol, limit, back):
+def test_a_limit_on_the_tools_holds_on_every_backend(gateway, protocol, limit, back):
     served = gateway(back)
     request = HI.replace(tools=[Tool(name, "", PATH) for name in "abc"])
     post(served, protocol, body_of(protocol, request) | limit)
@@ -203,7 +205,9 @@ def test_a_limit_on_the_tools_holds_on_every_back_end(gateway, protocol, limit, 
 
 
 @pytest.mark.parametrize(("protocol", "limit"), ALLOWING_B_AND_C.items())
-def test_it_holds_on_a_fallback_and_not_on_a_layers_own_call(gateway, host, protocol, limit, back):
+def test_a_tool_limit_holds_on_a_fallback_but_not_on_a_layers_own_request(
+    gateway, host, protocol, limit, back
+):
     async def guard(request, call_next):
         await (await call_next.via(spare)(HI.replace(tools=tools))).completion()
         return await call_next(request)
@@ -231,7 +235,7 @@ AN_ENUM = {"responseMimeType": "text/x.enum", "responseSchema": {"type": "STRING
         ("gemini", "generationConfig", AN_ENUM),
     ],
 )
-def test_a_form_of_answer_is_never_dropped(gateway, protocol, key, value, back):
+def test_a_response_format_is_never_dropped(gateway, protocol, key, value, back):
     served = gateway(back)
     response = post(served, protocol, body_of(protocol, HI) | {key: value})
     if back == protocol:
@@ -241,13 +245,13 @@ def test_a_form_of_answer_is_never_dropped(gateway, protocol, key, value, back):
         assert f"`{key}" in response.json()["error"]["message"]
 
 
-def test_what_is_lost_on_one_protocol_is_named_too(gateway):
+def test_a_field_dropped_on_the_same_protocol_is_reported(gateway):
     image = {"type": "image_url", "image_url": {"url": "https://a.test/a.png", "new": 1}}
     response = post(gateway("chat"), "chat", body_of("chat", HI) | user("messages", image))
     assert dropped(response) == {"image_url.new"}
 
 
-def test_a_request_is_fitted_to_a_fallback_too(gateway, host):
+def test_a_request_is_fitted_to_the_fallbacks_protocol(gateway, host):
     name = "a." + "x" * 80
     request = Request("m", tools=[Tool(name, "", PATH)], seed=1).user("Hi")
 
@@ -329,7 +333,7 @@ IN_A_RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [FILE]}
         ("responses", {"tools": [{"type": "shell", "skills": [{"skill_id": "s"}]}]}, "skill_id"),
     ],
 )
-def test_what_a_server_stores_is_refused(gateway, protocol, fields, named):
+def test_references_to_server_side_state_are_refused(gateway, protocol, fields, named):
     served = gateway(protocol)
     response = post(served, protocol, body_of(protocol, HI) | fields)
     assert response.status_code == 400 and named in response.json()["error"]["message"]

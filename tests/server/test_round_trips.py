@@ -90,7 +90,7 @@ def through(protocol, events, random=None):
 @given(answer=answers(), random=randoms, with_parts=st.booleans())
 @pytest.mark.parametrize("second", PROTOCOLS)
 @pytest.mark.parametrize("first", PROTOCOLS)
-def test_an_answer_through_two_writers(first, second, answer, random, with_parts):
+def test_an_answer_survives_two_writers(first, second, answer, random, with_parts):
     once = through(first, events_of(answer, random, with_parts), random)
     twice = through(second, once, random)
     assert gist(once[-1].completion) == gist(twice[-1].completion) == gist(answer)
@@ -100,7 +100,7 @@ def test_an_answer_through_two_writers(first, second, answer, random, with_parts
 
 
 @pytest.mark.parametrize("with_parts", [True, False])
-def test_every_recording_through_a_writer(front, with_parts):
+def test_every_recording_survives_a_writer(front, with_parts):
     checked = 0
     for case in ANSWERS:
         outcome = drive(PROTOCOLS[case.protocol].Decoder(parts=with_parts), [case.body])
@@ -164,7 +164,7 @@ def requests(draw):
 @given(request=requests())
 @pytest.mark.parametrize("second", PROTOCOLS)
 @pytest.mark.parametrize("first", PROTOCOLS)
-def test_a_request_that_is_written_read_and_written(first, second, request):
+def test_a_request_survives_being_written_read_and_written_again(first, second, request):
     body = body_of(first, request)
     read = read_request(first, body)
     assert body_of(first, read) == body

@@ -31,7 +31,7 @@ PAIRS = [("weather", {"city": "São Paulo"}), ("weather", {})]
 
 
 @both_ways
-def test_text_and_calls(gateway, front, back, stream):
+def test_each_sdk_gets_text_and_tool_calls_from_every_backend(gateway, front, back, stream):
     served = gateway(back, Reply("Hi\u2028there 😀.\n", reasoning="Let me see.", calls=CALLS))
     with conversation(front, served.url) as talk:
         assert talk.ask(stream) == ("Hi\u2028there 😀.\n", PAIRS)
@@ -54,7 +54,7 @@ def label(case):
 
 @pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 40])
 @pytest.mark.timeout(900)
-def test_every_recording(gateway, front, back, step):
+def test_each_sdk_reads_every_recording_through_the_gateway(gateway, front, back, step):
     recordings = list(finished_recordings(back))[::step]
     if not recordings:
         pytest.skip("the recordings of this protocol are not here")
@@ -108,7 +108,7 @@ def test_a_failure_is_never_a_finish(gateway, serve, front, back, fault, stream)
 
 
 @both_ways
-def test_half_a_call_that_is_called_whole_raises(gateway, front, stream):
+def test_a_partial_tool_call_reported_as_complete_raises(gateway, front, stream):
     pieces = piece(0, "c1", "weather", "{}"), piece(1, "c2", "weather", '{"city": "Os')
     served = gateway("chat", Reply(body=chat(*pieces, finish="tool_calls")))
     with conversation(front, served.url) as talk, pytest.raises(ERRORS):
@@ -221,7 +221,7 @@ def test_geminis_signature_comes_back_through_its_own_sdk(gateway, stream):
     assert part["thoughtSignature"] == "c2lnbmVk"
 
 
-def test_no_back_end_gets_anothers_signature(gateway, front, back):
+def test_no_backend_gets_anothers_signature(gateway, front, back):
     for origin in PROTOCOLS.keys() - {back, "chat"}:
         answer = Completion("tool_calls", SIGNED[origin])
         first = PACKAGES[origin].Writer(Request("m")).push(Completed(answer))
@@ -252,7 +252,7 @@ def test_a_chat_servers_other_signatures_come_back(gateway, front):
     assert message["tool_calls"][0]["extra_content"] == signed
 
 
-def test_models(gateway, front, back):
+def test_each_sdk_lists_the_backends_models(gateway, front, back):
     with conversation(front, gateway(back).url) as talk:
         assert talk.models() == ["mock"]
 

@@ -23,7 +23,7 @@ from .sdks import conversation
 HI = Request("m", max_tokens=9).user("Hi")
 
 
-def test_the_options_and_the_log():
+def test_serve_applies_its_options_and_logs_requests():
     options = "--protocol", "messages", "--model", "real", "--max-tokens", "77"
     keys = "--api-key-env", "OWN", "--client-key-env", "THEIRS"
     env = {"OWN": "own-key", "THEIRS": "their-key"}
@@ -52,7 +52,7 @@ def test_the_options_and_the_log():
 @pytest.mark.parametrize(
     "arguments", [["--host", "0.0.0.0"], ["--client-key-env", "SVIR_NOT_SET"], ["--port", "70000"]]
 )
-def test_wrong_usage(capsys, arguments):
+def test_wrong_usage_of_serve_exits_with_status_2(capsys, arguments):
     assert main(["serve", "--url", "http://127.0.0.1:1", *arguments]) == 2
     assert re.search("--client-key-env|--port", capsys.readouterr().err)
 
@@ -147,7 +147,7 @@ def resident_mib(process):
 
 @pytest.mark.parametrize("size", [50, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.timeout(600)
-def test_a_crowd_of_which_some_leave_and_some_are_slow(size):
+def test_serve_handles_many_callers_while_some_leave_or_are_slow(size):
     async def main():
         crowd, memory = Crowd(size), []
         # To begin all at once could take a busy machine longer than the time to connect.

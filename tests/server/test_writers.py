@@ -70,7 +70,7 @@ def decoded(protocol, stream, mode="strict"):
 
 
 @pytest.mark.parametrize("protocol", TYPES)
-def test_the_official_types_take_every_event_and_the_whole(protocol):
+def test_the_official_types_accept_every_event_and_the_whole_response(protocol):
     event_type, whole_type = TYPES[protocol]
     adapter = TypeAdapter(event_type)
     for event in data_of(written(protocol, *EVENTS)):
@@ -121,7 +121,7 @@ def test_no_piece_of_a_call_is_written_before_the_end(front):
     assert b"the_call" not in stream and decoded(front, stream).result == "length"
 
 
-def test_an_item_that_asks_the_client_to_act_waits_too():
+def test_an_item_that_asks_the_client_to_act_is_held_until_a_successful_end():
     item = Opaque("responses", {"type": "custom_tool_call", "call_id": "the_call", "input": "rm"})
     assert b"the_call" not in written("responses", PartCompleted(item), Error("server", "no"))
     assert b"the_call" not in written("responses", Completed(Completion("length", [item])))
@@ -157,7 +157,7 @@ def test_a_timeout_never_blames_the_request(front, status, written_status):
     assert PACKAGES[front].Writer.error_response(error)[0] == written_status
 
 
-def test_responses_says_a_failure_twice():
+def test_responses_writes_a_failure_as_an_error_event_and_a_failed_response():
     *_, error, failed = data_of(written("responses", Error("context_overflow", "no")))
     assert error["error"]["message"] == "prompt is too long: no"
     assert failed["response"]["error"]["code"] == "context_length_exceeded"
@@ -172,7 +172,7 @@ def test_what_messages_cannot_say_is_an_error():
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses"])
-def test_images_and_logprobs(protocol):
+def test_images_and_logprobs_survive_a_writer(protocol):
     top = TokenLogprob("Ho", -2.5, None, [])
     tokens = [TokenLogprob("Hi", -0.5, b"Hi", [top])]
     image = Image.from_bytes(b"png", media_type="image/png")
