@@ -15,10 +15,10 @@ from svir_adapters.cli import main
 from svir_adapters.testing import MockServer, Reply
 from svir_core import Error, Request, ToolCall
 
+from ..server.hosting import HTTP, PACKAGES, body_of, svir_serve
+from ..server.sdks import conversation
 from ..sockets import LAST_CHUNK, STREAM_HEAD, eventually, framed
 from ..wire import chat, drive, sse, text
-from .hosting import HTTP, PACKAGES, body_of, svir_serve
-from .sdks import conversation
 
 HI = Request("m", max_tokens=9).user("Hi")
 
