@@ -39,6 +39,8 @@ CITY = {"type": "object", "properties": {"why": {"type": "string"}, "city": {"ty
 CALLED = HI.replace(messages=[*HI.messages, Message("assistant", [ToolCall("a", "f", "{}")])])
 PNG = Image.from_bytes(b"\x89PNG", media_type="image/png")
 SIGNED = Reasoning("Hm.", "thinking", opaque=Opaque("messages", {"signature": "c2ln"}))
+FIND = Tool("f", "Finds.", CITY, strict=True)
+MARK = Opaque("messages", {"cache_control": {"type": "ephemeral"}})
 
 # Each is a request, and the options of its client.
 SAMPLES = {
@@ -77,6 +79,26 @@ SAMPLES = {
     "include_usage": (HI, {"include_usage": False}),
     "lean": (HI, {"lean": True}),
     "adapt": (HI, {"adapt": False}),
+    "other options": (
+        HI.replace(response_format="json", reasoning_effort="low", logprobs=2, include_usage=True),
+        {},
+    ),
+    "forced tool": (
+        HI.replace(tools=[FIND], tool_choice=FIND, parallel_tool_calls=False),
+        {},
+    ),
+    "marked tool": (HI.replace(tools=[Tool("f", "Finds.", CITY, opaque=MARK)]), {}),
+    "described schema": (HI.replace(response_format=Schema("city", CITY, description="A.")), {}),
+    "marked text": (HI.user(Text("a", opaque=MARK)), {}),
+    "marked image": (
+        HI.user(Image.from_bytes(b"\x89PNG", media_type="image/png", opaque=MARK)),
+        {},
+    ),
+    "marked document": (HI.user(Document.from_bytes(b"%PDF", name="a.pdf", opaque=MARK)), {}),
+    "marked result": (CALLED.tool_results([ToolResult("a", "", is_error=True, opaque=MARK)]), {}),
+    "image in an answer": (HI.replace(messages=[*HI.messages, Message("assistant", [PNG])]), {}),
+    "opaque part": (HI.user(Opaque("chat", {"type": "input_audio", "input_audio": {}})), {}),
+    "system message": (HI.replace(messages=[Message("system", ["Be brief."]), *HI.messages]), {}),
 }
 
 
@@ -96,6 +118,14 @@ async def test_a_database_of_the_first_cache_is_read(tmp_path):
     path = shutil.copy(STORED / "v1.db", tmp_path)
     for name in "plain", "tools", "result with an image", "messages", "responses":
         request, options = SAMPLES[name]
+        answer = await ask(path, request, offline=True, **options)
+        assert (answer.text, answer.reasoning) == (f"An answer to {name}.", "Hm.")
+        assert (answer.calls[0].json(), answer.usage.output) == ({"city": "Zürich"}, 4)
+
+
+async def test_every_answer_that_release_0_2_cached_is_a_hit(tmp_path):
+    path = shutil.copy(STORED / "v2.db", tmp_path)
+    for name, (request, options) in SAMPLES.items():
         answer = await ask(path, request, offline=True, **options)
         assert (answer.text, answer.reasoning) == (f"An answer to {name}.", "Hm.")
         assert (answer.calls[0].json(), answer.usage.output) == ({"city": "Zürich"}, 4)

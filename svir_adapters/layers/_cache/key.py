@@ -1,7 +1,7 @@
 """The key of a call: a hash of all that bears on its answer.
 
 Users' caches outlive a release, so nothing here may change the key of a call that has one. What
-svir learns later may join the hash only where it is not at its default. `to_dict()` does so too.
+svir learns later may join the hash only where it is not at its default.
 """
 
 import dataclasses
@@ -16,6 +16,8 @@ import anyio.from_thread
 import anyio.to_thread
 
 from svir_core import Document, Endpoint, Error, Image, Message, Part, Request, TextFile, ToolResult
+
+from .key_form import key_form
 
 Attachment: TypeAlias = Image | Document | TextFile
 Stamps: TypeAlias = dict[str, tuple[int, ...]]  # by path: what differs once a file is written to
@@ -50,7 +52,7 @@ async def key_of(request: Request, endpoint: Endpoint, options: Mapping[str, Any
     call = {
         "url": _without_secrets(endpoint.url_for(request)),
         "protocol": endpoint.protocol.name,
-        "request": request.to_dict(),
+        "request": key_form(request),
         "headers": request.headers,
         "options": {name: options[name] for name in _OPTIONS},
         "scope": _scope_of(request),
