@@ -7,7 +7,7 @@ A `Client` passes a request through its `layers`, sends it over a `Transport` (`
 
 from typing import TYPE_CHECKING
 
-from svir_core._internal import publish
+from svir_core._lazy import lazy_getattr
 
 from ._embedding import embed_files
 from ._extras import STACKS, needs
@@ -18,6 +18,20 @@ if TYPE_CHECKING:
     from ._client.client import Client
     from ._client.files import encode_files, stream_body
     from ._streams import ByteStream, EventStream
+else:
+    # These need anyio, which `svir decode` does not, so they are imported on first use.
+    __getattr__ = needs(*STACKS)(
+        lazy_getattr(
+            __name__,
+            ByteStream="._streams",
+            Client="._client.client",
+            EventStream="._streams",
+            SyncClient="._blocking",
+            SyncStream="._blocking",
+            encode_files="._client.files",
+            stream_body="._client.files",
+        )
+    )
 
 __all__ = [
     "ByteStream",
@@ -32,18 +46,3 @@ __all__ = [
     "encode_files",
     "stream_body",
 ]
-
-# These need anyio, which `svir decode` does not, so they are imported on first use.
-publish(
-    globals(),
-    lazy={
-        "ByteStream": "._streams",
-        "Client": "._client.client",
-        "EventStream": "._streams",
-        "SyncClient": "._blocking",
-        "SyncStream": "._blocking",
-        "encode_files": "._client.files",
-        "stream_body": "._client.files",
-    },
-)
-globals()["__getattr__"] = needs(*STACKS)(globals()["__getattr__"])

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from svir_core import Error, Message, Request
-from svir_core._internal import Attachment, map_attachments
+from svir_core._values.parts import Attachment
+from svir_core._values.request import map_attachments
 
 T = TypeVar("T", Request, Message)
 

@@ -1,6 +1,6 @@
 """The options and the named constructors that `Client` and `SyncClient` share."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,7 +8,10 @@ from types import EllipsisType
 from typing import Self, TypeAlias, TypedDict, Unpack
 
 from svir_core import Limits, Request, WireProtocol
-from svir_core._internal import Headers, Mode, Think, api_of, protocol_named
+from svir_core._building.think import Think
+from svir_core._decoding.decoder import Mode
+from svir_core._protocol import protocol_named
+from svir_core._values.checks import Headers
 
 from ._client.layering import Layer
 from ._transport import Transport
@@ -73,5 +76,5 @@ class Constructors(ABC):
     @classmethod
     def _for_protocol(cls, name: str, base_url: str | EllipsisType, options: Options) -> Self:
         protocol = protocol_named(name)  # imported now, so that no program pays for the others
-        url = api_of(protocol).vendor_url if base_url is ... else base_url
+        url = protocol.api.vendor_url if base_url is ... else base_url
         return cls(url, protocol=protocol, **options)

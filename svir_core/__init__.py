@@ -7,7 +7,6 @@
 from ._decoding.decoder import Limits
 from ._encoding.body import Body
 from ._endpoint import Endpoint
-from ._exports import publish
 from ._http.status import error_for, is_event_stream
 from ._protocol import WireProtocol
 from ._values.answer import (
@@ -80,5 +79,3 @@ __all__ = [
     "error_for",
     "is_event_stream",
 ]
-
-publish(globals())

@@ -5,7 +5,7 @@ import re
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 
 from ._encoding.body import Body
-from ._protocol import WireProtocol, api_of
+from ._protocol import WireProtocol
 from ._values.checks import Headers, check, header_dict
 from ._values.errors import Error
 from ._values.request import Request
@@ -48,7 +48,7 @@ class Endpoint:
         check("allow_http", allow_http, bool)
         check("key_header", key_header, str | None)
         self._protocol = protocol
-        self._api = api_of(protocol)
+        self._api = protocol.api
         self._base = base = self._api.base_url(_split(base_url.strip()))
         self._key_header = (
             self._api.key_header_at(base) if key_header is None else key_header.lower()
@@ -69,6 +69,11 @@ class Endpoint:
     def protocol(self) -> WireProtocol:
         """The protocol that the server speaks."""
         return self._protocol
+
+    @property
+    def vendor(self) -> str:
+        """Whose protocol the server speaks, as OpenTelemetry's conventions name the vendor."""
+        return self._api.vendor_at(self._base)
 
     @property
     def url(self) -> str:
@@ -132,11 +137,6 @@ class Endpoint:
     def _has_key(self, headers: dict[str, str]) -> bool:
         names = [*headers, *parse_qs(self._base.query)]
         return self._key_header in headers or any(map(is_key_header, names))
-
-
-def vendor_of(endpoint: Endpoint) -> str:
-    """Return the vendor's name in OpenTelemetry's conventions."""
-    return endpoint._api.vendor_at(endpoint._base)
 
 
 def is_key_header(name: str) -> bool:

@@ -13,20 +13,17 @@ from ._protocol_table import PACKAGES
 class WireProtocol:
     """The type of each protocol package's `PROTOCOL`, which a client takes as `protocol=`.
 
-    It has the protocol's `name`, and its `Encoder` and `Decoder` classes.
+    It has the protocol's `name`, its `Encoder` and `Decoder` classes, and the `api` that
+    says how it uses HTTP.
     """
 
     name: str
     Encoder: type[BaseEncoder]
     Decoder: type[BaseDecoder]
-    _api: HttpApi
+    api: HttpApi
 
     def __repr__(self) -> str:
         return f"<WireProtocol {self.name}>"
-
-
-def api_of(protocol: WireProtocol) -> HttpApi:
-    return protocol._api
 
 
 def protocol_named(name: str) -> WireProtocol:

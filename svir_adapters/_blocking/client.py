@@ -1,13 +1,13 @@
 """The blocking client: the async one, driven from any thread."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 import weakref
 from functools import partial
 from typing import Self, Unpack
 
 from svir_core import Completion, Endpoint, Error, Event, Model, Request, WireProtocol, openai_chat
-from svir_core._internal import header_dict
+from svir_core._values.checks import header_dict
 
 from .._client.client import Client, closed_error
 from .._client.default import default_transport

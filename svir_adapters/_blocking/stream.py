@@ -1,6 +1,6 @@
 """A stream for blocking code."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Iterator, Sequence

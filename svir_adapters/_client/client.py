@@ -1,6 +1,6 @@
 """The client: its options, its calls, and closing what they leave open."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 import hashlib
 import math
@@ -24,21 +24,13 @@ from svir_core import (
     error_for,
     openai_chat,
 )
-from svir_core._internal import (
-    DEFAULT_LIMITS,
-    Adjuster,
-    Headers,
-    Mode,
-    Think,
-    api_of,
-    check,
-    each,
-    freeze,
-    header_dict,
-    is_failure,
-    is_key_header,
-    parse,
-)
+from svir_core._building.think import Think
+from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
+from svir_core._encoding.adjustments import Adjuster
+from svir_core._endpoint import is_key_header
+from svir_core._http.error_body import is_failure
+from svir_core._values.checks import Headers, check, each, freeze, header_dict
+from svir_core._values.jsontext import parse
 
 from .._native import current_loop, timekeeping
 from .._options import ApiKey, Constructors
@@ -210,7 +202,7 @@ class Client(Constructors):
         while len(cursors) <= _MOST_PAGES:
             url = self._endpoint.models_url(cursors[-1])
             value, size = await self._get_json(url, min(room, self._limits.event_bytes))
-            page, cursor = api_of(self._endpoint.protocol).read_models(value)
+            page, cursor = self._endpoint.protocol.api.read_models(value)
             models += page
             room -= size
             if cursor is None:

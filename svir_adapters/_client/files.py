@@ -13,22 +13,17 @@ from typing import Self
 import anyio.to_thread
 
 from svir_core import Body, Error, Request, TextFile
-from svir_core._internal import (
-    Attachment,
-    BaseEncoder,
-    FileSpan,
-    check,
-    lay_out,
-    make_body,
-    segments_of,
-)
+from svir_core._encoding.body import FileSpan
+from svir_core._encoding.encoder import BaseEncoder
+from svir_core._values.checks import check
+from svir_core._values.parts import Attachment
 
 BLOCK = 3 * 64 * 1024  # a multiple of 3, so that blocks in base64 need no padding between them
 
 
 async def encode_files(encoder: BaseEncoder, request: Request) -> Body:
     """Like `encoder.encode(request)`, but attachments may be paths. Send it with `stream_body`."""
-    return make_body(encoder, request, await measure(lay_out(encoder, request)))
+    return encoder.make_body(request, await measure(encoder.lay_out(request)))
 
 
 def stream_body(body: Body) -> AsyncIterable[bytes]:
@@ -39,7 +34,7 @@ def stream_body(body: Body) -> AsyncIterable[bytes]:
 
 def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[bytes]:
     """`on_block` shows that an upload advances, also through a transport that does not tell."""
-    for segment in segments_of(body):
+    for segment in body.segments:
         if isinstance(segment, FileSpan):
             return _Repeatable(body, on_block)
     return bytes(body)
@@ -83,7 +78,7 @@ class _Blocks:
 
 
 def _blocks_of(body: Body) -> Iterator[bytes]:
-    for segment in segments_of(body):
+    for segment in body.segments:
         if isinstance(segment, bytes):
             yield from (segment[n : n + BLOCK] for n in range(0, len(segment), BLOCK))
             continue

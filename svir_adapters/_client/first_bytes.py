@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from svir_core import Error, error_for, is_event_stream
-from svir_core._internal import MAX_BODY, first_bytes_say, header_dict, parse
+from svir_core._http.error_body import MAX_BODY
+from svir_core._http.status import first_bytes_say
+from svir_core._values.checks import header_dict
+from svir_core._values.jsontext import parse
 
 from .._transport.progress import Progress
 from .._transport.reading import Reader

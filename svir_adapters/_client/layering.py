@@ -1,6 +1,6 @@
 """Putting layers around a call, and what travels with the call on its way through them."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import anyio
 
 from svir_core import Endpoint, Error, Partial, Request, WireProtocol
-from svir_core._internal import check, check_choice, vendor_of
+from svir_core._values.checks import check, check_choice
 
 from .._streams import EventStream
 from .._streams.made import IterableSource
@@ -78,7 +78,7 @@ class Call:
     @property
     def vendor(self) -> str | None:
         """Whose protocol the endpoint speaks, as OpenTelemetry's conventions name the vendor."""
-        return vendor_of(self.endpoint) if self.endpoint else None
+        return self.endpoint.vendor if self.endpoint else None
 
     @property
     def options(self) -> Mapping[str, Any]:

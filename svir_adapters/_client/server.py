@@ -11,7 +11,9 @@ from functools import partial
 import anyio
 
 from svir_core import Body, Endpoint, Error, Request, error_for, is_event_stream
-from svir_core._internal import MAX_BODY, Adjuster, Headers, check, make_body
+from svir_core._encoding.adjustments import Adjuster
+from svir_core._http.error_body import MAX_BODY
+from svir_core._values.checks import Headers, check
 
 from .._streams.source import add_headers, as_cut
 from .._transport import Transport
@@ -60,7 +62,7 @@ class Server:
             while failure is None:
                 try:
                     segments = await measure(tries.lay_out())
-                    body = make_body(self._adjuster.encoder, request, segments)
+                    body = self._adjuster.encoder.make_body(request, segments)
                     if self._get_key or request.headers:
                         headers = await self._headers(body, request.headers)
                     else:

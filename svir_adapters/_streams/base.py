@@ -1,6 +1,6 @@
 """How every stream ends, the stream of plain bytes, and a stream that is yet to be opened."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 import logging
 import math

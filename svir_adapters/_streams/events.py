@@ -1,6 +1,6 @@
 """The stream of an answer's events: delivering them, reading ahead, and closing."""
 
-from __future__ import annotations  # so that help() names no private module
+from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
@@ -10,7 +10,8 @@ from typing import Any, Literal, Self, TypeAlias, cast
 import anyio
 
 from svir_core import Completed, Completion, Error, Event, PartCompleted, Partial, TextDelta, Usage
-from svir_core._internal import DEFAULT_LIMITS, Headers, check, check_choice, header_dict
+from svir_core._decoding.decoder import DEFAULT_LIMITS
+from svir_core._values.checks import Headers, check, check_choice, header_dict
 
 from .._transport.base import check_duration
 from .base import Stream, abandoned, copy_without_frames

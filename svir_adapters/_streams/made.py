@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -17,7 +18,7 @@ from svir_core import (
     TextDelta,
     ToolCall,
 )
-from svir_core._internal import check, frozen_headers, replace_unchecked
+from svir_core._values.checks import check, frozen_headers
 
 from .._transport.reading import ScopedReader
 from .deltas import add_up, events_of
@@ -105,7 +106,7 @@ class IterableSource(Source):
 
 
 def _with_headers(completion: Completion, headers: Sequence[tuple[str, str]]) -> Completion:
-    return replace_unchecked(completion, headers=frozen_headers(headers)) if headers else completion
+    return replace(completion, headers=frozen_headers(headers)) if headers else completion
 
 
 async def _next_event(iterator: AsyncIterator[Event], numbers: Iterator[int]) -> Event:

@@ -4,12 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeAlias
 
 import anyio
 
 from svir_core import Completed, Error, Event, Usage
-from svir_core._internal import BaseDecoder, frozen_headers, replace_unchecked, request_id_of
+from svir_core._decoding.decoder import BaseDecoder
+from svir_core._http.status import request_id_of
+from svir_core._values.checks import frozen_headers
 
 from .._transport.reading import Reader
 
@@ -98,7 +101,7 @@ class ResponseSource(Source):
         self._may_drain = True
         headers = frozen_headers(self._headers)
         request_id = request_id_of(headers) or last.completion.request_id
-        return Completed(replace_unchecked(last.completion, headers=headers, request_id=request_id))
+        return Completed(replace(last.completion, headers=headers, request_id=request_id))
 
     async def _drain(self) -> None:
         """Read what follows the answer, briefly, so that the connection can be used again."""

@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, urlsplit
 import anyio.lowlevel
 
 from svir_core import Error
-from svir_core._internal import check, check_number
+from svir_core._values.checks import check, check_number
 
 from .._native import current_loop
 from .interface import HttpRequest, HttpResponse

@@ -4,7 +4,7 @@ from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from svir_core import Error
-from svir_core._internal import is_loopback
+from svir_core._endpoint import is_loopback
 
 
 def proxy_for(url: SplitResult) -> str | None:

@@ -4,13 +4,9 @@
 not: that a connection from the pool has nothing left to say, and that a response's head is short.
 """
 
-from svir_core._internal import publish
-
 from .._extras import needs
 
 with needs("aiohttp"):
     from ._transport import AiohttpTransport
 
 __all__ = ["AiohttpTransport"]
-
-publish(globals())

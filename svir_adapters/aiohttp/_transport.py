@@ -11,7 +11,7 @@ import anyio
 import yarl
 
 from svir_core import Error
-from svir_core._internal import check
+from svir_core._values.checks import check
 
 from .._transport.base import (
     CONNECT_SECONDS,

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from svir_core import Error
-from svir_core._internal import publish
 
 from .._extras import STACKS, needs
 from ._advice import describe
@@ -49,6 +48,3 @@ def _run(arguments: Namespace) -> int:
     except (ImportError, OSError) as failure:
         note(f"svir: {failure}")
         return 1
-
-
-publish(globals())

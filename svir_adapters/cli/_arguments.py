@@ -6,7 +6,7 @@ from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from svir_core._internal import PROTOCOL_NAMES
+from svir_core._protocol_table import PROTOCOL_NAMES
 
 DEFAULT_MAX_TOKENS = 4096  # on a protocol that needs a limit
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import TypeVar, Unpack
 
-from svir_core._internal import protocol_named
+from svir_core._protocol import protocol_named
 
 from .. import Client, SyncClient
 from .._options import Options

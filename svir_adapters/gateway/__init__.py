@@ -8,13 +8,9 @@ caller leaves.
 `_asgi` has the plain reading of a request, `_keys` finds its key, and `_counting` estimates tokens.
 """
 
-from svir_core._internal import publish
-
 from .._extras import needs
 
 with needs("serve"):
     from ._gateway import Gateway
 
 __all__ = ["Gateway"]
-
-publish(globals())

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, TypeAlias
 
 from svir_core import Error
-from svir_core._internal import header_dict, parse
+from svir_core._values.checks import header_dict
+from svir_core._values.jsontext import parse
 
 Message: TypeAlias = MutableMapping[str, Any]
 Scope: TypeAlias = MutableMapping[str, Any]

@@ -4,7 +4,8 @@ from functools import partial
 
 from svir_adapters import Client, EventStream
 from svir_core import Completion, Request, WireProtocol
-from svir_core._internal import Notes, api_of, replace_unchecked, translate, with_callers_names
+from svir_core.server._fields import Notes
+from svir_core.server._translation import translate, with_callers_names
 
 from .._client.layering import Terms
 from .._streams import Opening
@@ -22,7 +23,7 @@ class BackendCall:
     ) -> None:
         self._client = client
         # The caller's wish is for its own stream. Layers and the log want the usage all the same.
-        self._request = replace_unchecked(request, include_usage=request.include_usage or None)
+        self._request = request.replace(include_usage=request.include_usage or None)
         self._notes = notes
         self._max_tokens = max_tokens
         self._dropped = dropped
@@ -40,6 +41,6 @@ class BackendCall:
 
     def _fit(self, request: Request, protocol: WireProtocol) -> Request:
         request = translate(request, self._notes, protocol.name, self._dropped)
-        if request.max_tokens is None and api_of(protocol).needs_max_tokens:
-            request = replace_unchecked(request, max_tokens=self._max_tokens)
+        if request.max_tokens is None and protocol.api.needs_max_tokens:
+            request = request.replace(max_tokens=self._max_tokens)
         return request

@@ -11,7 +11,8 @@ import anyio
 
 from svir_adapters import EventStream
 from svir_core import Completed, Completion, Error, Repair
-from svir_core._internal import BaseWriter, ServerRole
+from svir_core.server._role import ServerRole
+from svir_core.server._writer import BaseWriter
 
 from ._asgi import CallerLeft, Receive, Send
 from ._backend_call import BackendCall

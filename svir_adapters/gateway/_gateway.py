@@ -4,24 +4,23 @@ import inspect
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 from svir_adapters import Client
 from svir_core import Error, Model, Request
-from svir_core._internal import (
+from svir_core._values.checks import check, check_number
+from svir_core.server._role import (
     Route,
     ServerRole,
     all_roles,
-    check,
-    check_number,
     find_route,
-    refuse_stored,
-    replace_unchecked,
     role_named,
-    to_json,
     write_models,
 )
+from svir_core.server._translation import refuse_stored
+from svir_core.server._writer import to_json
 
 from .._transport.base import check_duration
 from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, read_json, serve_lifespan
@@ -186,7 +185,7 @@ class Gateway:
             models = await client.list_models()
         except Error as error:
             raise without_secrets(error) from None
-        return [replace_unchecked(model, name=model.name or model.id) for model in models]
+        return [replace(model, name=model.name or model.id) for model in models]
 
 
 async def _result(value: Any) -> Any:

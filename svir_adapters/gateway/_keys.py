@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import cache
 from urllib.parse import parse_qs
 
-from svir_core._internal import ServerRole, all_roles, api_of, protocol_named
+from svir_core._protocol import protocol_named
+from svir_core.server._role import ServerRole, all_roles
 
 
 def find_key(headers: Mapping[str, str], query: bytes, role: ServerRole | None) -> str | None:
@@ -24,4 +25,4 @@ def find_key(headers: Mapping[str, str], query: bytes, role: ServerRole | None) 
 
 @cache
 def _key_header(role: ServerRole) -> str:
-    return api_of(protocol_named(role.name)).key_header
+    return protocol_named(role.name).api.key_header

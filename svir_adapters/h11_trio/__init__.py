@@ -4,13 +4,9 @@
 socket, through a proxy if need be.
 """
 
-from svir_core._internal import publish
-
 from .._extras import needs
 
 with needs("trio"):
     from ._transport import H11TrioTransport
 
 __all__ = ["H11TrioTransport"]
-
-publish(globals())

@@ -1,7 +1,5 @@
 """The transport on httpx2 or httpx, under asyncio or trio."""
 
-from svir_core._internal import publish
-
 from .._extras import needs
 
 with needs("httpx"):
@@ -11,5 +9,3 @@ with needs("httpx"):
 del installed_library
 
 __all__ = ["HttpxTransport"]
-
-publish(globals())

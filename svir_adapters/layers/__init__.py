@@ -10,7 +10,7 @@ words lets them through with the attribute `keeps_words = True`.
 
 from typing import TYPE_CHECKING
 
-from svir_core._internal import publish
+from svir_core._lazy import lazy_getattr
 
 from .._extras import STACKS, needs
 
@@ -26,6 +26,8 @@ with needs(*STACKS, "otel"):
 
 if TYPE_CHECKING:
     from ._otel import OpenTelemetry as OpenTelemetry
+else:
+    __getattr__ = needs("otel")(lazy_getattr(__name__, OpenTelemetry="._otel"))
 
 # OpenTelemetry is not here, so that `import *` works without its extra.
 __all__ = [
@@ -40,6 +42,3 @@ __all__ = [
     "Timeout",
     "Trace",
 ]
-
-publish(globals(), lazy={"OpenTelemetry": "._otel"})
-globals()["__getattr__"] = needs("otel")(globals()["__getattr__"])

@@ -5,8 +5,6 @@ reply that is due and writes it as events, in the protocol that the request's pa
 server then sends those events, and adds the delays, cuts and stalls that the reply asks for.
 """
 
-from svir_core._internal import publish
-
 from .._extras import STACKS, needs
 from ._reply import Received, Reply
 from ._server import MockServer
@@ -15,5 +13,3 @@ with needs(*STACKS):
     from ._scripted import ScriptedTransport
 
 __all__ = ["MockServer", "Received", "Reply", "ScriptedTransport"]
-
-publish(globals())

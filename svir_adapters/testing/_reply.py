@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from svir_core import FinishReason, ToolCall, Usage
-from svir_core._internal import assign, check, check_number, each, header_dict
+from svir_core._values.checks import assign, check, check_number, each, header_dict
 
 
 @dataclass(frozen=True)

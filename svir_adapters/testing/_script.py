@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from svir_core._internal import each, find_route, role_named
+from svir_core._values.checks import each
+from svir_core.server._role import find_route, role_named
 
 from ._answers import answer_body, error_body, models_body
 from ._reply import Received, Reply

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import anyio
 
 from svir_core import Error
-from svir_core._internal import header_dict
+from svir_core._values.checks import header_dict
 
 from .._transport import HttpRequest, HttpResponse
 from ._reply import Received

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
-from svir_core._internal import header_dict
+from svir_core._values.checks import header_dict
 
 from ._reply import Received
 from ._script import Play, Script, Step

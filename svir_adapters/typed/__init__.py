@@ -8,8 +8,6 @@ sees to their threads, failures and cancellation.
 wrong with one, without quoting it.
 """
 
-from svir_core._internal import publish
-
 from .._extras import needs
 
 with needs("pydantic"):
@@ -17,5 +15,3 @@ with needs("pydantic"):
     from ._tools import Tools
 
 __all__ = ["Tools", "parse", "schema_of"]
-
-publish(globals())

@@ -8,7 +8,8 @@ from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import JsonSchemaValue
 
 from svir_core import Completion, Error, Schema
-from svir_core._internal import check, final_text
+from svir_core._values.answer import final_text
+from svir_core._values.checks import check
 
 from ._problems import why_invalid
 

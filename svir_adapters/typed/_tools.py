@@ -6,7 +6,7 @@ from typing import overload
 import anyio.from_thread
 
 from svir_core import Tool, ToolCall, ToolResult
-from svir_core._internal import check, each
+from svir_core._values.checks import check, each
 
 from ._batch import CallBatch
 from ._function import Function, OnError

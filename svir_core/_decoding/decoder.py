@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias
 
 from .._building.builder import AnswerBuilder
 from .._building.finish import Ending, make_completion
@@ -43,8 +43,7 @@ DEFAULT_LIMITS = Limits()
 class BaseDecoder:
     """Reads one response. Each protocol's package has its own `Decoder`."""
 
-    if TYPE_CHECKING:  # which keeps it out of help()
-        _reader_class: ClassVar[type[Reader]]  # all that a protocol's subclass sets
+    _reader_class: ClassVar[type[Reader]]  # all that a protocol's subclass sets
 
     def __init__(
         self,

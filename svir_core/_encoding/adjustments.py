@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .._values.errors import Error
 from .._values.request import Request
 from .context import Layout
-from .encoder import BaseEncoder, extra_of, format_of, lay_out
+from .encoder import BaseEncoder, extra_of
 from .rules import REASONING_EFFORT, echoes_of
 
 _MOST_TRIES = 10
@@ -78,7 +78,7 @@ class Adjuster:
     def __init__(self, encoder: BaseEncoder, *, enabled: bool) -> None:
         self.encoder = encoder
         self.enabled = enabled
-        self.protocol = format_of(encoder).protocol
+        self.protocol = encoder.format.protocol
         self._models: dict[str, dict[_Cause, _Remembered]] = {}  # the oldest first
 
     def tries(self, request: Request) -> "Tries":
@@ -126,7 +126,7 @@ class Tries:
 
     def lay_out(self) -> Layout:
         """Return the body of the next try."""
-        return lay_out(self._adjuster.encoder, self._request, self._adjustments)
+        return self._adjuster.encoder.lay_out(self._request, self._adjustments)
 
     def accepted(self) -> list[str]:
         """Note that the server took the last try. Return the adjustments that are new."""
@@ -160,7 +160,7 @@ class Tries:
 
     def _choose(self, error: Error, words: str) -> tuple[list[str], bool]:
         """Return the adjustments to add, and whether that is a blind try."""
-        format = format_of(self._adjuster.encoder)
+        format = self._adjuster.encoder.format
         echoes = echoes_of(self._request, format.protocol)
         rules = [rule for rule in format.rules if error.status in rule.statuses]
         if named := [name for rule in rules for name in rule.adjustments(words, echoes)]:
@@ -175,7 +175,7 @@ class Tries:
     def _changes_the_body(self, adjustment: str) -> bool:
         encoder, request = self._adjuster.encoder, self._request
         try:
-            adjusted = lay_out(encoder, request, self._adjustments | {adjustment})
+            adjusted = encoder.lay_out(request, self._adjustments | {adjustment})
         except Error:  # the adjusted field collides with `extra`
             return False
         return adjusted != self.lay_out()

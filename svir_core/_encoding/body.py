@@ -31,20 +31,16 @@ def needs_files() -> Error:
 class Body:
     """An encoded request. `len()` is exact; `bytes()` works when no attachment is a path."""
 
-    _segments: tuple[bytes | FileSpan, ...]
+    segments: tuple[bytes | FileSpan, ...]
 
     def __len__(self) -> int:
-        return sum(len(s) if isinstance(s, bytes) else s.length for s in self._segments)
+        return sum(len(s) if isinstance(s, bytes) else s.length for s in self.segments)
 
     def __bytes__(self) -> bytes:
-        in_memory = [segment for segment in self._segments if isinstance(segment, bytes)]
-        if len(in_memory) < len(self._segments):
+        in_memory = [segment for segment in self.segments if isinstance(segment, bytes)]
+        if len(in_memory) < len(self.segments):
             raise needs_files()
         return b"".join(in_memory)
 
     def __repr__(self) -> str:
         return f"<Body of {len(self)} bytes>"
-
-
-def segments_of(body: Body) -> tuple[bytes | FileSpan, ...]:
-    return body._segments

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from .._values.checks import check, check_number, replace_unchecked
+from .._values.checks import check, check_number
 from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.parts import Image
@@ -32,8 +32,7 @@ class RequestFormat:
 class BaseEncoder:
     """Turns requests into bodies. Each protocol's package has its own `Encoder`."""
 
-    if TYPE_CHECKING:  # which keeps it out of help()
-        _format: ClassVar[RequestFormat]  # all that a protocol's subclass sets
+    format: ClassVar[RequestFormat]  # all that a protocol's subclass sets
 
     def __init__(
         self,
@@ -59,71 +58,64 @@ class BaseEncoder:
         if count_tokens is not None and not callable(count_tokens):
             raise TypeError("count_tokens must be a function from a Request to a number")
         self._include_usage = include_usage
-        self._adjustments = format_of(self).lean if lean else frozenset()
+        self._adjustments = self.format.lean if lean else frozenset()
         self._context_tokens = context_tokens
         self._count_tokens = count_tokens
 
     def encode(self, request: Request) -> Body:
         """Return the body. For attachments that are paths, use `svir_adapters.encode_files`."""
-        layout = lay_out(self, request)
+        layout = self.lay_out(request)
         in_memory = [segment for segment in layout if isinstance(segment, bytes)]
         if len(in_memory) < len(layout):
             raise needs_files()
-        return make_body(self, request, in_memory)
+        return self.make_body(request, in_memory)
 
+    def lay_out(self, request: Request, adjustments: frozenset[str] = frozenset()) -> Layout:
+        """The first half of `encode`. Before the second, svir_adapters measures the files."""
+        check("request", request, Request)
+        format = self.format
+        extra = extra_of(request, format.protocol)
+        if reserved := extra.keys() & format.fixed:
+            raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
+        request = _with_usable_tool_options(request, extra)
+        adjustments |= self._adjustments
+        context = EncodingContext(format.protocol, adjustments, extra, self._include_usage)
+        fields = present(format.write(request, context))
+        if extra:
+            extra = {key: value for key, value in extra.items() if key not in adjustments}
+            for key in format.appended:
+                if key in fields and isinstance(extra.get(key), list):
+                    fields[key] = [*fields[key], *extra.pop(key)]
+            fields = _merge(fields, extra)
+        fields |= present(format.fixed)
+        for key, value in context.defaults.items():
+            fields.setdefault(key, value)
+        return context.lay_out(fields)
 
-def format_of(encoder: BaseEncoder) -> RequestFormat:
-    return encoder._format
+    def make_body(self, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
+        """The second half of `encode`."""
+        body = Body(tuple(segments))
+        if self._context_tokens is not None:
+            needed = self._tokens_of(request, body) + (request.max_tokens or 0)
+            if needed > self._context_tokens:
+                counted = "the request's tokens" if self._count_tokens else "the body's bytes"
+                raise Error(
+                    "context_overflow",
+                    f"{counted} and max_tokens are {needed} together, and context_tokens is "
+                    f"{self._context_tokens}",
+                    unsent=True,
+                )
+        return body
 
-
-def lay_out(
-    encoder: BaseEncoder, request: Request, adjustments: frozenset[str] = frozenset()
-) -> Layout:
-    """The first half of `encode`. Before the second, svir_adapters measures the files."""
-    check("request", request, Request)
-    format = format_of(encoder)
-    extra = extra_of(request, format.protocol)
-    if reserved := extra.keys() & format.fixed:
-        raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
-    request = _with_usable_tool_options(request, extra)
-    adjustments |= encoder._adjustments
-    context = EncodingContext(format.protocol, adjustments, extra, encoder._include_usage)
-    fields = present(format.write(request, context))
-    if extra:
-        extra = {key: value for key, value in extra.items() if key not in adjustments}
-        for key in format.appended:
-            if key in fields and isinstance(extra.get(key), list):
-                fields[key] = [*fields[key], *extra.pop(key)]
-        fields = _merge(fields, extra)
-    fields |= present(format.fixed)
-    for key, value in context.defaults.items():
-        fields.setdefault(key, value)
-    return context.lay_out(fields)
-
-
-def make_body(encoder: BaseEncoder, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
-    """The second half of `encode`."""
-    body = Body(tuple(segments))
-    if encoder._context_tokens is not None:
-        needed = _count_tokens(encoder, request, body) + (request.max_tokens or 0)
-        if needed > encoder._context_tokens:
-            counted = "the request's tokens" if encoder._count_tokens else "the body's bytes"
+    def _tokens_of(self, request: Request, body: Body) -> int:
+        if self._count_tokens is None:
+            return sum(map(_most_tokens, body.segments))
+        count = self._count_tokens(request)
+        if type(count) is not int or count < 0:
             raise Error(
-                "context_overflow",
-                f"{counted} and max_tokens are {needed} together, and context_tokens is "
-                f"{encoder._context_tokens}",
-                unsent=True,
+                "config", "count_tokens must be a plain function that returns a whole number"
             )
-    return body
-
-
-def _count_tokens(encoder: BaseEncoder, request: Request, body: Body) -> int:
-    if encoder._count_tokens is None:
-        return sum(map(_most_tokens, body._segments))
-    count = encoder._count_tokens(request)
-    if type(count) is not int or count < 0:
-        raise Error("config", "count_tokens must be a plain function that returns a whole number")
-    return count
+        return count
 
 
 def _most_tokens(segment: bytes | FileSpan) -> int:
@@ -163,7 +155,7 @@ def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Req
         raise Error("unsupported", "a tool call is required, but there are no tools; add one")
     if choice is None and request.parallel_tool_calls is None:
         return request
-    return replace_unchecked(request, tool_choice=None, parallel_tool_calls=None)
+    return request.replace(tool_choice=None, parallel_tool_calls=None)
 
 
 def _merge(fields: Mapping[str, Any], extra: Mapping[str, Any], path: str = "") -> Object:

@@ -22,11 +22,6 @@ def make_unchecked(cls: type[T], **fields: object) -> T:
     return value
 
 
-def replace_unchecked(value: T, **changes: object) -> T:
-    """Like `dataclasses.replace`, for new fields that are in their final form. It is quicker."""
-    return make_unchecked(type(value), **(vars(value) | changes))
-
-
 def _immutable(*args: object, **kwargs: object) -> NoReturn:
     raise TypeError("svir's values are immutable: change a copy, such as {**value, key: new}")
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from .._exports import publish
 from .._http.api import HttpApi
+from .._lazy import lazy_getattr
 from .._protocol import WireProtocol
 from ._encoder import Encoder
 from ._reader import Decoder
@@ -11,6 +11,8 @@ from ._vertex import VERTEX
 
 if TYPE_CHECKING:
     from ._server import Writer, read_request
+else:
+    __getattr__ = lazy_getattr(__name__, Writer="._server", read_request="._server")
 
 __all__ = ["PROTOCOL", "VERTEX", "Decoder", "Encoder", "Writer", "read_request"]
 
@@ -24,5 +26,3 @@ _API = HttpApi(
 )
 
 PROTOCOL = WireProtocol("messages", Encoder, Decoder, _API)
-
-publish(globals(), lazy={"Writer": "._server", "read_request": "._server"})

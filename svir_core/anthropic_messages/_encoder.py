@@ -89,7 +89,7 @@ FORMAT = RequestFormat(
 class Encoder(BaseEncoder):
     """Turns requests into Messages bodies."""
 
-    _format = FORMAT
+    format = FORMAT
 
 
 def _takes(keyword: str, value: Any) -> bool:

@@ -9,14 +9,16 @@ A part's opaque data is the part as it came, without what svir has a field for.
 
 from typing import TYPE_CHECKING
 
-from .._exports import publish
 from .._http.google import GoogleApi
+from .._lazy import lazy_getattr
 from .._protocol import WireProtocol
 from ._encoder import Encoder
 from ._reader import Decoder
 
 if TYPE_CHECKING:
     from ._server import Writer, read_request
+else:
+    __getattr__ = lazy_getattr(__name__, Writer="._server", read_request="._server")
 
 __all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
 
@@ -31,5 +33,3 @@ _API = GoogleApi(
 )
 
 PROTOCOL = WireProtocol("gemini", Encoder, Decoder, _API)
-
-publish(globals(), lazy={"Writer": "._server", "read_request": "._server"})

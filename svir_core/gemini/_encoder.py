@@ -75,7 +75,7 @@ FORMAT = RequestFormat(
 class Encoder(BaseEncoder):
     """Turns requests into Gemini bodies. The model's name is in the URL, and not in them."""
 
-    _format = FORMAT
+    format = FORMAT
 
 
 def _generation_config(request: Request, context: EncodingContext) -> Object:

@@ -63,7 +63,7 @@ _FORMAT = RequestFormat(
 class Encoder(BaseEncoder):
     """Turns requests into Chat Completions bodies."""
 
-    _format = _FORMAT
+    format = _FORMAT
 
 
 def _function(fields: Object) -> Object:

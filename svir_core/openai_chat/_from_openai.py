@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._serving.fields import Notes, read_body
 from .._values.checks import freeze
 from .._values.errors import Error
 from .._values.request import Request
+from ..server._fields import Notes, read_body
 from ._server.request import read_fields
 
 # Inside a message or a tool, the fields that svir has none for and keeps all the same.

@@ -94,7 +94,7 @@ _FORMAT = RequestFormat(
 class Encoder(BaseEncoder):
     """Turns requests into Responses bodies."""
 
-    _format = _FORMAT
+    format = _FORMAT
 
 
 def _is_stateless(context: EncodingContext) -> bool:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from svir_core import Limits
-from svir_core._internal import first_bytes_say
+from svir_core._http.status import first_bytes_say
 
 from ..wire import DONE, WHOLE_ANSWERS, chat, read, text
 

@@ -16,7 +16,7 @@ from svir_core import (
     ToolCallDelta,
     error_for,
 )
-from svir_core._internal import first_bytes_say
+from svir_core._http.status import first_bytes_say
 
 from ..recordings import PROTOCOLS
 from ..wire import drive, without_fast_path

@@ -18,7 +18,8 @@ from svir_core import (
     gemini,
     openai_chat,
 )
-from svir_core._internal import refuse_stored, role_named
+from svir_core.server._role import role_named
+from svir_core.server._translation import refuse_stored
 
 from ..core.turns import answer_of, next_turn
 from ..recordings import ANSWERS

@@ -5,8 +5,6 @@
 
 import dataclasses
 import inspect
-import pydoc
-import re
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -78,10 +76,10 @@ def test_the_api_is_as_promised():
     assert list(describe()) == (HERE / "api.txt").read_text().splitlines()
 
 
-def test_the_help_of_a_layer_names_nothing_private():
-    for module, name, value in exports():
-        if module.endswith("layers") and inspect.isclass(value):
-            assert not re.findall(r"(?<![\w.])_[a-z]\w*", pydoc.plaintext.document(value)), name
+def test_the_source_of_every_public_class_can_be_found():
+    for _, name, value in exports():
+        if inspect.isclass(value) and value.__module__.startswith("svir"):
+            assert f"class {value.__name__}" in inspect.getsource(value), name
 
 
 def test_every_constructor_takes_the_clients_options():

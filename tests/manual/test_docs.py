@@ -13,7 +13,6 @@ import pytest
 
 from svir_adapters.testing import MockServer, Reply
 from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
-from svir_core._encoding.encoder import format_of
 from svir_core._http.status import STATUS_TABLE
 from svir_core._values.repairs import STRICT_ERRORS
 
@@ -96,7 +95,7 @@ def test_the_documented_adjustments_match_the_code():
         for name, protocols, _, _ in rows("dialects.md", "Adjustments")
         for protocol in protocols.split(", ")
     }
-    formats = [format_of(protocol.Encoder()) for protocol in PROTOCOLS.values()]
+    formats = [protocol.Encoder().format for protocol in PROTOCOLS.values()]
     names = {(rule.name, format.protocol) for format in formats for rule in format.rules}
     # After a colon comes the field that a rule is about, as in "echoed_field:id".
     assert shown == {(name.partition(":")[0], protocol) for name, protocol in names}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal
 
 from svir_core import Completion, Error, Partial, Request
-from svir_core._internal import api_of, protocol_named
+from svir_core._protocol import protocol_named
 
 from ... import SyncClient
 from ..._options import Options
@@ -58,7 +58,7 @@ def _read_request(arguments: Namespace) -> Request:
     attachments = [read_attachment(name) for name in arguments.attach]
     if not prompt.strip() and not attachments:
         raise UsageError("the prompt is empty")
-    needs_limit = api_of(protocol_named(arguments.protocol)).needs_max_tokens
+    needs_limit = protocol_named(arguments.protocol).api.needs_max_tokens
     request = Request(
         "not chosen yet",
         system=arguments.system,

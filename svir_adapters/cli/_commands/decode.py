@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from itertools import tee
 
 from svir_core import Error, Partial
-from svir_core._internal import PROTOCOL_NAMES, protocol_named
+from svir_core._protocol import protocol_named
+from svir_core._protocol_table import PROTOCOL_NAMES
 
 from .._inputs import read_pieces
 from .._terminal import completion_of, note, result, result_json, show, summary

@@ -11,7 +11,7 @@ from functools import partial
 import uvicorn
 
 from svir_core import Request
-from svir_core._internal import is_loopback
+from svir_core._endpoint import is_loopback
 
 from ... import Client, EventStream
 from ...gateway import Gateway

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..._serving.fields import Fields
-from ..._serving.role import Action, ServerRole, without_detail
 from ..._values.answer import Model
-from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Reasoning, Text
 from ..._values.request import Message, Request
+from ...server._fields import Fields
+from ...server._role import Action, ServerRole, without_detail
 from .._encoder import LACKED_EFFORTS
 from .request import read_fields
 from .writer import Writer
@@ -40,12 +39,12 @@ class _Role(ServerRole):
     def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         if (request.system or "").startswith(_BILLING):
             dropped.append(_BILLING)
-            return replace_unchecked(request, system=(request.system or "").partition("\n")[2])
+            return request.replace(system=(request.system or "").partition("\n")[2])
         match request.messages:
             case [Message("system", (Text(text), *parts)), *others] if text.startswith(_BILLING):
                 dropped.append(_BILLING)
                 system = Message("system", [text.partition("\n")[2], *parts])
-                return replace_unchecked(request, messages=(system, *others))
+                return request.replace(messages=(system, *others))
         return request
 
     def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
@@ -55,7 +54,7 @@ class _Role(ServerRole):
         if request.response_format == "json":
             changes["response_format"] = None
         dropped += changes
-        request = without_detail(replace_unchecked(request, **changes), dropped)
+        request = without_detail(request.replace(**changes), dropped)
         return super().from_other_protocol(request, dropped)
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:

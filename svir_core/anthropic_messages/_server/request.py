@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from ..._serving.carrier import Carrier, is_carrier, restore
-from ..._serving.fields import Fields
-from ..._serving.pieces import (
+from ..._values.jsontext import Object
+from ..._values.parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
+from ..._values.request import Message, Request, Schema, Tool
+from ...server._carrier import Carrier, is_carrier, restore
+from ...server._fields import Fields
+from ...server._pieces import (
     EFFORTS,
     UNKNOWN_CONTENT,
     UNNAMED_PDF,
@@ -18,9 +21,6 @@ from ..._serving.pieces import (
     tool_named,
     with_the_rest,
 )
-from ..._values.jsontext import Object
-from ..._values.parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
-from ..._values.request import Message, Request, Schema, Tool
 from .._encoder import LACKED_EFFORTS
 
 _MODES = {"auto": "auto", "none": "none", "any": "required"}

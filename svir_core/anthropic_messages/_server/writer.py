@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._serving.failures import Failure
-from ..._serving.writer import GAP, BaseWriter, around_gap
 from ..._values.answer import Completion, FinishReason
 from ..._values.errors import ErrorKind
 from ..._values.jsontext import Object
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.usage import Usage
+from ...server._failures import Failure
+from ...server._writer import GAP, BaseWriter, around_gap
 from .._reader import FINISHES
 
 _WORDS = {reason: word for word, reason in reversed(FINISHES.items())}

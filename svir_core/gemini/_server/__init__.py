@@ -6,14 +6,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..._serving.fields import Fields
-from ..._serving.role import Action, Route, ServerRole, without_detail
 from ..._values.answer import Model
-from ..._values.checks import check, replace_unchecked
+from ..._values.checks import check
 from ..._values.errors import Error
 from ..._values.jsontext import Object
 from ..._values.parts import Attachment, Image, Opaque, Reasoning, Text, ToolCall
 from ..._values.request import Request, map_attachments
+from ...server._fields import Fields
+from ...server._role import Action, Route, ServerRole, without_detail
 from .._contents import SIGNATURE
 from .._parts import SOURCE
 from .contents import is_public
@@ -51,7 +51,7 @@ class _Role(ServerRole):
             map_attachments(message, _refuse_googles_own)
         if request.parallel_tool_calls is False:
             dropped.append("parallel_tool_calls")
-            request = replace_unchecked(request, parallel_tool_calls=None)
+            request = request.replace(parallel_tool_calls=None)
         return without_detail(request, dropped)
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:

@@ -4,9 +4,6 @@ from collections import defaultdict, deque
 from itertools import groupby
 from urllib.parse import urlsplit
 
-from ..._serving.carrier import Carrier, is_carrier, restore
-from ..._serving.fields import Fields
-from ..._serving.pieces import UNKNOWN_CONTENT, UNNAMED_PDF, read_arguments
 from ..._values.jsontext import Object, serialise
 from ..._values.parts import (
     PDF,
@@ -22,6 +19,9 @@ from ..._values.parts import (
     make_call_id,
 )
 from ..._values.request import Message
+from ...server._carrier import Carrier, is_carrier, restore
+from ...server._fields import Fields
+from ...server._pieces import UNKNOWN_CONTENT, UNNAMED_PDF, read_arguments
 from .._contents import SIGNATURE
 from .._parts import SOURCE, from_base64
 

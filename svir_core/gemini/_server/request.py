@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
-from ..._serving.fields import AllowedTools, Fields
-from ..._serving.pieces import (
+from ..._values.checks import freeze
+from ..._values.jsontext import Object
+from ..._values.request import Request, Schema, Tool
+from ...server._fields import AllowedTools, Fields
+from ...server._pieces import (
     EFFORTS,
     NO_PARAMETERS,
     check_names,
@@ -13,9 +16,6 @@ from ..._serving.pieces import (
     tool_named,
     with_the_rest,
 )
-from ..._values.checks import freeze
-from ..._values.jsontext import Object
-from ..._values.request import Request, Schema, Tool
 from .._encoder import BUDGETS, JSON, MODES, takes_levels, thinking_config
 from .contents import read_contents, read_system
 from .spelling import json_schema, respelled

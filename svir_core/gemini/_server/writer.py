@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._encoding.context import present
-from ..._serving.failures import Failure
-from ..._serving.writer import GAP, BaseWriter, around_gap
 from ..._values.answer import Completion, FinishReason, TokenLogprob
 from ..._values.jsontext import Object, parse
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.usage import Usage
+from ...server._failures import Failure
+from ...server._writer import GAP, BaseWriter, around_gap
 from .._contents import CONTINUATION, SIGNATURE, type_of_url
 from .._reader import FINISHES, METADATA
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..._serving.fields import Fields
-from ..._serving.role import Action, ServerRole
 from ..._values.answer import Model
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Reasoning, ToolCall
 from ..._values.request import Request
+from ...server._fields import Fields
+from ...server._role import Action, ServerRole
 from .request import read_fields
 from .writer import Writer
 

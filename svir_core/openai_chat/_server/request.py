@@ -1,11 +1,15 @@
 """Reading a Chat Completions request."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
-from ..._serving.carrier import Carrier, restore, split_id
-from ..._serving.fields import AllowedTools, Fields
-from ..._serving.pieces import (
+from ..._values.jsontext import Object
+from ..._values.parts import Part, Reasoning, Text, ToolCall
+from ..._values.request import Message, Request, Tool
+from ...server._carrier import Carrier, restore, split_id
+from ...server._fields import AllowedTools, Fields
+from ...server._pieces import (
     EFFORTS,
     TOOL_MODES,
     UNKNOWN_CONTENT,
@@ -21,10 +25,6 @@ from ..._serving.pieces import (
     tool_named,
     with_the_rest,
 )
-from ..._values.checks import replace_unchecked
-from ..._values.jsontext import Object
-from ..._values.parts import Part, Reasoning, Text, ToolCall
-from ..._values.request import Message, Request, Tool
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _KEPT_CONTENT = ("input_audio", "audio_url", "input_video", "video_url")
@@ -76,7 +76,7 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
         if (kind := entry.get("type", str) or "function") == "function":
             tool = read_function(entry.object("function"), "parameters")
             inner = {"function": tool.opaque.data} if tool.opaque else {}
-            tools.append(replace_unchecked(tool, opaque=entry.opaque(**inner)))
+            tools.append(replace(tool, opaque=entry.opaque(**inner)))
         else:
             extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
     check_names(body, tools)

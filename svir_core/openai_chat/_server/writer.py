@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._serving.carrier import id_with
-from ..._serving.failures import Failure, openai_error
-from ..._serving.writer import GAP, BaseWriter, around_gap, write_logprobs
 from ..._values.answer import Completion, FinishReason
 from ..._values.jsontext import Object
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.usage import Usage
+from ...server._carrier import id_with
+from ...server._failures import Failure, openai_error
+from ...server._writer import GAP, BaseWriter, around_gap, write_logprobs
 from .._reader import FINISHES
 from .request import REASONING_KEYS
 

@@ -1,16 +1,16 @@
 """Responses in the server's role: `request` reads, and `writer` answers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from ..._encoding.schemas import is_closed
-from ..._serving.fields import Fields
-from ..._serving.role import Action, ServerRole
 from ..._values.answer import Model
-from ..._values.checks import replace_unchecked
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Reasoning
 from ..._values.request import Request, Tool
+from ...server._fields import Fields
+from ...server._role import Action, ServerRole
 from .._tools import IN_THE_INPUT, NAMESPACE
 from .request import read_fields
 from .writer import Writer
@@ -37,7 +37,7 @@ class _Role(ServerRole):
         return read_fields(body)
 
     def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
-        return replace_unchecked(request, tools=tuple(map(_strict_if_it_can_be, request.tools)))
+        return request.replace(tools=tuple(map(_strict_if_it_can_be, request.tools)))
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         summary = [{"type": "summary_text", "text": text}]
@@ -55,7 +55,7 @@ def _strict_if_it_can_be(tool: Tool) -> Tool:
         function = function["tools"][0]
     is_unsaid = function.get("type") == "function" and function.get("strict") is None
     if is_unsaid and not is_closed(tool.parameters):
-        return replace_unchecked(tool, strict=False)
+        return replace(tool, strict=False)
     return tool
 
 

@@ -1,13 +1,17 @@
 """Reading a Responses request."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from ..._encoding.context import present
-from ..._serving.carrier import Carrier, is_carrier, restore
-from ..._serving.fields import AllowedTools, Fields
-from ..._serving.pieces import (
+from ..._values.jsontext import Object, serialise
+from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall
+from ..._values.request import Message, Request, Tool
+from ...server._carrier import Carrier, is_carrier, restore
+from ...server._fields import AllowedTools, Fields
+from ...server._pieces import (
     EFFORTS,
     NO_PARAMETERS,
     TOOL_MODES,
@@ -22,10 +26,6 @@ from ..._serving.pieces import (
     tool_named,
     with_the_rest,
 )
-from ..._values.checks import replace_unchecked
-from ..._values.jsontext import Object, serialise
-from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall
-from ..._values.request import Message, Request, Tool
 from .._encoder import ENCRYPTED_REASONING, LOGPROBS
 from .._tools import FREEFORM_PARAMETERS, IN_THE_INPUT, NAMESPACE, flat_name
 from .writer import MADE_UP
@@ -175,7 +175,7 @@ def _members(namespace: Fields) -> Iterator[Tool]:
         tool = _function(member) if is_function else _freeform(member)
         declaration, others = {**present(head), **others, "tools": [member.raw]}, {}
         opaque = member.build("", Opaque, "responses", declaration)
-        yield replace_unchecked(tool, name=flat_name(name, tool.name), opaque=opaque)
+        yield replace(tool, name=flat_name(name, tool.name), opaque=opaque)
 
 
 def _function(entry: Fields) -> Tool:
@@ -205,7 +205,7 @@ def _added_tools(item: Fields) -> Iterator[Tool]:
         for tool in _tools(entry, {}):
             inner = tool.opaque.data if tool.opaque else {}
             declaration = Opaque("responses", {"type": IN_THE_INPUT, "tools": [inner]})
-            yield replace_unchecked(tool, opaque=declaration)
+            yield replace(tool, opaque=declaration)
 
 
 # The input.

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._encoding.context import EncodingContext
-from ..._serving.failures import Failure, openai_error
-from ..._serving.writer import GAP, BaseWriter, around_gap, write_logprobs
 from ..._values.answer import Completion, FinishReason
 from ..._values.jsontext import Object
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.usage import Usage
+from ...server._failures import Failure, openai_error
+from ...server._writer import GAP, BaseWriter, around_gap, write_logprobs
 from .._encoder import write_tool_choice, write_tools
 from .._reader import INCOMPLETE_REASONS
 from .._tools import call_item, fields_of_a_call

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from .._protocol_table import PROTOCOL_NAMES
 from .._values.jsontext import Object, parse
 from .._values.parts import AnswerPart, Opaque, Part, Reasoning, Text, ToolCall
-from .role import role_named
+from ._role import role_named
 
 # Clients store conversations, so later versions must go on reading this form. With the mark, a
 # carrier is valid base64, which some clients demand of a signature.

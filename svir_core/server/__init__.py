@@ -8,11 +8,11 @@ and a failure is worded by `failures`. Signatures for which the caller's protoco
 out, and come back, in a `carrier`.
 """
 
-from .failures import Failure, failure_of
-from .fields import Notes
-from .role import Route, ServerRole, all_roles, find_route, role_named, write_models
-from .translation import refuse_stored, translate, with_callers_names
-from .writer import BaseWriter, to_json, write_failure, write_scripted
+from ._failures import Failure, failure_of
+from ._fields import Notes
+from ._role import Route, ServerRole, all_roles, find_route, role_named, write_models
+from ._translation import refuse_stored, translate, with_callers_names
+from ._writer import BaseWriter, to_json, write_failure, write_scripted
 
 __all__ = [
     "BaseWriter",

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from .._values.answer import Completion
-from .._values.checks import replace_unchecked
 from .._values.errors import Error
 from .._values.parts import Opaque, Part, Text, ToolCall, make_call_id
 from .._values.request import Message, Request, Tool
-from .fields import AllowedTools, Notes
-from .role import role_named
+from ._fields import AllowedTools, Notes
+from ._role import role_named
 
 P = TypeVar("P", bound=Part)
 
@@ -48,10 +47,10 @@ def translate(request: Request, notes: Notes, protocol: str, dropped: list[str])
     request = role_named(notes.protocol).for_other_protocol(request, dropped)
     messages = _with_stand_ins(request.messages, notes) if notes.content else request.messages
     system, messages = _with_one_system(request.system, messages)
-    request = replace_unchecked(request, system=system, messages=tuple(_in_turns(messages)))
+    request = request.replace(system=system, messages=tuple(_in_turns(messages)))
     if request.tool_choice == "required" and not request.tools:  # they were all hosted
         dropped.append("tool_choice")
-        request = replace_unchecked(request, tool_choice=None)
+        request = request.replace(tool_choice=None)
     return role_named(protocol).from_other_protocol(_with_short_names(request), dropped)
 
 
@@ -72,7 +71,7 @@ def _with_only(allowed: AllowedTools, request: Request) -> Request:
     """A model cannot call a tool that it is not offered."""
     names = set(allowed.names)
     tools = tuple(tool for tool in request.tools if tool.name in names)
-    return replace_unchecked(request, tools=tools, tool_choice=allowed.mode)
+    return request.replace(tools=tools, tool_choice=allowed.mode)
 
 
 def _with_stand_ins(messages: Sequence[Message], notes: Notes) -> list[Message]:
@@ -139,7 +138,7 @@ def _with_short_names(request: Request) -> Request:
         return request
 
     def shortened(tool: Tool) -> Tool:
-        return replace_unchecked(tool, name=short.get(tool.name, tool.name))
+        return replace(tool, name=short.get(tool.name, tool.name))
 
     choice = request.tool_choice
     return request.replace(
@@ -157,5 +156,5 @@ def _shorten(name: str) -> str:
 
 def _renamed(part: P, names: Mapping[str, str]) -> P:
     if isinstance(part, ToolCall) and part.name in names:
-        return replace_unchecked(part, name=names[part.name])
+        return replace(part, name=names[part.name])
     return part

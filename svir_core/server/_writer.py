@@ -32,8 +32,8 @@ from .._values.jsontext import Object, parse
 from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall, split_data_url
 from .._values.request import Request
 from .._values.usage import Usage
-from .carrier import opaque_of, outline, seal
-from .failures import Failure, failure_of, retry_headers
+from ._carrier import opaque_of, outline, seal
+from ._failures import Failure, failure_of, retry_headers
 
 # All output is ASCII, since some clients split lines at U+2028.
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -3,20 +3,20 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from .._protocol_table import PACKAGES
 from .._values.answer import Model
-from .._values.checks import replace_unchecked
 from .._values.jsontext import Object
 from .._values.parts import Attachment, Image, Reasoning
 from .._values.request import Request, map_attachments
-from .fields import Fields, Notes, read_body
+from ._fields import Fields, Notes, read_body
 
 if TYPE_CHECKING:
-    from .writer import BaseWriter
+    from ._writer import BaseWriter
 
 Action: TypeAlias = Literal["answer", "stream", "count"]
 
@@ -67,7 +67,7 @@ class ServerRole(ABC):
         """Take out of another protocol's request the hints that this one's encoder refuses."""
         lacking = [name for name in self.lacks if getattr(request, name) not in (None, ())]
         dropped += lacking
-        return replace_unchecked(request, **{name: getattr(_DEFAULTS, name) for name in lacking})
+        return request.replace(**{name: getattr(_DEFAULTS, name) for name in lacking})
 
     @abstractmethod
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
@@ -92,10 +92,10 @@ def without_detail(request: Request, dropped: list[str]) -> Request:
         if not isinstance(attachment, Image) or attachment.detail in (None, "auto"):
             return attachment
         dropped.append("detail")
-        return replace_unchecked(attachment, detail=None)
+        return replace(attachment, detail=None)
 
     messages = tuple(map_attachments(message, plain) for message in request.messages)
-    return replace_unchecked(request, messages=messages)
+    return request.replace(messages=messages)
 
 
 @cache

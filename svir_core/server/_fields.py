@@ -11,7 +11,7 @@ from .._values.errors import Error
 from .._values.jsontext import Object, is_blank
 from .._values.parts import Opaque, Part
 from .._values.request import Request
-from .stored import REFERENCES, find_reference
+from ._references import REFERENCES, find_reference
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from .._values.checks import freeze, replace_unchecked
+from .._values.checks import freeze
 from .._values.jsontext import Object, serialise
 from .._values.parts import (
     PDF,
@@ -18,7 +18,7 @@ from .._values.parts import (
     split_data_url,
 )
 from .._values.request import Effort, Message, Request, Schema, Tool, ToolMode
-from .fields import Fields
+from ._fields import Fields
 
 EFFORTS: Sequence[str] = get_args(Effort)
 TOOL_MODES: Sequence[str] = get_args(ToolMode)
@@ -138,7 +138,7 @@ def with_the_rest(request: Request, body: Fields, extra: Object) -> Request:
     """Keep `extra`, and all of the body that has not been taken, for the body's own protocol."""
     if not (extra := extra | body.rest()):
         return request
-    return replace_unchecked(request, extra_for=freeze("extra_for", {body.notes.protocol: extra}))
+    return request.replace(extra_for=freeze("extra_for", {body.notes.protocol: extra}))
 
 
 def refuse_several_answers(body: Fields, key: str = "n") -> None:
