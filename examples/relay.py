@@ -12,7 +12,7 @@ from fastapi import FastAPI
 
 from svir_adapters import Client, EventStream
 from svir_adapters.gateway import Gateway
-from svir_adapters.layers import CallNext
+from svir_adapters.layers import Call
 from svir_core import Completed, Error, Event, Request
 
 tokens: Counter[str] = Counter()
@@ -23,7 +23,7 @@ def add_usage(item: Event | Error) -> None:
         tokens.update(input=usage.input, output=usage.output)
 
 
-async def counting(request: Request, call_next: CallNext) -> EventStream:
+async def counting(request: Request, call_next: Call) -> EventStream:
     return (await call_next(request)).inspect(add_usage)
 
 

@@ -1,7 +1,5 @@
 """The options and the named constructors that `Client` and `SyncClient` share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from types import EllipsisType
@@ -13,7 +11,7 @@ from svir_core._decoding.decoder import Mode
 from svir_core._protocol import protocol_named
 from svir_core._values.checks import Headers
 
-from ._client.layering import Layer
+from ._client.call import Layer
 from ._transport import Transport
 
 ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
@@ -22,6 +20,7 @@ ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 class Options(TypedDict, total=False):
     api_key: ApiKey | None
     api_key_env: str | None
+    key_header: str | None
     headers: Headers
     allow_http: bool
     transport: Transport | None
@@ -34,7 +33,6 @@ class Options(TypedDict, total=False):
     adapt: bool
     context_tokens: int | None
     idle_timeout: float | None
-    key_header: str | None
     count_tokens: Callable[[Request], int] | None
 
 
@@ -47,7 +45,7 @@ class Constructors(ABC):
 
     @abstractmethod
     def __init__(
-        self, base_url: str, *, protocol: WireProtocol, **options: Unpack[Options]
+        self, base_url: str, *, protocol: WireProtocol | str, **options: Unpack[Options]
     ) -> None: ...
 
     @classmethod

@@ -4,10 +4,13 @@
 `svir_core.openai_responses` and `svir_core.gemini` have their own.
 """
 
+from typing import TYPE_CHECKING
+
 from ._decoding.decoder import Limits
 from ._encoding.body import Body
 from ._endpoint import Endpoint
 from ._http.status import error_for, is_event_stream
+from ._lazy import lazy_getattr
 from ._protocol import WireProtocol
 from ._values.answer import (
     Completed,
@@ -36,8 +39,13 @@ from ._values.parts import (
 )
 from ._values.repairs import Repair
 from ._values.request import Message, Request, Schema, Tool
+from ._values.tokens import estimate_tokens
 from ._values.usage import Usage
-from .openai_chat import Decoder, Encoder
+
+if TYPE_CHECKING:
+    from .openai_chat import Decoder, Encoder
+else:
+    __getattr__ = lazy_getattr(__name__, Decoder=".openai_chat", Encoder=".openai_chat")
 
 __all__ = [
     "Body",
@@ -77,5 +85,6 @@ __all__ = [
     "Usage",
     "WireProtocol",
     "error_for",
+    "estimate_tokens",
     "is_event_stream",
 ]

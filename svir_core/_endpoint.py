@@ -5,11 +5,10 @@ import re
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 
 from ._encoding.body import Body
-from ._protocol import WireProtocol
+from ._protocol import WireProtocol, protocol_named
 from ._values.checks import Headers, check, header_dict
 from ._values.errors import Error
 from ._values.request import Request
-from .openai_chat import PROTOCOL
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -26,7 +25,7 @@ class Endpoint:
     """The URL and the headers of requests to one server. What is wrong with them is `config`.
 
     base_url: the server's root, its path with the version, or the whole endpoint.
-    protocol: the `PROTOCOL` of the package that the server speaks.
+    protocol: what the server speaks: a name such as "messages", or a package's `PROTOCOL`.
     api_key: sent in the protocol's own header, or in `key_header`.
     key_header: the name of the key's header. "authorization" means a bearer token.
     headers: sent with every request.
@@ -37,18 +36,18 @@ class Endpoint:
         self,
         base_url: str,
         *,
-        protocol: WireProtocol = PROTOCOL,
+        protocol: WireProtocol | str = "chat",
         api_key: str | None = None,
         headers: Headers = (),
         allow_http: bool = False,
         key_header: str | None = None,
     ) -> None:
         check("base_url", base_url, str)
-        check("protocol", protocol, WireProtocol)
+        check("protocol", protocol, WireProtocol | str)
         check("allow_http", allow_http, bool)
         check("key_header", key_header, str | None)
-        self._protocol = protocol
-        self._api = protocol.api
+        self._protocol = protocol_named(protocol) if isinstance(protocol, str) else protocol
+        self._api = self._protocol.api
         self._base = base = self._api.base_url(_split(base_url.strip()))
         self._key_header = (
             self._api.key_header_at(base) if key_header is None else key_header.lower()
@@ -75,18 +74,13 @@ class Endpoint:
         """Whose protocol the server speaks, as OpenTelemetry's conventions name the vendor."""
         return self._api.vendor_at(self._base)
 
-    @property
-    def url(self) -> str:
-        """Where to POST a body, on a protocol whose URL is the same for every model."""
-        return self._api.request_url(self._base, None)
-
     def url_for(self, request: Request) -> str:
         """Where to POST the body of this request."""
         return self._api.request_url(self._base, request.model)
 
-    def models_url(self, after_id: str | None = None) -> str:
-        """Where to GET the list of models, or the page that follows the cursor `after_id`."""
-        return self._api.models_url(self._base, after_id)
+    def models_url(self, cursor: str | None = None) -> str:
+        """Where to GET the list of models, or the page that follows `cursor`."""
+        return self._api.models_url(self._base, cursor)
 
     def headers(
         self, body: Body | bytes | None, extra: Headers = (), *, api_key: str | None = None
@@ -121,7 +115,7 @@ class Endpoint:
     def _check(self, headers: dict[str, str]) -> None:
         for name, value in headers.items():
             if not _HEADER_NAME.fullmatch(name):
-                raise Error("config", "a header's name is empty or has a character that none may")
+                raise Error("config", "a header name is empty or has a character that HTTP forbids")
             if not _HEADER_VALUE.fullmatch(value):
                 raise Error(
                     "config",

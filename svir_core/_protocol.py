@@ -28,5 +28,7 @@ class WireProtocol:
 
 def protocol_named(name: str) -> WireProtocol:
     """Return a protocol of the table, which is imported only now."""
+    if name not in PACKAGES:
+        raise ValueError(f"protocol must be one of {', '.join(map(repr, PACKAGES))}")
     protocol: WireProtocol = import_module(f"svir_core.{PACKAGES[name]}").PROTOCOL
     return protocol

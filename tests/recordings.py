@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from svir_core import anthropic_messages, gemini, is_event_stream, openai_chat, openai_responses
@@ -39,6 +40,11 @@ class Case:
         """A lenient client goes by the first bytes of a success that has another content type."""
         looks_right = self.body.lstrip().startswith((b"data:", b"event:", b"{", b"["))
         return self.is_stream or (self.status == 200 and looks_right)
+
+
+PACKAGES = {
+    name: import_module(p.Encoder.__module__.rpartition(".")[0]) for name, p in PROTOCOLS.items()
+}
 
 
 def load(path):

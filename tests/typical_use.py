@@ -8,7 +8,7 @@ from svir_adapters import Client, EventStream, SyncClient, Transport, encode_fil
 from svir_adapters.aiohttp import AiohttpTransport
 from svir_adapters.h11_trio import H11TrioTransport
 from svir_adapters.httpx import HttpxTransport
-from svir_adapters.layers import CallNext, Concurrency, Fallback, OpenTelemetry, Retry, Timeout
+from svir_adapters.layers import Call, Concurrency, Fallback, OpenTelemetry, Retry, Timeout
 from svir_adapters.testing import MockServer, Reply, ScriptedTransport
 from svir_adapters.typed import Tools, parse, schema_of
 from svir_core import (
@@ -44,9 +44,10 @@ def weather(city: str) -> str:
     return f"Rain in {city}."
 
 
-async def tag(request: Request, call_next: CallNext) -> EventStream:
+async def tag(request: Request, call_next: Call) -> EventStream:
     stream = await call_next(request.replace(headers={"x-team": "search"}))
-    return stream.inspect(print).on_close(print).stall_timeout(5)
+    request.replace(max_token=5)  # type: ignore[call-arg]
+    return stream.inspect(print).on_close(print).idle_timeout(5)
 
 
 def codec(pieces: list[bytes]) -> None:

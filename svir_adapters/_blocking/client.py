@@ -1,24 +1,26 @@
 """The blocking client: the async one, driven from any thread."""
 
-from __future__ import annotations
-
 import weakref
 from functools import partial
 from typing import Self, Unpack
 
-from svir_core import Completion, Endpoint, Error, Event, Model, Request, WireProtocol, openai_chat
+from svir_core import Completion, Endpoint, Error, Event, Model, Request, WireProtocol
 from svir_core._values.checks import header_dict
 
-from .._client.client import Client, closed_error
+from .._client.call import LayerStack
+from .._client.client import Client
 from .._client.default import default_transport
-from .._client.layering import Open
+from .._client.open_streams import closed_error
 from .._options import Constructors, Options
 from . import loop as _loop
 from .stream import SyncStream
 
 
 class SyncClient(Constructors):
-    """`Client` for blocking code, with the same options; see its `help()`.
+    """`Client` for blocking code, with the same options.
+
+        with SyncClient.openai("http://localhost:8080/v1") as client:
+            print(client.complete(Request("my-model").user("Hello!")).text)
 
     Any thread may use it. Layers, their hooks and an `api_key` function run on svir's own event
     loop, in another thread.
@@ -28,7 +30,7 @@ class SyncClient(Constructors):
         self,
         base_url: str,
         *,
-        protocol: WireProtocol = openai_chat.PROTOCOL,
+        protocol: WireProtocol | str = "chat",
         **options: Unpack[Options],
     ) -> None:
         if options.get("transport") is None:
@@ -90,12 +92,17 @@ class SyncClient(Constructors):
         loop, client = self._here()
         return loop.run(client.list_models)
 
-    def _opener(self) -> Open:
+    def count_tokens(self, request: Request) -> int:
+        """Return the request's input tokens, without asking the server."""
+        loop, client = self._here()
+        return loop.run(partial(client.count_tokens, request))
+
+    def _layer_stack(self) -> LayerStack:
         """For `Call.via`."""
         if not _loop.is_inside(self._backend):
             detail = f"only a SyncClient on {self._backend} can fall back to this one"
             raise Error("config", f"{detail}; give Fallback a client of the same kind")
-        return lambda request, terms: self._here()[1]._open(request, terms)
+        return self._here()[1]._layer_stack()
 
     def _here(self) -> tuple[_loop.Loop, Client]:
         """Return the loop and the async client of this process."""

@@ -17,7 +17,8 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 import anyio
 import anyio.to_thread
 
-from .._client.client import Client, closed_error
+from .._client.client import Client
+from .._client.open_streams import closed_error
 from .._native import call_soon, current_loop, start_soon
 
 T = TypeVar("T")

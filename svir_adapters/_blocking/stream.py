@@ -1,7 +1,5 @@
 """A stream for blocking code."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
@@ -84,12 +82,12 @@ class SyncStream(Generic[T]):
         self.close()
 
     @property
-    def partial(self: SyncStream[Event]) -> Partial:
+    def partial(self: "SyncStream[Event]") -> Partial:
         """What has been delivered so far."""
         usage = self._events()._usage
         return self._tally.add(self._delivered[self._tally.count :]).partial(usage)
 
-    def completion(self: SyncStream[Event]) -> Completion:
+    def completion(self: "SyncStream[Event]") -> Completion:
         """Read the rest, and return the whole answer."""
         self._events()
         if not self._delivered or not isinstance(self._delivered[-1], Completed):
@@ -98,7 +96,7 @@ class SyncStream(Generic[T]):
         completion: Completion = self._delivered[-1].completion
         return completion
 
-    def text(self: SyncStream[Event]) -> Iterator[str]:
+    def text(self: "SyncStream[Event]") -> Iterator[str]:
         """Iterate over the text deltas as strings. Afterwards `completion()` has the answer."""
         self._events()
         return map(attrgetter("text"), filter(lambda event: isinstance(event, TextDelta), self))
@@ -132,7 +130,7 @@ class SyncStream(Generic[T]):
         assert self._stream is not None
         try:
             self._items.append(await anext(self._stream))
-            while self._stream._has_arrived():
+            while self._stream.has_pending:
                 self._items.append(await anext(self._stream))
         except StopAsyncIteration:
             self._has_ended = True

@@ -1,7 +1,8 @@
 """The client, on asyncio or trio.
 
-`Client` (`client`) checks the options, and closes what is open when it is closed. A call passes
-through its layers (`layering`), each of which gets a `Call`: the way on, with the deadlines
-outside it (`deadline`). At the bottom, `Server` (`server`) makes the tries over the transport, with
-the attachments that `files` reads, until a response starts that can be streamed.
+`Client` (`client`) checks its options and offers the public methods. A request then passes down a
+`LayerStack` (`call`), whose layers each get a `Call`: the way to the next layer. At the bottom, the
+`Sender` (`sender`) fits the request to the protocol, encodes it with the attachments that `files`
+reads, and makes HTTP attempts until a response starts. `first_bytes` tells what a response is whose
+content type is wrong. `open_streams` closes whatever is still open when the client is closed.
 """

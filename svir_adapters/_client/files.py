@@ -6,7 +6,7 @@ import os
 import stat
 from base64 import b64encode
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Self
 
@@ -17,6 +17,7 @@ from svir_core._encoding.body import FileSpan
 from svir_core._encoding.encoder import BaseEncoder
 from svir_core._values.checks import check
 from svir_core._values.parts import Attachment
+from svir_core._values.tokens import parts_of
 
 BLOCK = 3 * 64 * 1024  # a multiple of 3, so that blocks in base64 need no padding between them
 
@@ -38,6 +39,16 @@ def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[b
         if isinstance(segment, FileSpan):
             return _Repeatable(body, on_block)
     return bytes(body)
+
+
+async def file_sizes(request: Request) -> dict[str, int]:
+    """Return the size of each attached file. One that cannot be read fails when it is sent."""
+    sizes = {}
+    for part in parts_of(request):
+        if isinstance(part, Attachment) and part.path:
+            with suppress(OSError, ValueError):
+                sizes[part.path] = (await anyio.Path(part.path).stat()).st_size
+    return sizes
 
 
 async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan]:

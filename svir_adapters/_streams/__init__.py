@@ -1,10 +1,13 @@
-"""A response while it is read.
+"""A response while it is being read.
 
-An `EventStream` (`events`) reads from a `Source`, and adds `deadlines`, `hooks` and reading ahead,
-once for all sources. `source` has the usual one, an HTTP response with its decoder. `made` has
-those of layers: a finished `Completion`, and any async iterable. A transform is such an iterable,
-whose output `rewriting` checks. `deltas` adds events up, and takes an answer apart into them.
-`base` has what an `EventStream` shares with a `ByteStream`: how it ends.
+An `EventStream` (`events`) is what callers and layers hold. It is built on an `EventBuffer`
+(`buffer`), which reads from a `Source` under any number of deadlines (`deadline`), and calls the
+`hooks` that layers have added.
+
+`source` has the usual source: an HTTP response with its decoder. `made` has the sources of streams
+that layers make, from a finished `Completion` or from an async iterable. `rewriting` checks the
+output of a `Rewrite`. `deltas` adds events up, and takes an answer apart into events. `base` has
+what an `EventStream` shares with a `ByteStream`, which is how it ends.
 """
 
 from .base import ByteStream, Opening, Stream

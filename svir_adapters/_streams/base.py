@@ -1,7 +1,6 @@
 """How every stream ends, the stream of plain bytes, and a stream that is yet to be opened."""
 
-from __future__ import annotations
-
+import copy
 import logging
 import math
 from abc import ABC, abstractmethod
@@ -12,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import anyio
 
 from svir_core import Error
+from svir_core._http.status import add_headers
 
 from .._native import start_soon
 from .._transport.reading import Reader
-from .source import add_headers, as_cut
+from .source import as_cut
 
 T = TypeVar("T")
 
@@ -51,15 +51,18 @@ class Stream(ABC, Generic[T]):
     async def aclose(self) -> None:
         """Stop reading. Before the end this closes the connection, which stops the server."""
 
-    def _has_arrived(self) -> bool:
-        """Say whether the next item is there, so that a read would not wait."""
+    @property
+    def has_pending(self) -> bool:
+        """Whether the next item has already arrived, so that reading it would not wait."""
         return False
 
     def _ending(self) -> Exception:
         """Return what a read raises once the stream has ended."""
         if (failure := self._failure) is None:
             return StopAsyncIteration()
-        self._failure = copy_without_frames(failure)
+        # A raised error holds its frames, and they hold this stream and the request. Keeping it
+        # would make a cycle, which only a full garbage collection frees. So a copy is kept.
+        self._failure = copy.copy(failure)
         return failure
 
     async def _close_dropped(self) -> None:
@@ -112,17 +115,6 @@ def abandoned() -> Error:
         "the stream was closed or cancelled before its end; read it inside its `with` block",
         retryable=False,
     )
-
-
-def copy_without_frames(error: Error) -> Error:
-    """Return a copy to keep for later reads.
-
-    An error that was raised holds its frames, and they hold the stream and the request. To keep it
-    in the stream would make a cycle, which frees all that only at a full garbage collection.
-    """
-    copy = Exception.__new__(type(error), *error.args)
-    vars(copy).update(vars(error))
-    return copy
 
 
 S = TypeVar("S", bound=Stream[Any])

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Self
 
 from svir_core import (
@@ -82,16 +81,22 @@ def add_up(events: Sequence[Event], usage: Usage | None) -> Partial:
 
 def events_of(completion: Completion) -> Iterator[Event]:
     """Yield an answer as a server would have streamed it, with one delta for each part."""
-    indexes = count()
-    for part in completion.parts:
+    calls = call_deltas(completion)
+    for part_id, part in enumerate(completion.parts):
         if isinstance(part, ToolCall):
-            yield ToolCallDelta(next(indexes), part.id, part.name, part.arguments)
+            yield next(calls)
             continue
         if isinstance(part, Text) and part.text:
-            yield TextDelta(part.text)
+            yield TextDelta(part.text, part_id=part_id)
         elif isinstance(part, Reasoning) and part.text:
-            yield ReasoningDelta(part.text, part.source)
-        yield PartCompleted(part)
-    for call in completion.cut_calls:
-        yield ToolCallDelta(next(indexes), call.id, call.name, call.arguments)
+            yield ReasoningDelta(part.text, part.source, part_id=part_id)
+        yield PartCompleted(part, part_id=part_id)
+    yield from calls
     yield Completed(completion)
+
+
+def call_deltas(completion: Completion) -> Iterator[ToolCallDelta]:
+    """Yield one delta for each whole tool call, and then for each that was cut."""
+    calls: list[ToolCall | CutCall] = [*completion.calls, *completion.cut_calls]
+    for index, call in enumerate(calls):
+        yield ToolCallDelta(index, call.id, call.name, call.arguments)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from svir_core import Error, Event
+from svir_core import Completed, Error, Event, PartCompleted
 
 
 @dataclass(slots=True)
 class Inspector:
     fn: Callable[[Event | Error], object]
+    sees_parts: bool
     seen: int = 0  # how many items, since `prefetch` shows them before they are delivered
 
 
@@ -19,11 +20,14 @@ class Hooks:
     closers: list[Callable[[], object]] = field(default_factory=list)
 
     def show(self, item: Event | Error, number: int) -> None:
-        """Call the inspectors that have not yet seen the item of this number."""
+        """Call the inspectors that have not yet seen this item, and after the last, the closers."""
         for inspector in self.inspectors:
             if inspector.seen < number:
                 inspector.seen = number
-                inspector.fn(item)
+                if inspector.sees_parts or type(item) is not PartCompleted:
+                    inspector.fn(item)
+        if type(item) is Completed:
+            self.close()
 
     def close(self) -> None:
         """Call the closers, each once, and each whatever another raises."""

@@ -1,6 +1,6 @@
 """The sources of the streams that layers make."""
 
-from collections import Counter
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,12 +17,16 @@ from svir_core import (
     ReasoningDelta,
     TextDelta,
     ToolCall,
+    ToolCallDelta,
 )
-from svir_core._values.checks import check, frozen_headers
+from svir_core._building.open_parts import OpenParts
+from svir_core._building.pending import Finished
+from svir_core._http.status import add_headers
+from svir_core._values.checks import check, header_dict
 
 from .._transport.reading import ScopedReader
 from .deltas import add_up, events_of
-from .source import Items, Source, add_headers
+from .source import HELD_TOKEN, Items, Source
 
 _EVENTS_BETWEEN_CHECKPOINTS = 64
 
@@ -34,12 +38,15 @@ class CompletionSource(Source):
         self._events = list(events_of(_with_headers(completion, headers)))
         self._headers = headers
 
-    async def read(self, deadline: float, idle: float) -> Items:
+    async def read(self) -> Items:
         await anyio.lowlevel.checkpoint()  # or a loop of such calls could not be cancelled
         return [*self._events]
 
+    def interrupt(self) -> None:
+        """A read never waits."""
+
     async def aclose(self) -> None:
-        """There is nothing to let go of."""
+        """There is nothing to release."""
 
     def abort(self, error: Error) -> Error:
         error.partial = add_up(self._events, None)
@@ -56,10 +63,11 @@ class IterableSource(Source):
             partial(_next_event, iterator, count()), getattr(iterator, "aclose", _do_nothing)
         )
         self._events: list[Event] = []  # all that came out
+        self._open_parts = OpenParts()
 
-    async def read(self, deadline: float, idle: float) -> Items | None:
+    async def read(self) -> Items | None:
         try:
-            if (yielded := await self._reader.read(deadline, idle)) is None:
+            if (yielded := await self._reader.read(math.inf, math.inf)) is None:
                 return None
             events = self._pass_on(yielded)
         except StopAsyncIteration:
@@ -67,7 +75,7 @@ class IterableSource(Source):
         except Error as error:
             return [self.abort(error)]
         self._events += events
-        return [*events]
+        return HELD_TOKEN if not events and isinstance(yielded, ToolCallDelta) else [*events]
 
     async def aclose(self) -> None:
         await self._reader.aclose()
@@ -77,36 +85,35 @@ class IterableSource(Source):
         error.partial = add_up(self._events, usage)
         return error if error.headers else add_headers(error, self._headers)
 
-    def renew(self) -> None:
-        self._reader.renew()
+    def interrupt(self) -> None:
+        self._reader.interrupt()
 
     def _early_end(self) -> Error:
         return Error("truncated_stream", "a layer's events ended without `Completed`")
 
     def _pass_on(self, event: Event) -> list[Event]:
-        """Return what comes out for an event that was yielded."""
-        if isinstance(event, TextDelta | ReasoningDelta) and not event.text:
-            return []  # a caller never gets an empty delta
+        """Return what comes out for a yielded event, with all that a decoder would have added."""
+        if isinstance(event, TextDelta | ReasoningDelta):
+            if not event.text:
+                return []  # a caller never gets an empty delta
+            part_id = self._open_parts.add(event)
+            return [event if part_id == event.part_id else replace(event, part_id=part_id)]
+        if isinstance(event, PartCompleted):
+            return [self._announce(event.part, event.part_id)]
         if not isinstance(event, Completed):
             return [event]
         completion = _with_headers(event.completion, self._headers)
-        return [*self._unannounced(completion), Completed(completion)]
+        rest = self._open_parts.unannounced(completion)
+        ends = [self._announce(part) for part in rest if not isinstance(part, ToolCall)]
+        return [*ends, Completed(completion)]
 
-    def _unannounced(self, completion: Completion) -> list[PartCompleted]:
-        """Return the `PartCompleted` events that the layer did not yield itself."""
-        announced: Counter[type] = Counter(
-            type(e.part) for e in self._events if isinstance(e, PartCompleted)
-        )
-        rest = []
-        for part in completion.parts:
-            announced[type(part)] -= 1
-            if announced[type(part)] < 0 and not isinstance(part, ToolCall):
-                rest.append(PartCompleted(part))
-        return rest
+    def _announce(self, part: Finished, label: int | None = None) -> PartCompleted:
+        return PartCompleted(part, part_id=self._open_parts.end(part, label).part_id)
 
 
 def _with_headers(completion: Completion, headers: Sequence[tuple[str, str]]) -> Completion:
-    return replace(completion, headers=frozen_headers(headers)) if headers else completion
+    fields = header_dict(headers)
+    return completion if fields in ({}, completion.headers) else replace(completion, headers=fields)
 
 
 async def _next_event(iterator: AsyncIterator[Event], numbers: Iterator[int]) -> Event:

@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, urlsplit
 import anyio.lowlevel
 
 from svir_core import Error
-from svir_core._values.checks import check, check_number
+from svir_core._values.checks import check, check_duration
 
 from .._native import current_loop
 from .interface import HttpRequest, HttpResponse
@@ -225,13 +225,6 @@ def reader_of(response: HttpResponse) -> Reader[bytes]:
 
 def broken_by(failure: Exception) -> str:
     return f"the connection broke in the response ({type(failure).__name__})"
-
-
-def check_duration(name: str, seconds: float) -> None:
-    if seconds != math.inf:
-        check_number(name, seconds, int | float)
-    if seconds == 0:
-        raise ValueError(f"{name} must be more than 0 seconds")
 
 
 def _here() -> tuple[int, object]:

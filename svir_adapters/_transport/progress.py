@@ -1,7 +1,7 @@
-"""How far one try has come, told to the deadlines around it.
+"""How far one HTTP attempt has come, reported to the deadlines around it.
 
-A deadline is set above the transport, but only the code below it sees an upload advance, knows that
-nothing was sent yet, or that a failing status has come.
+A deadline is set above the transport. But only the code below it can see an upload advance, can
+know that nothing has been sent yet, or can tell that a failing status has already arrived.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,17 +14,17 @@ from .interface import HttpRequest
 
 
 class Watcher(Protocol):
-    def try_began(self, progress: "Progress") -> None: ...
+    def attempt_began(self, progress: "Progress") -> None: ...
 
-    def try_ended(self, progress: "Progress") -> None: ...
+    def attempt_ended(self, progress: "Progress") -> None: ...
 
     def bytes_moved(self) -> None: ...
 
 
 class Progress:
-    """The record of one try. Its `with` block lasts until the response starts or the try fails.
+    """The record of one attempt. Its `with` block lasts until the response starts or it fails.
 
-    With `is_pause` it stands for the wait between two tries, in which nothing is sent.
+    With `is_pause` it stands for the wait between two attempts, in which nothing is sent.
     """
 
     def __init__(self, watchers: Sequence[Watcher] = (), *, is_pause: bool = False) -> None:
@@ -36,12 +36,12 @@ class Progress:
 
     def __enter__(self) -> Self:
         for watcher in self._watchers:
-            watcher.try_began(self)
+            watcher.attempt_began(self)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         for watcher in self._watchers:
-            watcher.try_ended(self)
+            watcher.attempt_ended(self)
 
     @property
     def is_unsent(self) -> bool:

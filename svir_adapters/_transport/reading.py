@@ -1,6 +1,5 @@
 """Reading by a deadline, in a way that another task can cut short."""
 
-import math
 from collections.abc import Awaitable, Callable
 from typing import Generic, Protocol, TypeVar
 
@@ -21,10 +20,14 @@ class Reader(Protocol[T_co]):
         ...
 
     async def read(self, deadline: float, idle: float) -> T_co | None:
-        """Return what comes next, or None at `deadline` or when another task closes the reader.
+        """Return what comes next, or None at `deadline` or if the read is interrupted.
 
         Raise `timeout` if nothing comes for `idle` seconds. After that or None, only close it.
         """
+        ...
+
+    def interrupt(self) -> None:
+        """Make the read that is under way return at once. Closing the reader does so too."""
         ...
 
     async def aclose(self) -> None:
@@ -43,14 +46,14 @@ class ScopedReader(Generic[T]):
         self._read = read
         self._close = close
         self._timekeeping: Timekeeping | None = None  # a reader may be made outside any loop
-        self._deadline = self._idle = math.inf
+        self._is_interrupted = False
         self._scope: anyio.CancelScope | None = None
         self._read_ended: anyio.Event | None = None
         self._is_closed = False
 
     async def read(self, deadline: float, idle: float) -> T | None:
         now, make_scope = self._timekeeping = self._timekeeping or timekeeping()
-        self._deadline, self._idle = deadline, idle
+        self._is_interrupted = False
         self._scope = scope = make_scope(deadline=min(deadline, now() + idle))
         try:
             with scope:
@@ -59,19 +62,19 @@ class ScopedReader(Generic[T]):
             self._scope = None
             if self._read_ended:
                 self._read_ended.set()
-        if scope.deadline < deadline and not self._read_ended:
+        if scope.deadline < deadline and not self._is_interrupted:
             raise silence(idle)
         return None
 
-    def renew(self) -> None:
-        """Let the read that is under way count its silence from now."""
-        if self._scope and not self._scope.cancel_called:
-            self._scope.deadline = min(self._deadline, anyio.current_time() + self._idle)
+    def interrupt(self) -> None:
+        if self._scope:
+            self._is_interrupted = True
+            self._scope.cancel()
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
             if self._scope:
-                self._scope.cancel()
+                self.interrupt()
                 self._read_ended = self._read_ended or anyio.Event()
                 await self._read_ended.wait()
             if not self._is_closed:

@@ -162,7 +162,7 @@ class _TimerReader:
         self._received = 0  # when that read began
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
-        self._is_reading = self._is_late = self._is_closed = False
+        self._is_reading = self._is_late = self._is_interrupted = self._is_closed = False
 
     async def read(self, deadline: float, idle: float) -> bytes | None:
         due = self._loop.time() + idle
@@ -173,7 +173,7 @@ class _TimerReader:
         try:
             return await self._content.readany()
         except Exception as failure:
-            if self._is_closed or (self._is_late and due == deadline):
+            if self._is_interrupted or (self._is_late and due == deadline):
                 return None
             if not self._is_late and (data := _unread(self._content)):
                 return data  # the next read raises again
@@ -187,11 +187,16 @@ class _TimerReader:
     def is_at_end(self) -> bool:
         return self._content.at_eof()
 
+    def interrupt(self) -> None:
+        if self._is_reading and not self._has_bytes():  # with bytes, it is about to return anyway
+            self._is_interrupted = True
+            self._wake()
+
     async def aclose(self) -> None:
         if not self._is_closed:
-            self._is_closed = True
+            self._is_closed = self._is_interrupted = True
             self._set_timer(math.inf)
-            self._interrupt()
+            self._wake()
             await _close(self._response, self._transport)
 
     def _set_timer(self, due: float) -> None:
@@ -200,21 +205,23 @@ class _TimerReader:
         self._timer = None if due == math.inf else self._loop.call_at(due, self._check)
         self._timer_due = due
 
+    def _has_bytes(self) -> bool:
+        return self._content.total_bytes > self._received or self._content.is_eof()
+
     def _check(self) -> None:
-        has_bytes = self._content.total_bytes > self._received or self._content.is_eof()
-        if has_bytes or not self._is_reading:
+        if self._has_bytes() or not self._is_reading:
             self._set_timer(math.inf)  # the next read sets it
         elif self._due > self._timer_due:
             self._set_timer(self._due)
         else:
             self._is_late = True
-            self._interrupt()
+            self._wake()
 
-    def _interrupt(self) -> None:
+    def _wake(self) -> None:
         if self._is_reading:
             self._content.set_exception(TimeoutError())
             # A read that the end of a chunk has just woken waits again without looking at that.
-            self._loop.call_soon(self._interrupt)
+            self._loop.call_soon(self._wake)
 
 
 async def _close(response: aiohttp.ClientResponse, transport: asyncio.Transport | None) -> None:

@@ -1,11 +1,11 @@
-"""An ASGI app that serves every protocol from one back end, or from several.
+"""An ASGI app that serves every protocol from one backend, or from several.
 
-For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, and has the core
-read the body. A `BackendCall` (`_backend_call`) fits the request to the back end. An `Exchange`
-(`_exchange`) writes the answer or the failure, keeps a quiet stream alive, and stops all when the
-caller leaves.
+For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, and has
+`svir_core.server` read the body. An `Exchange` (`_exchange`) sends the request through a `Client`,
+writes the answer or the error, keeps a quiet stream alive, and stops everything when the caller
+leaves. `_asgi` reads the HTTP request.
 
-`_asgi` has the plain reading of a request, `_keys` finds its key, and `_counting` estimates tokens.
+This package uses only svir's public names, so it is also an example of a server of your own.
 """
 
 from .._extras import needs

@@ -1,11 +1,11 @@
 """Reading an HTTP request from an ASGI server."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, TypeAlias
 
 from svir_core import Error
-from svir_core._values.checks import header_dict
-from svir_core._values.jsontext import parse
+from svir_core.server import parse_body
 
 Message: TypeAlias = MutableMapping[str, Any]
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -22,7 +22,11 @@ def http_error(status: int, detail: str) -> Error:
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
-    return header_dict([(n.decode("latin-1"), v.decode("latin-1")) for n, v in scope["headers"]])
+    """Return the headers by their names in lower case. A repeated one has its values joined."""
+    values = defaultdict(list)
+    for name, value in scope["headers"]:
+        values[name.decode("latin-1").lower()].append(value.decode("latin-1"))
+    return {name: ", ".join(repeated) for name, repeated in values.items()}
 
 
 def path_of(scope: Scope) -> str:
@@ -48,15 +52,7 @@ async def read_json(receive: Receive, headers: dict[str, str], most_bytes: int) 
             raise http_error(413, too_large)
         body += piece
         if not message.get("more_body"):
-            break
-    try:
-        text = body.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise http_error(400, "the body is not UTF-8") from None
-    del body
-    if (value := parse(text, default=...)) is ...:
-        raise http_error(400, "the body is not JSON, or nests too deeply")
-    return value
+            return parse_body(body)
 
 
 async def serve_lifespan(receive: Receive, send: Send) -> None:

@@ -1,21 +1,20 @@
 """One request's answer: its status, its events, its keep-alives, and every way that it can end."""
 
+import json
 import logging
 import re
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import anyio
 
-from svir_adapters import EventStream
-from svir_core import Completed, Completion, Error, Repair
-from svir_core.server._role import ServerRole
-from svir_core.server._writer import BaseWriter
+from svir_adapters import Client, EventStream
+from svir_core import Completed, Completion, Error, Repair, Request
+from svir_core.server import BaseWriter, ServerRole
 
 from ._asgi import CallerLeft, Receive, Send
-from ._backend_call import BackendCall
 
 _log = logging.getLogger("svir.gateway")
 
@@ -25,19 +24,18 @@ _STREAM = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
-_SECONDS_FOR_LAST_WORDS = 1
+_SECONDS_TO_SAY_GOODBYE = 1
 _CALLER_LEFT = 499  # as nginx has it
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _MOST_DROPPED = 32
 
 
 class Exchange:
-    """`role` is that of the caller's protocol, in which failures are worded."""
+    """`role` is that of the caller's protocol, in whose form errors are written."""
 
     def __init__(self, role: ServerRole, receive: Receive, send: Send) -> None:
-        self.action = "-"  # for the log, which has no word of the caller's
+        self.action = "-"  # for the log, which must hold no text that the caller chose
         self.headers: dict[str, str] = {}  # beside those of the body
-        self.dropped: list[str] = []  # for the header x-svir-dropped
         self._role = role
         self._receive = receive
         self._send = send
@@ -62,14 +60,14 @@ class Exchange:
                 self.stop()
         finally:
             if not self._is_over:  # it was stopped, or cancelled by a server that shuts down
-                with anyio.move_on_after(_SECONDS_FOR_LAST_WORDS, shield=True):
+                with anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
                     await self._fail_unless_left(
                         Error("unavailable", "the gateway is shutting down")
                     )
             if not self._status:
                 await self._answer_nobody()
-            words = self._role.name, self.action, self._status or "-", self._outcome
-            _log.info("%s %s %s %s %.3f s", *words, time.monotonic() - began)
+            fields = self._role.name, self.action, self._status or "-", self._outcome
+            _log.info("%s %s %s %s %.3f s", *fields, time.monotonic() - began)
 
     def stop(self) -> None:
         self._tasks.cancel_scope.cancel()
@@ -80,47 +78,54 @@ class Exchange:
 
     # Answering.
 
-    async def send_json(self, body: bytes) -> None:
-        self._outcome = self._outcome or "ok"
-        await self._send_whole(200, _JSON, body)
+    async def send_json(self, value: object) -> None:
+        self._outcome = "ok"
+        await self._send_whole(200, _JSON, json.dumps(value, separators=(",", ":")).encode())
 
-    async def send_whole(self, call: BackendCall, writer: BaseWriter) -> None:
+    async def send_whole(self, client: Client, request: Request, writer: BaseWriter) -> None:
         try:
-            stream = await call.stream(parts=False)
-            completion = await stream.completion()
+            completion = await client.complete(request)
         except Error as error:
             raise without_secrets(error) from None
-        await self.send_json(writer.whole(self._answer(call, completion)))
+        self._note_adjustments(completion.adjustments)
+        self._note_answer(completion)
+        await self._send_whole(200, _JSON, writer.whole(completion))
 
-    async def send_stream(self, call: BackendCall, writer: BaseWriter, keep_alive: float) -> None:
+    async def send_stream(
+        self, client: Client, request: Request, writer: BaseWriter, keep_alive: float
+    ) -> None:
         self._writer, self._last_write = writer, anyio.current_time()
         self._tasks.start_soon(self._keep_alive, writer, keep_alive)
         try:
-            async with call.stream(parts=True) as stream:
+            async with client.stream(request, parts=True) as stream:
+                self._note_adjustments(stream.adjustments)
                 self._unsent.append(writer.start())
                 await self._flush(is_last=False)
-                await self._relay(stream, call, writer)
+                await self._relay(stream, writer)
         except Error as error:
             raise without_secrets(error) from None
 
-    async def _relay(self, stream: EventStream, call: BackendCall, writer: BaseWriter) -> None:
+    async def _relay(self, stream: EventStream, writer: BaseWriter) -> None:
         """All the events of one read go out in one write, and the next read waits for it."""
         async for event in stream:
             if type(event) is Completed:
-                event = Completed(self._answer(call, event.completion))
+                self._note_answer(event.completion)
             self._unsent.append(writer.push(event))
-            if not stream._has_arrived():
+            if not stream.has_pending:
                 await self._flush(is_last=writer.is_done)
                 if writer.is_done and type(event) is not Completed:
-                    return  # the writer could not say a part, and has written the error
+                    return  # the protocol could not carry a part, and the error has been written
 
-    def _answer(self, call: BackendCall, completion: Completion) -> Completion:
+    def _note_adjustments(self, names: Sequence[str]) -> None:
+        if names:
+            self.headers["x-svir-dropped"] = _listed(names)
+
+    def _note_answer(self, completion: Completion) -> None:
         if completion.cut_calls and Repair.CUT_ARGUMENTS in completion.repairs:
-            raise Error("truncated_stream", "the back end ended its answer in the middle of a call")
+            raise Error("truncated_stream", "the backend ended its answer inside a tool call")
         self._outcome = completion.finish
         if usage := completion.usage:
             self._outcome += f" in={usage.input} out={usage.output}"
-        return call.answer(completion)
 
     # Ending.
 
@@ -157,7 +162,7 @@ class Exchange:
 
     async def _answer_nobody(self) -> None:
         """Middleware around the app takes it for a fault if no response comes at all."""
-        with suppress(OSError), anyio.move_on_after(_SECONDS_FOR_LAST_WORDS, shield=True):
+        with suppress(OSError), anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
             await self._send({"type": "http.response.start", "status": _CALLER_LEFT, "headers": []})
             await self._send({"type": "http.response.body"})
 
@@ -168,7 +173,7 @@ class Exchange:
 
     def _note_leaving(self) -> None:
         # A server also says "disconnect" once the response is whole. To stop then would cost the
-        # back end's connection, which is being put back.
+        # backend's connection, which is being put back.
         if not self._is_over:
             self._is_over, self._outcome = True, "left"
             self.stop()
@@ -205,8 +210,6 @@ class Exchange:
         await self._send_body(body, is_last=True)
 
     async def _send_status(self, status: int, headers: Mapping[str, str]) -> None:
-        if self.dropped:
-            self.headers["x-svir-dropped"] = _listed(self.dropped)
         fields = [(n.encode(), v.encode()) for n, v in {**headers, **self.headers}.items()]
         self._status = status
         try:
@@ -225,12 +228,12 @@ class Exchange:
 
 
 def without_secrets(error: Error) -> Error:
-    """The back end's key is not the caller's to mend, and the back end's words may quote it."""
+    """The caller cannot fix the backend's key, and the backend's message may quote that key."""
     if error.kind == "authentication" or error.status == 401:
         what = (
             "denied the gateway access" if error.status == 403 else "refused the gateway's own key"
         )
-        return Error("server", f"the back end {what}")
+        return Error("server", f"the backend {what}")
     return error
 
 

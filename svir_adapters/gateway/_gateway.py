@@ -1,4 +1,4 @@
-"""The app: from an HTTP request to a call of the back end."""
+"""The app: from an HTTP request to a call of the backend."""
 
 import inspect
 import logging
@@ -10,30 +10,24 @@ from typing import Any, TypeAlias
 
 from svir_adapters import Client
 from svir_core import Error, Model, Request
-from svir_core._values.checks import check, check_number
-from svir_core.server._role import (
+from svir_core.server import (
     Route,
     ServerRole,
     all_roles,
+    find_key,
     find_route,
+    refuse_references,
     role_named,
     write_models,
 )
-from svir_core.server._translation import refuse_stored
-from svir_core.server._writer import to_json
 
-from .._transport.base import check_duration
 from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, read_json, serve_lifespan
-from ._backend_call import BackendCall
-from ._counting import estimate_tokens
 from ._exchange import Exchange, without_secrets
-from ._keys import find_key
 
 Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
 Authenticate: TypeAlias = Callable[[str | None], object]
 
 _VERSION = re.compile(r"(/v\d[a-z\d]*)?")  # all that a path may have before its route
-_PLAIN_VALUE = re.compile(r"[ -~]{1,4096}")
 _NO_ROUTE = (
     "there is no such route; this gateway serves answers and the list of models. "
     "Check the base URL: Anthropic's and Google's clients add the version themselves"
@@ -43,18 +37,21 @@ _log = logging.getLogger("svir.gateway")
 
 
 class Gateway:
-    """An ASGI app that answers the clients of every protocol. It keeps no state between calls.
+    """An ASGI app that answers the clients of every protocol. It keeps no state between requests.
+
+        app = Gateway(Client.openai("http://localhost:8080/v1"))  # uvicorn module:app
 
     backend: a `Client`, or a plain or async function from a `Request` to one. Calls pass through
         its layers. For the list of models, the function gets a request for the model "*". The
         clients stay yours to close.
     authenticate: a plain or async function that gets the caller's key, or None, before the body is
         read. It returns a mapping, which becomes `request.context`; anything else is a 401. Compare
-        keys with `hmac.compare_digest`. Without it, every caller is served but a web page.
+        keys with `hmac.compare_digest`. Without it, anyone may call, except that requests from
+        browsers, which have an Origin header, are refused.
     max_body: the most bytes of a request.
     keep_alive: the seconds after which a quiet stream gets a keep-alive. It is also the longest
-        that the status waits for the back end's.
-    max_tokens: the limit for a back end that needs one, where the caller gave none.
+        that the status waits for the backend's.
+    max_tokens: the limit for a backend that needs one, where the caller gave none.
     """
 
     def __init__(
@@ -66,12 +63,12 @@ class Gateway:
         keep_alive: float = 15,
         max_tokens: int = 4096,
     ) -> None:
-        check("backend", backend, Client | Callable)
-        if authenticate is not None:
-            check("authenticate", authenticate, Callable)
-        check_number("max_body", max_body, least=1)
-        check_duration("keep_alive", keep_alive)
-        check_number("max_tokens", max_tokens, least=1)
+        if not (isinstance(backend, Client) or callable(backend)):
+            raise TypeError("backend must be a Client, or a function that returns one")
+        if not (authenticate is None or callable(authenticate)):
+            raise TypeError("authenticate must be a function")
+        if not (max_body > 0 and keep_alive > 0 and max_tokens > 0):
+            raise ValueError("max_body, keep_alive and max_tokens must be more than 0")
         self._backend = backend
         self._authenticate = authenticate
         self._max_body = max_body
@@ -114,7 +111,7 @@ class Gateway:
             _require_method(exchange, scope, "GET")
             exchange.action = "models"
             exchange.watch_caller()
-            await exchange.send_json(to_json(write_models(await self._models(context))).encode())
+            await exchange.send_json(write_models(await self._models(context)))
         else:
             raise http_error(404, _NO_ROUTE)
 
@@ -130,28 +127,26 @@ class Gateway:
         _require_method(exchange, scope, "POST")
         body = await read_json(receive, headers, self._max_body)
         exchange.watch_caller()
-        request, notes = route.role.read(body, route.model)
+        request = route.role.read(body, route.model, headers)
         is_stream = route.role.wants_stream(route, body)
         del body  # it may be large, and the call long
         form = "stream" if is_stream else "whole"
         exchange.action = "count" if route.action == "count" else form
-        refuse_stored(notes)
-        request = request.replace(context=context) if context else request
+        refuse_references(request)
+        writer = route.role.Writer(request)
+        request = request.replace(
+            context=context,
+            origin=request.origin and replace(request.origin, default_max_tokens=self._max_tokens),
+            # A caller may want no usage in its own stream, but the layers and the log need it.
+            include_usage=request.include_usage or None,
+        )
         client = await self._choose(request)
-        passed = {name: headers[name] for name in route.role.passed_headers if headers.get(name)}
-        if client.endpoint.protocol.name == route.role.name:
-            request = _with_headers(request, passed)
-        else:
-            exchange.dropped += passed
-        call = BackendCall(client, request, notes, self._max_tokens, exchange.dropped)
-
         if route.action == "count":
-            count = route.role.write_count(_count_tokens(client, call.first_request()))
-            await exchange.send_json(to_json(count).encode())
+            await exchange.send_json(route.role.write_count(await client.count_tokens(request)))
         elif is_stream:
-            await exchange.send_stream(call, route.role.Writer(request), self._keep_alive)
+            await exchange.send_stream(client, request, writer, self._keep_alive)
         else:
-            await exchange.send_whole(call, route.role.Writer(request))
+            await exchange.send_whole(client, request, writer)
 
     async def _admit(
         self, headers: dict[str, str], scope: Scope, role: ServerRole | None
@@ -172,8 +167,9 @@ class Gateway:
     async def _choose(self, request: Request) -> Client:
         if isinstance(self._backend, Client):
             return self._backend
-        client: Client = await _result(self._backend(request))
-        check("what the backend function returns", client, Client)
+        client = await _result(self._backend(request))
+        if not isinstance(client, Client):
+            raise TypeError(f"the backend function must return a Client, not {type(client)}")
         return client
 
     async def _models(self, context: Mapping[str, Any]) -> list[Model]:
@@ -200,18 +196,3 @@ def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:
     if scope["method"] != method:
         exchange.headers["allow"] = method
         raise http_error(405, f"this route takes {method}")
-
-
-def _count_tokens(client: Client, request: Request) -> int:
-    if client._count_tokens is None:
-        return estimate_tokens(request, client.endpoint.protocol)
-    count = client._count_tokens(request)
-    check_number("what count_tokens returns", count)
-    return count
-
-
-def _with_headers(request: Request, headers: dict[str, str]) -> Request:
-    for name, value in headers.items():
-        if not _PLAIN_VALUE.fullmatch(value):
-            raise http_error(400, f"the {name} header must be printable ASCII")
-    return request.replace(headers=headers) if headers else request

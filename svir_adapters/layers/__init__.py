@@ -1,11 +1,8 @@
 """Layers: any `async (request, call_next) -> EventStream`. The first in a list is the outermost.
 
-A layer may change the request, call on any number of times, and watch, rewrite or make the stream.
-Its `call_next` is a `Call`. The layers here call public names alone, so each is also an example.
-
-If an answer fails while it is read ahead, the layers further out get no stream in which to redact
-it, so its words are taken out of the error's `partial`. A layer that never changes an answer's
-words lets them through with the attribute `keeps_words = True`.
+A layer may change the request, call the next layer any number of times, and watch or make the
+stream. Its `call_next` is a `Call`. Apart from `Rewrite`, the layers here use only what `Call` and
+`EventStream` offer to everybody, so each is also an example.
 """
 
 from typing import TYPE_CHECKING
@@ -15,12 +12,13 @@ from svir_core._lazy import lazy_getattr
 from .._extras import STACKS, needs
 
 with needs(*STACKS, "otel"):
-    from ._base import Call, CallNext, Layer
+    from .._client.call import Call, Layer
     from ._cache import Cache
     from ._concurrency import Concurrency
     from ._fallback import Fallback
     from ._rate_limit import RateLimit
     from ._retry import Retry
+    from ._rewrite import Rewrite
     from ._timeout import Timeout
     from ._trace import Trace
 
@@ -33,12 +31,12 @@ else:
 __all__ = [
     "Cache",
     "Call",
-    "CallNext",
     "Concurrency",
     "Fallback",
     "Layer",
     "RateLimit",
     "Retry",
+    "Rewrite",
     "Timeout",
     "Trace",
 ]

@@ -7,8 +7,10 @@ import anyio.lowlevel
 
 from svir_adapters import EventStream
 from svir_core import Request
+from svir_core._values.checks import check_number
 
-from ._base import BaseLayer, CallNext, check_range
+from .._client.call import Call
+from ._base import BaseLayer
 
 
 class Concurrency(BaseLayer):
@@ -20,13 +22,13 @@ class Concurrency(BaseLayer):
     """
 
     def __init__(self, n: int) -> None:
-        check_range("the number of calls", n, least=1)
+        check_number("n", n, least=1)
         self._n = n
         # For each loop: after a fork, the parent's calls must not keep their slots in the child.
         self._slots: WeakKeyDictionary[object, anyio.Semaphore] = WeakKeyDictionary()
         self._opening: set[tuple[object, int]] = set()  # the tasks that wait for a stream in a slot
 
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+    async def __call__(self, request: Request, call_next: Call) -> EventStream:
         loop = anyio.lowlevel.current_token().native_token
         task = loop, anyio.get_current_task().id
         if task in self._opening:  # to wait for a second slot could be to wait for itself

@@ -1,5 +1,6 @@
 """One span for each call, under OpenTelemetry's conventions for generative AI."""
 
+import weakref
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,9 +10,8 @@ from opentelemetry import trace
 from svir_adapters import EventStream
 from svir_core import Completed, Completion, Endpoint, Error, Event, Request, Usage
 
-from ._base import BaseLayer, Call, CallNext
-
-_OPERATIONS = {"gcp.gemini": "generate_content", "gcp.vertex_ai": "generate_content"}
+from .._client.call import Call
+from ._base import BaseLayer
 
 
 class OpenTelemetry(BaseLayer):
@@ -27,19 +27,20 @@ class OpenTelemetry(BaseLayer):
         self._tracer = trace.get_tracer("svir", tracer_provider=tracer_provider)
         self._provider = provider
 
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
-        call, started = Call.of(call_next), monotonic()
-        operation = _OPERATIONS.get(call.vendor or "", "chat")
+    async def __call__(self, request: Request, call_next: Call) -> EventStream:
+        endpoint, started = call_next.endpoint, monotonic()
+        operation = "generate_content" if endpoint.protocol.name == "gemini" else "chat"
         span = self._tracer.start_span(
             f"{operation} {request.model}",
             kind=trace.SpanKind.CLIENT,
-            attributes=_request_attributes(request, operation, self._provider or call.vendor)
-            | _server_attributes(call.endpoint, request),
+            attributes=_request_attributes(request, operation, self._provider or endpoint.vendor)
+            | _server_attributes(endpoint, request),
         )
-        has_chunk = False
+        has_chunk = has_ended = False
 
         def see(item: Event | Exception) -> None:
-            nonlocal has_chunk
+            nonlocal has_chunk, has_ended
+            has_ended = isinstance(item, Completed | Exception)
             if not has_chunk and not isinstance(item, Exception):
                 has_chunk = True
                 span.set_attribute("gen_ai.response.time_to_first_chunk", monotonic() - started)
@@ -60,10 +61,17 @@ class OpenTelemetry(BaseLayer):
                 see(failure)
             span.end()
             raise
-        return stream.inspect(see).on_close(span.end)
+        find_stream = weakref.ref(stream)  # a cycle would keep a dropped stream from closing
+
+        def end() -> None:
+            if not has_ended and (left := find_stream()):  # the input is billed all the same
+                span.set_attributes(_usage_attributes(left.partial.usage))
+            span.end()
+
+        return stream.inspect(see).on_close(end)
 
 
-def _request_attributes(request: Request, operation: str, provider: str | None) -> dict[str, Any]:
+def _request_attributes(request: Request, operation: str, provider: str) -> dict[str, Any]:
     return _gen_ai(
         {
             "operation.name": operation,
@@ -73,6 +81,7 @@ def _request_attributes(request: Request, operation: str, provider: str | None) 
             "request.max_tokens": request.max_tokens,
             "request.temperature": request.temperature,
             "request.top_p": request.top_p,
+            "request.reasoning.level": request.reasoning_effort,
             "request.seed": request.seed,
             "request.stop_sequences": list(request.stop) or None,
             "request.stream": True,
@@ -80,9 +89,7 @@ def _request_attributes(request: Request, operation: str, provider: str | None) 
     )
 
 
-def _server_attributes(endpoint: Endpoint | None, request: Request) -> dict[str, Any]:
-    if endpoint is None:
-        return {}
+def _server_attributes(endpoint: Endpoint, request: Request) -> dict[str, Any]:
     url = urlsplit(endpoint.url_for(request))
     port = url.port or (443 if url.scheme == "https" else 80)
     return {"server.address": url.hostname, "server.port": port}
@@ -107,7 +114,7 @@ def _usage_attributes(usage: Usage | None) -> dict[str, Any]:
             "usage.output_tokens": usage.output,
             "usage.reasoning.output_tokens": usage.reasoning,
             "usage.cache_read.input_tokens": usage.cached,
-            "usage.cache_creation.input_tokens": usage.cache_write,
+            "usage.cache_write.input_tokens": usage.cache_write,
         }
     )
 

@@ -1,57 +1,50 @@
 """Deadlines that cover the wait for a response and then its stream."""
 
-import math
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from svir_adapters import EventStream
 from svir_core import Request
+from svir_core._values.checks import check_duration
 
-from ._base import BaseLayer, Call, CallNext, check_range
+from .._client.call import Call
+from ._base import BaseLayer
 
 
+@dataclass(frozen=True)
 class Timeout(BaseLayer):
-    """Make one with `first_token`, `idle`, `stall` or `total`. Each raises `timeout`."""
+    """Make one with `first_token`, `idle`, `stall` or `total`. Each raises `timeout`.
 
-    def __init__(
-        self, kind: Literal["first_token", "idle", "stall", "total"], seconds: float = 0, /
-    ) -> None:
-        if kind not in ("first_token", "idle", "stall", "total"):
+    Client.openai(url, layers=[Timeout.first_token(60), Timeout.stall(30)])
+    """
+
+    kind: Literal["first_token", "idle", "stall", "total"]
+    seconds: float = 0
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("first_token", "idle", "stall", "total"):
             raise TypeError("say which deadline: Timeout.first_token, .idle, .stall or .total")
-        if seconds != math.inf:
-            check_range("a timeout", seconds, int | float)
-        if not seconds:
-            raise ValueError("a timeout must be more than 0 seconds")
-        self._kind = kind
-        self._seconds = seconds
-
-    def __repr__(self) -> str:
-        return f"Timeout.{self._kind}({self._seconds})"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Timeout) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash((self._kind, self._seconds))
+        check_duration("a timeout", self.seconds)
 
     @classmethod
     def first_token(cls, seconds: float) -> Self:
-        """No text, reasoning or piece of a call so long after the call began."""
+        """Fail if no text, reasoning or tool call has begun this long after the request did."""
         return cls("first_token", seconds)
 
     @classmethod
     def idle(cls, seconds: float) -> Self:
-        """The server is silent so long. The caller's time between reads does not count."""
+        """Fail if the server is silent this long. The caller's time between reads is left out."""
         return cls("idle", seconds)
 
     @classmethod
     def stall(cls, seconds: float) -> Self:
-        """Once the answer has begun, no new piece of it so long, whatever keep-alives come."""
+        """Fail if an answer that has begun does not grow for this long, despite any keep-alives."""
         return cls("stall", seconds)
 
     @classmethod
     def total(cls, seconds: float) -> Self:
-        """The answer is not complete so long after the call began."""
+        """Fail if the answer is not complete this long after the request began."""
         return cls("total", seconds)
 
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
-        return await Call.of(call_next).within(self._kind, self._seconds, request)
+    async def __call__(self, request: Request, call_next: Call) -> EventStream:
+        return await call_next.within(self.kind, self.seconds, request)

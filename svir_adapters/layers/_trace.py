@@ -7,7 +7,8 @@ import anyio
 from svir_adapters import EventStream
 from svir_core import Completed, Error, Event, Request
 
-from ._base import BaseLayer, CallNext
+from .._client.call import Call
+from ._base import BaseLayer
 
 _logger = logging.getLogger("svir")
 
@@ -15,7 +16,7 @@ _logger = logging.getLogger("svir")
 class Trace(BaseLayer):
     """Logs each call's start and, exactly once, its end. The fields are the records' attributes."""
 
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+    async def __call__(self, request: Request, call_next: Call) -> EventStream:
         started = anyio.current_time()
         has_ended = False
 

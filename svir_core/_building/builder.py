@@ -27,7 +27,9 @@ Append: TypeAlias = Callable[[str], object]
 # whose checks only a caller's values need.
 _new = object.__new__
 _set_text = vars(TextDelta)["text"].__set__
+_set_text_part = vars(TextDelta)["part_id"].__set__
 _set_reasoning = vars(ReasoningDelta)["text"].__set__
+_set_reasoning_part = vars(ReasoningDelta)["part_id"].__set__
 _set_source = vars(ReasoningDelta)["source"].__set__
 _set_index, _set_id, _set_name, _set_arguments = (
     vars(ToolCallDelta)[name].__set__ for name in ("index", "id", "name", "arguments")
@@ -122,9 +124,10 @@ class AnswerBuilder:
     def _begin(self, part: PendingPart) -> None:
         if self._implied:
             self._close_implied()
+        part.part_id = len(self.parts)
         self.parts.append(part)
         if self._announcer:
-            self._announcer.watch(part, len(self.parts))
+            self._announcer.watch(part)
 
     # Ending a part. That matters only to a caller who asked for `PartCompleted`.
 
@@ -204,7 +207,7 @@ class AnswerBuilder:
         last = self._last_text
         if self._think.is_active or self._text_half or not last or not self._refers_to(part, last):
             return _copying(partial(self.add_text, part), copy)
-        pieces = last.pieces
+        pieces, part_id = last.pieces, last.part_id
 
         def append(text: str) -> None:
             pieces.append(text)
@@ -212,6 +215,7 @@ class AnswerBuilder:
                 copy.append(text)
             delta = _new(TextDelta)
             _set_text(delta, text)
+            _set_text_part(delta, part_id)
             self.events.append(delta)
 
         return append
@@ -222,7 +226,7 @@ class AnswerBuilder:
         last = self._last_reasoning
         if self._reasoning_half or not last or not self._refers_to(part, last):
             return _copying(partial(self.add_reasoning, part, source), copy)
-        pieces = last.pieces
+        pieces, part_id = last.pieces, last.part_id
 
         def append(text: str) -> None:
             pieces.append(text)
@@ -231,6 +235,7 @@ class AnswerBuilder:
             delta = _new(ReasoningDelta)
             _set_reasoning(delta, text)
             _set_source(delta, source)
+            _set_reasoning_part(delta, part_id)
             self.events.append(delta)
 
         return append
@@ -309,6 +314,7 @@ class AnswerBuilder:
             part.pieces.append(text)
             delta = _new(TextDelta)
             _set_text(delta, text)
+            _set_text_part(delta, part.part_id)
             self.events.append(delta)
 
     def _deliver_reasoning(self, part: PendingText | None, source: str, text: str) -> None:
@@ -320,6 +326,7 @@ class AnswerBuilder:
             delta = _new(ReasoningDelta)
             _set_reasoning(delta, text)
             _set_source(delta, source)
+            _set_reasoning_part(delta, part.part_id)
             self.events.append(delta)
 
     def _part_at_end(self, source: str | None) -> PendingText:

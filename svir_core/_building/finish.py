@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from .._http.error_body import clip
+from .._http.status import request_id_of
 from .._values.answer import Completion, FinishReason, Timing
 from .._values.checks import EMPTY, make_unchecked
 from .._values.errors import Error
@@ -143,7 +144,11 @@ def claims_whole(finish: FinishReason | None) -> bool:
 
 
 def make_completion(
-    answer: AnswerBuilder, ending: Ending, max_tokens: int | None, timing: Timing | None
+    answer: AnswerBuilder,
+    ending: Ending,
+    max_tokens: int | None,
+    timing: Timing | None,
+    headers: Mapping[str, str],
 ) -> Completion:
     finish = ending.finish
     if _was_cut_by_limit(answer, ending, max_tokens):
@@ -170,11 +175,12 @@ def make_completion(
         logprobs=tuple(answer.logprobs),
         id=answer.id,
         model=answer.model,
-        request_id=None,
+        request_id=request_id_of(headers),
         raw_finish=ending.raw and clip(ending.raw),
         repairs=tuple(answer.repairs),
+        adjustments=(),
         extra=safe_copy(answer.extra) if answer.extra else EMPTY,
-        headers=EMPTY,
+        headers=headers,
     )
 
 

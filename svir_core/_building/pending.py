@@ -1,6 +1,7 @@
 """The parts of an answer while they arrive, and the announcement of those that have ended."""
 
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import TypeAlias
 
 from .._values.answer import PartCompleted
@@ -21,6 +22,7 @@ class PendingPart:
 
     opaque: Object | None = None  # what its protocol wants back with it
     is_closed = False
+    part_id = 0  # the builder numbers the parts as they begin
 
     def __init__(self, position: Position) -> None:
         self.position = position
@@ -87,9 +89,9 @@ class Announcer:
         self._waiting: list[tuple[Position, int, PendingPart]] = []  # a heap
         self._announced: dict[PendingText, int] = {}  # with the number of pieces that it had
 
-    def watch(self, part: PendingPart, number: int) -> None:
+    def watch(self, part: PendingPart) -> None:
         if not isinstance(part, PendingCall):
-            heappush(self._waiting, (part.position, number, part))
+            heappush(self._waiting, (part.position, part.part_id, part))
 
     def take_closed(self, unfinished: PendingPart | None) -> list[PartCompleted]:
         """Announce the closed parts that no open one comes before. `unfinished` counts as open."""
@@ -98,18 +100,18 @@ class Announcer:
             closed.append(heappop(self._waiting)[2])
             if isinstance(part, PendingText):
                 self._announced[part] = len(part.pieces)
-        return _events([part.to_part(self._protocol) for part in closed])
+        return [event for part in closed for event in _announce(part, part.to_part(self._protocol))]
 
     def take_all(self) -> list[PartCompleted]:
         # Text that a server sent after its part's end is announced as a part of its own.
-        late = [
-            part.to_part(self._protocol, start)
-            for part, start in self._announced.items()
-            if len(part.pieces) > start
-        ]
-        rest = sorted((entry[2] for entry in self._waiting), key=lambda part: part.position)
-        return _events([*late, *(part.to_part(self._protocol) for part in rest)])
+        events = []
+        for text, start in self._announced.items():
+            if len(text.pieces) > start:
+                events += _announce(text, text.to_part(self._protocol, start))
+        for part in sorted((entry[2] for entry in self._waiting), key=attrgetter("position")):
+            events += _announce(part, part.to_part(self._protocol))
+        return events
 
 
-def _events(parts: list[Finished | None]) -> list[PartCompleted]:
-    return [PartCompleted(part) for part in parts if part]
+def _announce(pending: PendingPart, part: Finished | None) -> list[PartCompleted]:
+    return [PartCompleted(part, part_id=pending.part_id)] if part else []

@@ -5,13 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias, TypedDict, Unpack
 
 from .._building.builder import AnswerBuilder
 from .._building.finish import Ending, make_completion
 from .._building.think import Think
+from .._http.status import add_headers
 from .._values.answer import Event, Timing
-from .._values.checks import check, check_choice, check_number, make_unchecked
+from .._values.checks import (
+    Headers,
+    check,
+    check_choice,
+    check_number,
+    frozen_headers,
+    make_unchecked,
+)
 from .._values.errors import Error, Partial
 from .parser import EventParser
 from .reader import Reader
@@ -40,6 +48,14 @@ class Limits:
 DEFAULT_LIMITS = Limits()
 
 
+class _Options(TypedDict, total=False):
+    limits: Limits
+    think: Think
+    max_tokens: int | None
+    parts: bool
+    headers: Headers
+
+
 class BaseDecoder:
     """Reads one response. Each protocol's package has its own `Decoder`."""
 
@@ -53,6 +69,7 @@ class BaseDecoder:
         think: Think = "leading",
         max_tokens: int | None = None,
         parts: bool = False,
+        headers: Headers = (),
     ) -> None:
         """Make a decoder for one response. Its outcome never depends on how the bytes are cut.
 
@@ -63,6 +80,7 @@ class BaseDecoder:
             ("split") or none ("keep").
         max_tokens: the request's. Some servers call an answer whole that this limit cut.
         parts: whether to announce each part that has ended with a `PartCompleted`.
+        headers: the response's. The completion or the error gets them, and the request id in them.
         """
         check_choice("mode", mode, Mode)
         check_choice("think", think, Think)
@@ -80,33 +98,20 @@ class BaseDecoder:
         self._limits = limits
         self._bytes_left = limits.wire_bytes
         self._max_tokens = max_tokens
+        self._headers = frozen_headers(headers)
         self._is_done = False
         self._created = monotonic()
         self._first_delta = self._last_delta = 0.0
 
     @classmethod
-    def strict(
-        cls,
-        *,
-        limits: Limits = DEFAULT_LIMITS,
-        think: Think = "leading",
-        max_tokens: int | None = None,
-        parts: bool = False,
-    ) -> Self:
+    def strict(cls, **options: Unpack[_Options]) -> Self:
         """Make a decoder that holds the server to the protocol."""
-        return cls("strict", limits=limits, think=think, max_tokens=max_tokens, parts=parts)
+        return cls("strict", **options)
 
     @classmethod
-    def lenient(
-        cls,
-        *,
-        limits: Limits = DEFAULT_LIMITS,
-        think: Think = "leading",
-        max_tokens: int | None = None,
-        parts: bool = False,
-    ) -> Self:
+    def lenient(cls, **options: Unpack[_Options]) -> Self:
         """Make a decoder that repairs a dialect where it has exactly one sensible reading."""
-        return cls("lenient", limits=limits, think=think, max_tokens=max_tokens, parts=parts)
+        return cls("lenient", **options)
 
     @property
     def is_done(self) -> bool:
@@ -196,7 +201,7 @@ class BaseDecoder:
         if last:
             start = self._created
             timing = make_unchecked(Timing, first_delta=first - start, last_delta=last - start)
-        answer.complete(make_completion(answer, ending, self._max_tokens, timing))
+        answer.complete(make_completion(answer, ending, self._max_tokens, timing, self._headers))
         self._stop()
 
     def _fail(self, error: Error) -> Error:
@@ -205,6 +210,8 @@ class BaseDecoder:
                 step()
         error.partial = self._answer.partial()
         error.__context__ = None
+        if self._headers:
+            add_headers(error, self._headers)
         return error.with_traceback(None)
 
     def _stop(self) -> None:

@@ -54,6 +54,7 @@ class EncodingContext:
             "unsupported",
             f"the {self.protocol} protocol cannot carry {what}; leave it out, or use another "
             "protocol",
+            unsent=True,
         )
 
     def refuse_options(self, request: Request, *names: str) -> None:

@@ -36,10 +36,10 @@ class BaseEncoder:
 
     def __init__(
         self,
+        *,
         include_usage: bool = False,
         lean: bool = False,
         context_tokens: int | None = None,
-        *,
         count_tokens: Callable[[Request], int] | None = None,
     ) -> None:
         """Make an encoder, which can be used for any number of requests.

@@ -44,7 +44,7 @@ class HttpApi:
             path += self.version
         return given._replace(path=path)
 
-    def request_url(self, base: SplitResult, model: str | None) -> str:
+    def request_url(self, base: SplitResult, model: str) -> str:
         return extend_url(base, self.path)
 
     def key_header_at(self, base: SplitResult) -> str:

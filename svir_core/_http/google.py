@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult, quote
 
 from .._values.answer import Model
-from .._values.errors import Error
 from .._values.jsontext import Object, count, well_formed
 from .api import HAS_VERSION, HttpApi, extend_url, no_list_of_models
 
@@ -34,9 +33,7 @@ class GoogleApi(HttpApi):
         query = "&".join(pair for pair in given.query.split("&") if not pair.startswith("alt="))
         return given._replace(path=path, query=query)
 
-    def request_url(self, base: SplitResult, model: str | None) -> str:
-        if model is None:
-            raise Error("config", "this URL depends on the model; use url_for(request)")
+    def request_url(self, base: SplitResult, model: str) -> str:
         name = quote(_short_name(model), safe="@")
         return extend_url(base, self.path.format(model=name), alt=self.alt)
 
@@ -45,7 +42,7 @@ class GoogleApi(HttpApi):
         return "authorization" if vertex and vertex["project"] else self.key_header
 
     def vendor_at(self, base: SplitResult) -> str:
-        return "gcp.vertex_ai" if base.path.endswith("/publishers/google") else self.vendor
+        return "gcp.vertex_ai" if re.search(_ON_VERTEX, base.path) else self.vendor
 
     def models_url(self, base: SplitResult, cursor: str | None) -> str:
         if vertex := re.search(_ON_VERTEX, base.path):

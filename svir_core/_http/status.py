@@ -3,12 +3,12 @@
 import math
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from .._values.checks import Headers, header_dict
+from .._values.checks import Headers, frozen_headers, header_dict
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object
 from .error_body import Report, clip, is_failure, read_body, read_report
@@ -200,7 +200,14 @@ def error_in_stream(value: Object | str) -> Error:
     return error
 
 
-def request_id_of(fields: dict[str, str]) -> str | None:
+def add_headers(error: Error, headers: Headers) -> Error:
+    """Give an error the headers and the request id of the response in which it happened."""
+    error.headers = frozen_headers(headers)
+    error.request_id = request_id_of(error.headers) or error.request_id
+    return error
+
+
+def request_id_of(fields: Mapping[str, str]) -> str | None:
     names = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
     return next(filter(None, map(fields.get, names)), None)
 

@@ -18,6 +18,8 @@ from .stored import load, store, stored_as
 from .usage import Usage
 
 _MAYBE_STR = str | None
+_MAYBE_INT = int | None
+_ANNOUNCED_PART = Text | Reasoning | Image | Opaque
 _SHORTEST_HONEST_WINDOW = 0.05  # seconds; below it, the network's batching sets the figure
 
 
@@ -71,6 +73,7 @@ class Completion:
     finish: why it ended. Look at it before you trust the text. `raw_finish` is the server's word.
     cut_calls: the calls that began, and must not be run.
     repairs: where the server left its protocol.
+    adjustments: a name for each change that svir made to the request. They are not compared.
     extra: what else the server sent, such as citations.
     headers: those of the response, with names in lower case. They are not compared or stored.
     """
@@ -87,6 +90,7 @@ class Completion:
     request_id: str | None = None
     raw_finish: str | None = None
     repairs: Sequence[Repair] = ()
+    adjustments: Sequence[str] = field(default=(), compare=False)
     extra: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -96,6 +100,7 @@ class Completion:
         assign(self, "cut_calls", each("cut_calls", self.cut_calls, CutCall))
         assign(self, "logprobs", each("logprobs", self.logprobs, TokenLogprob))
         assign(self, "repairs", tuple(map(Repair, each("repairs", self.repairs, str))))
+        assign(self, "adjustments", each("adjustments", self.adjustments, str))
         assign(self, "extra", freeze("extra", self.extra))
         assign(self, "headers", frozen_headers(self.headers))
         check("usage", self.usage, Usage | None)
@@ -208,24 +213,33 @@ def _why_not_json(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
-    """More of the answer's text."""
+    """More of the answer's text.
+
+    `part_id` says which part of the answer the text belongs to. All deltas of a part share it with
+    that part's `PartCompleted`. It is a label and no index into `Completion.parts`, and it is not
+    compared. You may leave it out of events that you make yourself.
+    """
 
     text: str
+    part_id: int | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check("text", self.text, str)
+        check_number("part_id", self.part_id, _MAYBE_INT)
 
 
 @dataclass(frozen=True, slots=True)
 class ReasoningDelta:
-    """More of the model's reasoning."""
+    """More of the model's reasoning. `part_id` is as on `TextDelta`."""
 
     text: str
     source: str
+    part_id: int | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check("text", self.text, str)
         check("source", self.source, str)
+        check_number("part_id", self.part_id, _MAYBE_INT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,13 +262,16 @@ class ToolCallDelta:
 class PartCompleted:
     """A part has ended, and has its signature if any. Only those who pass `parts=True` get it.
 
-    A call is never announced so: it is whole only in `Completed`.
+    `part_id` is that of the part's deltas. A tool call has no such event, because it is known to
+    be whole only in `Completed`.
     """
 
     part: Text | Reasoning | Image | Opaque
+    part_id: int | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        check("part", self.part, Text | Reasoning | Image | Opaque)
+        check("part", self.part, _ANNOUNCED_PART)
+        check_number("part_id", self.part_id, _MAYBE_INT)
 
 
 @dataclass(frozen=True, slots=True)

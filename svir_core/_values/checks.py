@@ -51,6 +51,8 @@ EMPTY = FrozenDict()
 
 def freeze(name: str, value: object) -> FrozenDict:
     """Return an immutable deep copy of a JSON object."""
+    if type(value) is FrozenDict:  # as when `replace` checks a value's fields again
+        return value
     if not isinstance(value, dict):
         check(name, value, Mapping)
     frozen: FrozenDict = _frozen(name, value, 0)
@@ -122,6 +124,14 @@ def check_number(
     if value is not None and not (least <= value <= most and abs(value) <= largest):
         bound = f"at least {least}" if most == math.inf else f"between {least} and {most}"
         raise ValueError(f"{name} must be finite and {bound}")
+
+
+def check_duration(name: str, seconds: Any) -> None:
+    """Require a number of seconds above 0. Infinity is allowed, and means no limit."""
+    if seconds != math.inf:
+        check_number(name, seconds, int | float)
+    if seconds == 0:
+        raise ValueError(f"{name} must be more than 0 seconds")
 
 
 def each(name: str, values: Iterable[T], kind: Any, hint: str = "") -> tuple[T, ...]:

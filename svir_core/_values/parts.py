@@ -7,7 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-from .checks import assign, check, check_choice, check_name, check_number, each, freeze
+from .._protocol_table import PROTOCOL_NAMES
+from .checks import (
+    assign,
+    check,
+    check_choice,
+    check_name,
+    check_number,
+    each,
+    freeze,
+    make_unchecked,
+)
 from .errors import Error
 from .jsontext import parse
 from .stored import stored_as
@@ -40,8 +50,16 @@ class Opaque:
     data: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        check_name("protocol", self.protocol)
+        check("protocol", self.protocol, str)
+        if self.protocol not in PROTOCOL_NAMES:  # such data would silently never be sent
+            raise ValueError(f"protocol must be one of {', '.join(map(repr, PROTOCOL_NAMES))}")
         assign(self, "data", freeze("data", self.data))
+
+    @classmethod
+    def _from_stored(cls, protocol: str, data: Mapping[str, Any]) -> "Opaque":
+        """Earlier releases accepted any protocol name, and what they stored must still open."""
+        check_name("protocol", protocol)
+        return make_unchecked(cls, protocol=protocol, data=freeze("data", data))
 
 
 _MAYBE_OPAQUE = Opaque | None
@@ -133,11 +151,20 @@ class Attachment:
             assign(self, "data", bytes(self.data))
         if self.path is not None:
             check_name("path", self.path)
+            assign(self, "path", _absolute(self.path))
         check("media_type", self.media_type, str | None)
         if self.data is not None or self.path is not None:
             check("media_type", self.media_type, str)
             if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", self.media_type or "", re.ASCII):
                 raise ValueError("media_type must look like 'image/png'")
+
+
+def _absolute(path: str) -> str:
+    """Pin a path, so that it names the same file after a change of the working directory."""
+    if os.path.isabs(path):
+        return path
+    # `abspath` would also resolve "..", which names another file after a symbolic link.
+    return os.path.join(os.getcwd(), path) if os.pardir in path else os.path.abspath(path)
 
 
 def split_data_url(url: str) -> tuple[str, str] | None:

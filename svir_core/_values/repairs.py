@@ -47,9 +47,6 @@ class Repair(StrEnum):
     SENSELESS_COUNT = auto()
 
 
-# The first release cannot open a stored completion that names one of these.
-REPAIRS_OF_VERSION_2 = {Repair.WHOLE_ANSWER, Repair.HIDDEN_FINISH, Repair.SENSELESS_COUNT}
-
 # The kind and the detail of strict mode's error. For a repair that is not here, strict mode has a
 # plain reading of the same input.
 STRICT_ERRORS = {

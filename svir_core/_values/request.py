@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack
 
 from .._protocol_table import PROTOCOL_NAMES
 from .answer import Completion
@@ -19,6 +19,7 @@ from .checks import (
     freeze,
     frozen_headers,
 )
+from .origin import Origin
 from .parts import (
     AnswerPart,
     Attachment,
@@ -130,6 +131,31 @@ class Message:
         return load(cls, data, allow_paths)
 
 
+class _Changes(TypedDict, total=False):
+    """The fields of `Request` once more, so that a type checker can check `replace`."""
+
+    model: str
+    messages: Sequence[Message]
+    system: str | None
+    tools: Sequence[Tool]
+    tool_choice: ToolMode | Tool | None
+    parallel_tool_calls: bool | None
+    response_format: Literal["json"] | Schema | None
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop: Sequence[str]
+    seed: int | None
+    reasoning_effort: Effort | None
+    logprobs: int | None
+    include_usage: bool | None
+    extra: Mapping[str, Any]
+    extra_for: Mapping[str, Mapping[str, Any]]
+    headers: Mapping[str, str]
+    context: Mapping[str, Any]
+    origin: Origin | None
+
+
 @stored_as("request")
 @dataclass(frozen=True)
 class Request:
@@ -152,6 +178,7 @@ class Request:
     extra_for: the same by protocol, such as `{"messages": {"top_k": 5}}`. It wins over `extra`.
     headers: HTTP headers for this call only.
     context: anything, for layers. Like `headers`, it is not in the body, `repr` or `to_dict()`.
+    origin: set by `read_request`, for a request that a caller sent. It is not compared or stored.
     """
 
     model: str
@@ -174,6 +201,7 @@ class Request:
     extra_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_name("model", self.model)
@@ -181,6 +209,7 @@ class Request:
         check("parallel_tool_calls", self.parallel_tool_calls, bool | None)
         check("include_usage", self.include_usage, bool | None)
         check("context", self.context, Mapping)
+        check("origin", self.origin, Origin | None)
         check_number("max_tokens", self.max_tokens, int | None, least=1)
         check_number("temperature", self.temperature, int | float | None)
         check_number("top_p", self.top_p, int | float | None, most=1)
@@ -217,7 +246,7 @@ class Request:
             answered.update(p.call_id for p in message.parts if isinstance(p, ToolResult))
         return ()
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Unpack[_Changes]) -> Self:
         """Return a request with these fields changed."""
         return dataclasses.replace(self, **changes)
 

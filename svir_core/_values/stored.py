@@ -1,23 +1,24 @@
 """The stored form of requests, messages and completions.
 
-A value is an object with its `type` and every field that its format version has. The outermost
-also has the `version`, which is the lowest that holds all of it, so that an older svir reads
-whatever uses nothing new. The tables below are the format: a field that is added to a class is
-not stored until it is listed here, under a new version.
+A value is a JSON object with its `type` and every field that its format version has. The outermost
+object also has the `version`. svir writes the newest version, and reads all of them.
+
+The tables below define the format: a field that is added to a class is not stored until it is
+listed here, under a new version.
 """
 
 import math
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import cache
 from typing import Any, TypeVar
 
 from .checks import thaw
-from .repairs import REPAIRS_OF_VERSION_2, Repair
 
 T = TypeVar("T")
 
-VERSION = 2
+VERSION = 3
 
 _FIELDS = {
     "request": "model messages system tools tool_choice parallel_tool_calls response_format "
@@ -40,15 +41,18 @@ _FIELDS = {
     "timing": "first_delta last_delta",
     "token_logprob": "token logprob bytes top",
 }
-# Version 1 reads as if each of these had its default.
-_FIELDS_OF_VERSION_2 = {
-    "request": "extra_for",
-    "tool": "opaque",
-    "schema": "description",
-    "image": "opaque",
-    "document": "opaque",
-    "tool_result": "attachments opaque",
-    "usage": "cache_write",
+# The fields that each later version added. An older value reads as if they had their defaults.
+_ADDED_FIELDS = {
+    2: {
+        "request": "extra_for",
+        "tool": "opaque",
+        "schema": "description",
+        "image": "opaque",
+        "document": "opaque",
+        "tool_result": "attachments opaque",
+        "usage": "cache_write",
+    },
+    3: {"completion": "adjustments"},
 }
 _FREE_JSON = {
     ("request", "extra"),
@@ -85,40 +89,26 @@ def _tag_of(value: object) -> str | None:
     return next(tag for tag, cls in _CLASSES.items() if isinstance(value, cls))
 
 
+@cache
 def _fields(tag: str, version: int) -> list[str]:
-    newer = _FIELDS_OF_VERSION_2.get(tag, "") if version >= 2 else ""
-    return f"{_FIELDS[tag]} {newer}".split()
+    added = (_ADDED_FIELDS[later].get(tag, "") for later in range(2, version + 1))
+    return " ".join([_FIELDS[tag], *added]).split()
 
 
 def store(value: object) -> dict[str, Any]:
-    version = 2 if _needs_version_2(value) else 1
-    return {"version": version, **_store(value, version)}
+    return {"version": VERSION, **_store(value)}
 
 
-def _needs_version_2(value: Any) -> bool:
+def _store(value: object) -> Any:
     if isinstance(value, tuple):
-        return any(map(_needs_version_2, value))
-    if not (tag := _tag_of(value)):
-        return isinstance(value, Repair) and value in REPAIRS_OF_VERSION_2
-    is_answer = tag == "completion" or (tag == "message" and value.role == "assistant")
-    if is_answer and "image" in map(_tag_of, value.parts):
-        return True
-    newer = _FIELDS_OF_VERSION_2.get(tag, "").split()
-    if any(getattr(value, name) not in (None, (), {}) for name in newer):
-        return True
-    return any(_needs_version_2(getattr(value, name)) for name in _fields(tag, 1))
-
-
-def _store(value: object, version: int) -> Any:
-    if isinstance(value, tuple):
-        return [_store(item, version) for item in value]
+        return [_store(item) for item in value]
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, bytes):
         return b64encode(value).decode()
     if not (tag := _tag_of(value)):
         return None if value == -math.inf else thaw(value)
-    fields = {name: _store(getattr(value, name), version) for name in _fields(tag, version)}
+    fields = {name: _store(getattr(value, name)) for name in _fields(tag, VERSION)}
     return {"type": tag, **fields}
 
 
@@ -166,4 +156,4 @@ def _load(data: object, version: int, allow_paths: bool) -> Any:
         elif (tag, name) not in _FREE_JSON:
             value = _load(value, version, allow_paths)
         fields[name] = value
-    return _CLASSES[tag](**fields)
+    return getattr(_CLASSES[tag], "_from_stored", _CLASSES[tag])(**fields)

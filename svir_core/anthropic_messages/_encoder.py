@@ -81,7 +81,7 @@ FORMAT = RequestFormat(
     write=_write,
     fixed={"stream": True, "n": None},
     rules=_RULES,
-    lean=frozenset({"stream_options", REASONING_EFFORT}),
+    lean=frozenset({REASONING_EFFORT}),
     option_names=("stop_sequences",),
 )
 

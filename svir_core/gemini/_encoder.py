@@ -64,7 +64,7 @@ FORMAT = RequestFormat(
     write=_write,
     fixed={"stream": None, "n": None},
     rules=_RULES,
-    lean=frozenset({"stream_options", REASONING_EFFORT}),
+    lean=frozenset({REASONING_EFFORT}),
     option_names=(
         r"(?i:max_?output_?tokens|top_?p|stop_?sequences|(response_?)?logprobs|tool_?config)",
         r"(?i:function_?declarations|response_?(json_?schema|mime_?type))",

@@ -6,11 +6,7 @@ from typing import Any
 from .._values.checks import freeze
 from .._values.errors import Error
 from .._values.request import Request
-from ..server._fields import Notes, read_body
-from ._server.request import read_fields
-
-# Inside a message or a tool, the fields that svir has none for and keeps all the same.
-_KEPT = ("cache_control", "reasoning_details", "extra_content")
+from ._server import read_request
 
 
 def request_from_openai(arguments: Mapping[str, Any]) -> Request:
@@ -26,22 +22,17 @@ def _read(arguments: dict[str, Any]) -> Request:
         arguments["messages"] = [_plain(message) for message in arguments["messages"]]
     body = dict(freeze("the body", _without_omitted(arguments)))
     headers = body.pop("extra_headers", None) or {}
-    extra_body = dict(freeze("extra_body", body.pop("extra_body", None) or {}))
-    body |= {key: extra_body.pop(key) for key in [*extra_body] if key in body}  # as the SDK does
-    body.pop("stream", None)
-
-    notes = Notes("chat", keeps_roles=False)
-    request = read_body(read_fields, body, notes)
-    lost = [own.path for own in notes.content.values()]
-    for path in notes.unread:
-        is_nested = path.startswith(("messages[", "tools[", "response_format."))
-        if is_nested and path.rpartition(".")[2] not in _KEPT:
-            lost.append(path)
-    extra = request.extra_for.get("chat", {})
-    lost += [key for key in ("tool_choice", "reasoning_effort") if key in extra]
+    body |= freeze("extra_body", body.pop("extra_body", None) or {})  # as the SDK does
+    request = read_request(body)
+    assert request.origin
+    lost = [
+        *request.origin.lost,
+        *request.origin.demands,
+        *(path for _, path in request.origin.content_paths),
+    ]
     if lost:
         raise ValueError(f"svir cannot keep {lost[0][:80]!r}")
-    return request.replace(extra={**extra, **extra_body}, extra_for={}, headers=headers)
+    return request.replace(headers=headers, origin=None)
 
 
 def _plain(value: Any) -> Any:

@@ -86,7 +86,7 @@ _FORMAT = RequestFormat(
     fixed={"stream": True, "n": None},
     appended=("tools", "include"),
     rules=_RULES,
-    lean=frozenset({"stream_options", REASONING_EFFORT, "encrypted_reasoning"}),
+    lean=frozenset({REASONING_EFFORT, "encrypted_reasoning"}),
     option_names=("max_output_tokens",),
 )
 

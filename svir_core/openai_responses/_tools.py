@@ -1,6 +1,6 @@
 """Freeform tools and namespaces, which no other protocol has.
 
-Each is read as a plain `Tool`, so that any back end can take it. The tool's opaque data has a
+Each is read as a plain `Tool`, so that any backend can take it. The tool's opaque data has a
 `type`, and is its declaration here, which the encoder sends in its place.
 """
 

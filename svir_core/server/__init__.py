@@ -1,34 +1,45 @@
-"""What the server's role shares between protocols.
+"""The server's role: reading a caller's request, and writing its answer, with no I/O.
 
-Each protocol's folder has a `_server`, whose `ROLE` is its `ServerRole` (`role`). A request is
-read with `fields`, which notes all that only its own protocol can carry; `translation` goes by
-those notes when the back end speaks another. `pieces` reads what several protocols spell alike, and
-`stored` finds references to what a server keeps. An answer is written by a subclass of `writer`,
-and a failure is worded by `failures`. Signatures for which the caller's protocol has no place go
-out, and come back, in a `carrier`.
+The gateway is built from these names alone. A server of your own takes the same steps:
+
+    route = find_route(path)                              # which protocol, and what is asked
+    key = find_key(headers, query, route.role)
+    request = route.role.read(parse_body(data), route.model, headers)
+    refuse_references(request)                            # if callers share a backend's key
+    writer = route.role.Writer(request)
+    async with client.stream(request, parts=True) as stream:
+        async for event in stream:
+            await send(writer.push(event))
+
+Each protocol's folder has a `_server` package, whose `ROLE` is its `ServerRole` (`_role`). It reads
+a body with `_fields`, which notes all that only that protocol can carry, and with `_pieces`, which
+reads what several protocols spell alike. The notes become the request's `Origin`, by which
+`_translation` fits it to a backend of another protocol. `_references` finds references to what a
+server stores. An answer is written by a subclass of `BaseWriter` (`_writer`), and `_failures`
+describes an error. A signature for which the caller's protocol has no place travels in a
+`_carrier`.
 """
 
-from ._failures import Failure, failure_of
-from ._fields import Notes
+from .._encoding.fitted import Fitted
+from .._values.origin import Origin
+from ._http import find_key, parse_body
+from ._references import refuse_references
 from ._role import Route, ServerRole, all_roles, find_route, role_named, write_models
-from ._translation import refuse_stored, translate, with_callers_names
-from ._writer import BaseWriter, to_json, write_failure, write_scripted
+from ._translation import fit_request
+from ._writer import BaseWriter
 
 __all__ = [
     "BaseWriter",
-    "Failure",
-    "Notes",
+    "Fitted",
+    "Origin",
     "Route",
     "ServerRole",
     "all_roles",
-    "failure_of",
+    "find_key",
     "find_route",
-    "refuse_stored",
+    "fit_request",
+    "parse_body",
+    "refuse_references",
     "role_named",
-    "to_json",
-    "translate",
-    "with_callers_names",
-    "write_failure",
     "write_models",
-    "write_scripted",
 ]

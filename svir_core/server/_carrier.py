@@ -1,6 +1,6 @@
 """Carrying signed reasoning through a client of another protocol.
 
-Clients drop the fields that they do not know, so what a back end wants back is packed into one that
+Clients drop the fields that they do not know, so what a backend wants back is packed into one that
 they keep: a signature, or a call's id. Such a *carrier* is an outline of the answer's parts since
 the carrier before it, and then of the calls that follow it. On the next turn `restore` rebuilds
 those parts. No server keeps anything meanwhile.

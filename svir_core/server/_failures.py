@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object
 
-# The code is OpenAI's, which clients act on. Any other kind is a back end's fault.
+# The code is OpenAI's, which clients act on. Any other kind is a backend's fault.
 _STATUS_AND_CODE = {
     ErrorKind.INVALID_REQUEST: (400, None),
     ErrorKind.ATTACHMENT: (400, None),
@@ -32,7 +32,7 @@ class Failure(NamedTuple):
 
 def failure_of(error: Error) -> Failure:
     kind = error.kind
-    if kind is ErrorKind.UNSUPPORTED and error.status is None and error.partial is None:
+    if kind is ErrorKind.UNSUPPORTED and error.unsent:
         kind = ErrorKind.INVALID_REQUEST  # an encoder refused; else it is about a response
     status = _STATUS_AND_CODE.get(kind, _BAD_GATEWAY)[0]
     message = error.server_message or error.detail

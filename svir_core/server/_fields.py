@@ -4,12 +4,13 @@ import math
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._values.checks import freeze
 from .._values.errors import Error
 from .._values.jsontext import Object, is_blank
-from .._values.parts import Opaque, Part
+from .._values.origin import AllowedTools, Origin
+from .._values.parts import Opaque
 from .._values.request import Request
 from ._references import REFERENCES, find_reference
 
@@ -23,35 +24,17 @@ _TYPE_NAMES: Mapping[type, str] = {
 }
 
 
-class OwnContent(NamedTuple):
-    """An `Opaque` part that the model must see."""
-
-    part: Opaque
-    path: str
-    stand_in: Sequence[Part] | None  # what says the same on other protocols, if anything does
-
-
-class AllowedTools(NamedTuple):
-    """A caller's limit on which of the declared tools the model may call."""
-
-    key: str  # where the request's `extra_for` holds it
-    mode: str  # the `tool_choice` among those
-    names: Sequence[str]
-
-
 @dataclass
 class Notes:
     """What a request holds that only its own protocol can carry."""
 
     protocol: str
-    keeps_roles: bool = True  # whether to remember that a system message was a `developer`'s
     hints: list[str] = field(default_factory=list)  # names of what an answer can do without
-    lost: list[str] = field(default_factory=list)  # those of them that no back end gets
+    lost: list[str] = field(default_factory=list)  # those of them that no backend gets
     demands: list[str] = field(default_factory=list)  # paths of options that it cannot do without
     allowed_tools: AllowedTools | None = None
-    content: dict[int, OwnContent] = field(default_factory=dict)  # by the `id()` of the part
+    content: list[tuple[Opaque, str]] = field(default_factory=list)  # each with its path
     stored: list[str] = field(default_factory=list)  # paths that refer to what a server stores
-    unread: list[str] = field(default_factory=list)  # paths of the fields that were kept as hints
     last_read: "Fields | None" = None  # at fault, if one of svir's values refuses what was read
 
 
@@ -170,8 +153,6 @@ class Fields:
         self._left = {}
         for key, value in rest.items():
             self.notes.hints.append(f"{prefix}{key}")
-            if not is_blank(value):
-                self.notes.unread.append(self.path(key))
             if isinstance(value, dict | list | float):
                 self._check_json(key, value)
             # Google's chat server takes its own fields, a cache among them, in `extra_body`.
@@ -208,10 +189,10 @@ class Fields:
         self.find_stored()
         return declaration
 
-    def as_content(self, stand_in: Sequence[Part] | None = None) -> Opaque:
-        """Keep the whole object, which other protocols must refuse unless it has a `stand_in`."""
+    def as_content(self) -> Opaque:
+        """Keep the whole object as content, which the model must see. See `ServerRole.stand_in`."""
         part = self.whole()
-        self.notes.content[id(part)] = OwnContent(part, self.path(), stand_in)
+        self.notes.content.append((part, self.path()))
         self.find_stored()
         return part
 
@@ -234,11 +215,22 @@ class Fields:
             raise error from None
 
 
-def read_body(read: Callable[[Fields], Request], body: object, notes: Notes) -> Request:
-    top = Fields(body, notes)
+def read_body(read: Callable[[Fields], Request], body: object, protocol: str) -> Request:
+    """Read a body with a protocol's function, and give the request its `origin`."""
+    top = Fields(body, notes := Notes(protocol))
     try:
-        return read(top)
+        request = read(top)
     except (TypeError, ValueError) as refusal:  # from one of svir's values
         raise (notes.last_read or top).fault("", f"is not valid: {refusal}") from None
     finally:
         notes.last_read = None  # it would keep the whole body in memory
+    origin = Origin(
+        protocol=protocol,
+        references=tuple(notes.stored),
+        hints=tuple(notes.hints),
+        lost=tuple(notes.lost),
+        demands=tuple(notes.demands),
+        allowed_tools=notes.allowed_tools,
+        content_paths=tuple(notes.content),
+    )
+    return request.replace(origin=origin)

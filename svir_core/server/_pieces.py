@@ -99,29 +99,21 @@ def make_result(
     `joint` goes between the texts, and `own` has more fields for the result's opaque data.
     """
     texts = [part for part in parts if isinstance(part, Text)]
-    attachments: list[Image | Document | TextFile] = []
-    for part in parts:
-        if isinstance(part, Image | Document):
-            attachments.append(part)
-        elif isinstance(part, Opaque):
-            stand_in = fields.notes.content.pop(id(part)).stand_in
-            if stand_in is None:
-                return fields.as_content()
-            attachments += [file for file in stand_in if isinstance(file, TextFile)]
+    attachments = [part for part in parts if isinstance(part, Image | Document | TextFile)]
+    if any(isinstance(part, Opaque) for part in parts):
+        return fields.as_content()
     own = dict(own or {})
     for text in texts:
         if text.opaque and "cache_control" in text.opaque.data:
             own["cache_control"] = text.opaque.data["cache_control"]
     content = joint.join(text.text for text in texts)
     opaque = fields.opaque(**own)
-    result = ToolResult(call_id, content, attachments=attachments, opaque=opaque, is_error=is_error)
-    is_all_read = not any(isinstance(part, Opaque) for part in parts)
-    return result if is_all_read else fields.as_content([result])
+    return ToolResult(call_id, content, attachments=attachments, opaque=opaque, is_error=is_error)
 
 
 def make_message(role: str, parts: Sequence[Part], fields: Fields) -> Message:
     """Make a user's or a system's message. Opaque data without a type holds its other fields."""
-    own = {"role": role} if role == "developer" and fields.notes.keeps_roles else {}
+    own = {"role": role} if role == "developer" else {}
     others = [opaque] if (opaque := fields.opaque(**own)) else []
     return Message("user" if role == "user" else "system", [*(parts or [Text("")]), *others])
 

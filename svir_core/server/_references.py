@@ -1,8 +1,11 @@
 """Finding a request's references to what a server stores, such as a file or an earlier answer.
 
-A back end stores under the operator's key, so a reference may be to another caller's data. The
+A backend stores under the operator's key, so a reference may be to another caller's data. The
 names of all protocols count on each: servers that speak one take fields from the others.
 """
+
+from .._values.errors import Error
+from .._values.request import Request
 
 REFERENCES = frozenset(
     {
@@ -11,6 +14,14 @@ REFERENCES = frozenset(
         *("file_id", "file_ids", "fileData"),
     }
 )
+
+
+def refuse_references(request: Request) -> None:
+    """Raise `invalid_request` if the caller's body referred to something that a server stores."""
+    if request.origin and request.origin.references:
+        path = request.origin.references[0]
+        problem = "refers to what a server stores, and this one keeps nothing; do without it"
+        raise Error("invalid_request", f"`{path}` {problem}", param=path, unsent=True)
 
 
 def find_reference(value: object) -> str | None:

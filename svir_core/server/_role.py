@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from .._protocol_table import PACKAGES
 from .._values.answer import Model
+from .._values.checks import EMPTY
+from .._values.errors import Error
 from .._values.jsontext import Object
-from .._values.parts import Attachment, Image, Reasoning
+from .._values.parts import Attachment, Image, Opaque, Part, Reasoning
 from .._values.request import Request, map_attachments
-from ._fields import Fields, Notes, read_body
+from ._fields import Fields, read_body
 
 if TYPE_CHECKING:
     from ._writer import BaseWriter
 
 Action: TypeAlias = Literal["answer", "stream", "count"]
+
+_PLAIN_HEADER = re.compile(r"[ -~]{1,4096}")
 
 
 class Route(NamedTuple):
@@ -40,17 +44,38 @@ class ServerRole(ABC):
     # The opaque data that a carrier takes, by the type of its part. See `filter_to_shape`.
     carried: ClassVar[Mapping[type, Mapping[str, Any]]]
     lacks: ClassVar[Sequence[str]] = ()  # the options of a `Request` that have no counterpart here
-    passed_headers: ClassVar[Sequence[str]] = ()  # a caller's, to a back end of this protocol
+    passed_headers: ClassVar[Sequence[str]] = ()  # a caller's, to a backend of this protocol
     key_parameter: ClassVar[str | None] = None  # where a query may hold the key
 
     @abstractmethod
     def read_fields(self, body: Fields, model: str | None) -> Request:
         """Read a body. `model` is that of the route."""
 
-    def read(self, body: object, model: str | None = None) -> tuple[Request, Notes]:
-        """Read parsed JSON, or raise `invalid_request`."""
-        notes = Notes(self.name)
-        return read_body(partial(self.read_fields, model=model), body, notes), notes
+    def read(
+        self, body: object, model: str | None = None, headers: Mapping[str, str] = EMPTY
+    ) -> Request:
+        """Read a parsed body into a request that has an `origin`, or raise `invalid_request`.
+
+        model: the route's, where the path names it.
+        headers: the caller's, with names in lower case. Those that belong to the protocol, such
+            as `anthropic-beta`, become the request's `headers`.
+        """
+        request = read_body(partial(self.read_fields, model=model), body, self.name)
+        passed = {name: headers[name] for name in self.passed_headers if headers.get(name)}
+        for name, value in passed.items():
+            if not _PLAIN_HEADER.fullmatch(value):
+                raise Error("invalid_request", f"the {name} header must be printable ASCII")
+        if not passed or not request.origin:
+            return request
+        return request.replace(headers=passed, origin=replace(request.origin, headers=(*passed,)))
+
+    @abstractmethod
+    def stand_in(self, part: Opaque) -> Sequence[Part] | None:
+        """Return what says the same as this protocol's opaque part, for another protocol.
+
+        An empty result means that the model can do without the part. None means that it is content
+        which nothing can replace, so that the request must be refused.
+        """
 
     def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
         return route.action == "stream" or body.get("stream") is True
@@ -60,7 +85,7 @@ class ServerRole(ABC):
         return True
 
     def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
-        """Take out of a caller's request what would harm a back end of another protocol."""
+        """Take out of a caller's request what would harm a backend of another protocol."""
         return request
 
     def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:

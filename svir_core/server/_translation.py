@@ -1,93 +1,92 @@
-"""Fitting a caller's request to a back end of another protocol."""
+"""Fitting a caller's request to a backend of another protocol."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
-from .._values.answer import Completion
+from .._encoding.fitted import Fitted, renamed
+from .._protocol import WireProtocol
 from .._values.errors import Error
-from .._values.parts import Opaque, Part, Text, ToolCall, make_call_id
+from .._values.origin import AllowedTools, Origin
+from .._values.parts import Opaque, Part, Text, make_call_id
 from .._values.request import Message, Request, Tool
-from ._fields import AllowedTools, Notes
 from ._role import role_named
-
-P = TypeVar("P", bound=Part)
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # of a tool, as every vendor takes it
 
 
-def refuse_stored(notes: Notes) -> None:
-    """What a back end stores is under the operator's key, and so may be another caller's."""
-    if notes.stored:
-        path = notes.stored[0]
-        problem = "refers to what a server stores, and this one keeps nothing; do without it"
-        raise Error("invalid_request", f"`{path}` {problem}", param=path, unsent=True)
+def fit_request(request: Request, protocol: WireProtocol) -> Fitted:
+    """Fit a request that has an `origin` to a backend's protocol, or raise `unsupported`.
 
-
-def translate(request: Request, notes: Notes, protocol: str, dropped: list[str]) -> Request:
-    """Return the request for a back end of `protocol`, or raise `unsupported`.
-
-    The names of hints that it loses are added to `dropped`. They are the caller's own text.
-
-    The request may have been translated before, or be a layer's own. So what the `notes` say of an
-    option counts only while the request has that option.
+    A `Client` does this by itself, just before it encodes. Layers may have changed the request
+    since it was read, so what the origin says of an option counts only while the request has it.
     """
-    if protocol == notes.protocol:
-        dropped += notes.lost
-        return request
-    options = request.extra_for.get(notes.protocol, {})
-    if notes.demands and options:
-        raise _cannot_carry(notes.demands[0], "asks for what")
-    dropped += notes.hints
-    if (allowed := notes.allowed_tools) and allowed.key in options:
-        others = {key: value for key, value in options.items() if key != allowed.key}
-        request = request.replace(extra_for={**request.extra_for, notes.protocol: others})
+    if not (origin := request.origin):
+        return Fitted(request)
+    if request.max_tokens is None and protocol.api.needs_max_tokens:
+        request = request.replace(max_tokens=origin.default_max_tokens)
+    if protocol.name == origin.protocol:
+        return Fitted(request, _unique(origin.lost))
+    dropped = [*origin.hints, *(name for name in origin.headers if name in request.headers)]
+    request = _translate(request, origin, dropped)
+    short_names = _short_names(request)
+    request = _with_short_names(request, short_names)
+    request = role_named(protocol.name).from_other_protocol(request, dropped)
+    return Fitted(request, _unique(dropped), {new: old for old, new in short_names.items()})
+
+
+def _unique(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _translate(request: Request, origin: Origin, dropped: list[str]) -> Request:
+    """Take out what only the caller's protocol can carry, and add its names to `dropped`."""
+    options = request.extra_for.get(origin.protocol, {})
+    if origin.demands and options:
+        raise _cannot_carry(origin.demands[0], "asks for what")
+    if (allowed := origin.allowed_tools) and allowed.key in options:
         request = _with_only(allowed, request)
-    request = role_named(notes.protocol).for_other_protocol(request, dropped)
-    messages = _with_stand_ins(request.messages, notes) if notes.content else request.messages
-    system, messages = _with_one_system(request.system, messages)
-    request = request.replace(system=system, messages=tuple(_in_turns(messages)))
+    request = role_named(origin.protocol).for_other_protocol(request, dropped)
+    system, messages = _with_one_system(request.system, _with_stand_ins(request.messages, origin))
     if request.tool_choice == "required" and not request.tools:  # they were all hosted
         dropped.append("tool_choice")
         request = request.replace(tool_choice=None)
-    return role_named(protocol).from_other_protocol(_with_short_names(request), dropped)
-
-
-def with_callers_names(completion: Completion, request: Request) -> Completion:
-    """Undo in an answer what `translate` does to the names of the request's tools."""
-    if not completion.calls or not (short := _short_names(request)):
-        return completion
-    names = {new: old for old, new in short.items()}
-    return replace(completion, parts=[_renamed(part, names) for part in completion.parts])
+    headers = {name: value for name, value in request.headers.items() if name not in origin.headers}
+    return request.replace(system=system, messages=[*_in_turns(messages)], headers=headers)
 
 
 def _cannot_carry(path: str, words: str) -> Error:
-    detail = f"`{path}` {words} the back end's protocol cannot carry"
+    detail = f"`{path}` {words} the backend's protocol cannot carry"
     return Error("unsupported", detail, param=path, unsent=True)
 
 
 def _with_only(allowed: AllowedTools, request: Request) -> Request:
     """A model cannot call a tool that it is not offered."""
     names = set(allowed.names)
+    mode: Any = allowed.mode
     tools = tuple(tool for tool in request.tools if tool.name in names)
-    return request.replace(tools=tools, tool_choice=allowed.mode)
+    return request.replace(tools=tools, tool_choice=mode)
 
 
-def _with_stand_ins(messages: Sequence[Message], notes: Notes) -> list[Message]:
+def _with_stand_ins(messages: Sequence[Message], origin: Origin) -> Iterator[Message]:
     def portable(part: Part) -> Sequence[Part]:
-        if not (own := notes.content.get(id(part))):
+        if not isinstance(part, Opaque) or part.protocol != origin.protocol:
             return [part]
-        if own.stand_in is None:
-            raise _cannot_carry(own.path, "is content that")
-        return own.stand_in
+        if (parts := role_named(origin.protocol).stand_in(part)) is None:
+            path = next((path for known, path in origin.content_paths if known == part), "messages")
+            raise _cannot_carry(path, "is content that")
+        return parts
 
-    kept = [(m.role, [new for part in m.parts for new in portable(part)]) for m in messages]
-    return [Message(role, parts) for role, parts in kept if parts]
+    for message in messages:
+        if Opaque not in map(type, message.parts):
+            yield message
+        elif parts := [new for part in message.parts for new in portable(part)]:
+            yield Message(message.role, parts)
 
 
 def _with_one_system(
-    system: str | None, messages: Sequence[Message]
+    system: str | None, messages: Iterable[Message]
 ) -> tuple[str | None, list[Message]]:
     """Many chat templates take one system message, at the start.
 
@@ -133,8 +132,8 @@ def _short_names(request: Request) -> dict[str, str]:
     return {name: _shorten(name) for name in used if not _NAME.fullmatch(name)}
 
 
-def _with_short_names(request: Request) -> Request:
-    if not (short := _short_names(request)):
+def _with_short_names(request: Request, short: Mapping[str, str]) -> Request:
+    if not short:
         return request
 
     def shortened(tool: Tool) -> Tool:
@@ -144,7 +143,7 @@ def _with_short_names(request: Request) -> Request:
     return request.replace(
         tools=[*map(shortened, request.tools)],
         tool_choice=shortened(choice) if isinstance(choice, Tool) else choice,
-        messages=[Message(m.role, [_renamed(p, short) for p in m.parts]) for m in request.messages],
+        messages=[Message(m.role, [renamed(p, short) for p in m.parts]) for m in request.messages],
     )
 
 
@@ -152,9 +151,3 @@ def _shorten(name: str) -> str:
     """The end of a long name says most, after the prefix that a server's tools share."""
     end = re.sub(r"[^A-Za-z0-9_-]", "_", name[-53:])
     return f"t{make_call_id(name)}_{end}"
-
-
-def _renamed(part: P, names: Mapping[str, str]) -> P:
-    if isinstance(part, ToolCall) and part.name in names:
-        return replace(part, name=names[part.name])
-    return part

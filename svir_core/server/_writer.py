@@ -1,7 +1,25 @@
-"""What every protocol's writer shares: which block is open, and what must wait for the end.
+"""The part of writing an answer that is the same on every protocol.
 
-The rules are those that keep a client from acting on half an answer. A delta is always inside a
-block of its own kind. Calls are written only from `Completed`. A failure closes nothing.
+svir's events are a flat run of deltas. On the wire, most protocols group text into *blocks*, which
+are opened, added to and closed one at a time. `BaseWriter` decides when each of those happens, and
+a protocol's subclass says what bytes that takes. Three rules keep a client from acting on half an
+answer:
+
+1. A delta is always written inside a block of its own part.
+2. Tool calls are written only from `Completed`, since agents run a call as soon as it closes.
+3. A failure closes nothing, so no client takes what came before it for complete.
+
+What makes this hard is signatures. A backend signs its reasoning, and wants the signature back with
+the next request. The signature is known only when the part ends, and a protocol can only attach it
+as the block closes. There are three cases:
+
+- The part ends while its block is open, and is of the caller's own protocol. The block is closed
+  with the signature.
+- The part is of another protocol. Its signature is packed into a *carrier* (see `_carrier`), which
+  takes the place of the block's signature. Where blocks have no signature, or the part is not
+  reasoning, the part joins an outline, which goes out in the next carrier or with the tool calls.
+- The block had to be *closed early*, because a delta of another part came before this one ended.
+  The part is then *late*: it joins the outline too, even if it is of the caller's own protocol.
 """
 
 import json
@@ -9,12 +27,12 @@ import os
 import time
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from json.encoder import encode_basestring_ascii
 from typing import Any, ClassVar
 
+from .._building.open_parts import OpenParts, PartEnd
 from .._values.answer import (
     Completed,
     Completion,
@@ -67,9 +85,9 @@ class BaseWriter(ABC):
         self._open_kind: type[Text] | type[Reasoning] | None = None
         self._source = ""  # of the reasoning that is open
         self._pieces: list[str] = []  # of the block that is open
-        # The characters in blocks that had to be closed before their part was announced.
-        self._unclaimed = {Text: 0, Reasoning: 0}
-        self._announced: defaultdict[type, int] = defaultdict(int)  # the parts, counted by kind
+        self._open_id: int | None = None  # of the part whose deltas the open block holds
+        self._closed_early: set[int | None] = set()  # the ids of parts whose blocks were
+        self._open_parts = OpenParts()
         self._outline: list[Object] = []  # for the next carrier
 
     @property
@@ -90,13 +108,11 @@ class BaseWriter(ABC):
         """
         if self._is_done:
             return b""
-        if type(item) is TextDelta:
-            if self._open_kind is not Text:
-                self._begin_block(Text, "")
-            self._append(item.text)
-        elif type(item) is ReasoningDelta:
-            if self._open_kind is not Reasoning:
-                self._begin_block(Reasoning, item.source)
+        if type(item) is TextDelta or type(item) is ReasoningDelta:
+            if (part_id := self._open_parts.add(item)) != self._open_id:
+                kind = Text if type(item) is TextDelta else Reasoning
+                self._begin_block(kind, getattr(item, "source", ""))
+                self._open_id = part_id
             self._append(item.text)
         else:
             check("item", item, Event | Error)
@@ -228,7 +244,6 @@ class BaseWriter(ABC):
     def _take(self, item: Event | Error) -> None:
         if isinstance(item, PartCompleted):
             self._start()
-            self._announced[type(item.part)] += 1
             self._end_part(item.part)
         elif isinstance(item, Completed):
             self._complete(item.completion)
@@ -244,10 +259,8 @@ class BaseWriter(ABC):
                 self._input = replace(completion.usage, output=0, reasoning=None, raw={})
             self._start()
         self._finish = completion.finish
-        for part in completion.parts:
-            if self._announced.get(type(part)):
-                self._announced[type(part)] -= 1
-            elif not isinstance(part, ToolCall):
+        for part in self._open_parts.unannounced(completion):
+            if not isinstance(part, ToolCall):
                 self._end_part(part)
         self._close_early()
         for call in (calls := completion.calls):
@@ -273,8 +286,9 @@ class BaseWriter(ABC):
             self._write_delta(text)
 
     def _end_part(self, part: Text | Reasoning | Image | Opaque) -> None:
+        end = self._open_parts.end(part)
         if isinstance(part, Text | Reasoning):
-            self._end_prose(part)
+            self._end_prose(part, end)
         elif isinstance(part, Opaque) and self._own(part):
             self._close_early()
             self._write_own(part.data)
@@ -284,25 +298,28 @@ class BaseWriter(ABC):
         else:
             self._add_to_carrier(part)
 
-    def _end_prose(self, part: Text | Reasoning) -> None:
-        kind, length = type(part), len(part.text)
-        streamed = sum(map(len, self._pieces)) if self._open_kind is kind else 0
-        if length and (self._unclaimed[kind] or length < streamed):
-            # Its block is closed, or holds more than this part: only a carrier can bring it back.
-            if length > self._unclaimed[kind]:
-                self._close_early()
-            self._unclaimed[kind] = max(0, self._unclaimed[kind] - length)
-            if part.opaque or isinstance(part, Text):
-                self._add_to_carrier(part, is_late=self._signs_blocks)
-        elif isinstance(part, Text) and not length and not self._own(part.opaque):
-            self._add_to_carrier(part)
-        else:
-            if not (streamed and length):
-                self._begin_block(kind, getattr(part, "source", ""), part)
-                streamed = 0
-            for piece in self._in_pieces(part.text[streamed:]):
-                self._append(piece)
+    def _end_prose(self, part: Text | Reasoning, end: PartEnd) -> None:
+        """Write what no delta brought of a text or reasoning part, and close its block."""
+        if isinstance(part, Text) and not part.text and not self._own(part.opaque):
+            self._add_to_carrier(part)  # it is nothing but another protocol's signature
+            return
+        is_open = end.part_id == self._open_id
+        is_late = bool(end.streamed) and not (
+            is_open and end.is_aligned and end.part_id not in self._closed_early
+        )
+        missing = part.text[len(end.streamed) :]
+        if not is_open and (missing or not is_late):
+            self._begin_block(type(part), getattr(part, "source", ""), None if is_late else part)
+            self._open_id, is_open = end.part_id, True
+        for piece in self._in_pieces(missing):
+            self._append(piece)
+        if not is_late:
             self._close(part)
+            return
+        if is_open:
+            self._close_early()
+        if part.opaque or isinstance(part, Text):
+            self._add_to_carrier(part, is_late=self._signs_blocks)
 
     def _close(self, part: Text | Reasoning) -> None:
         carrier = None
@@ -312,17 +329,17 @@ class BaseWriter(ABC):
             carrier = seal([*self._outline, outline(part, is_shown=True)])
             self._outline = []
         self._close_block(part, carrier)
-        self._open_kind, self._pieces = None, []
+        self._open_kind, self._open_id, self._pieces = None, None, []
 
     def _close_early(self) -> None:
         """Close the block that is open, if any, though its part has not been announced."""
         if kind := self._open_kind:
             text = "".join(self._pieces)
-            self._unclaimed[kind] += len(text)
+            self._closed_early.add(self._open_id)
             part = Text(text) if kind is Text else Reasoning(text, self._source or "reasoning")
             is_signed = isinstance(part, Reasoning) and self._signs_blocks
             self._close_block(part, seal([outline(part, is_shown=True)]) if is_signed else None)
-            self._open_kind, self._pieces = None, []
+            self._open_kind, self._open_id, self._pieces = None, None, []
 
     def _add_to_carrier(self, part: AnswerPart, *, is_late: bool = False) -> None:
         """Leave out reasoning that its own block brings back.
@@ -373,9 +390,9 @@ def write_failure(writer: type[BaseWriter], failure: Failure) -> bytes:
 def write_scripted(
     writer: BaseWriter, completion: Completion, split: Callable[[str], list[str]]
 ) -> bytes:
-    """Write a test's answer, in the pieces that `split` makes, and with no event to spare.
+    """Write a test's answer, in the pieces that `split` makes.
 
-    Its calls are written even if they are not whole. Tests count the events, so none may be added.
+    Its tool calls are written even if they are not whole, so that a test can script that fault.
     """
     if completion.finish not in writer._finishes:
         raise ValueError(f"this protocol has no finish {completion.finish}")

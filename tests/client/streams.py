@@ -2,9 +2,10 @@
 
 import pytest
 
-from svir_adapters import Client
+from svir_adapters import Client, EventStream
+from svir_adapters.layers import Rewrite
 from svir_adapters.testing import ScriptedTransport
-from svir_core import Error
+from svir_core import Error, Request
 
 
 def scripted(*replies, make=Client, **options):
@@ -34,5 +35,10 @@ async def failure(call):
     return caught.value
 
 
-async def transforming(request, call_next):
-    return (await call_next(request)).transform(unchanged)
+transforming = Rewrite(unchanged)
+
+
+async def rewritten(source, fn):
+    """Open the stream that a caller gets, when a `Rewrite` is around a stream of `source`."""
+    client = scripted(layers=[Rewrite(fn), returning(lambda: EventStream.of(source))])
+    return await client.stream(Request("m").user("Hi"))

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import socket
 from hashlib import sha256
 from pathlib import Path
@@ -9,9 +10,10 @@ from pathlib import Path
 import anyio
 import pytest
 
+import svir_adapters
 import svir_adapters.layers
 from svir_adapters import Client
-from svir_adapters.layers import Call, Concurrency, Fallback, OpenTelemetry, Retry, Timeout, Trace
+from svir_adapters.layers import Call, Concurrency, Fallback, Retry, Timeout
 from svir_adapters.testing import Reply, ScriptedTransport
 from svir_core import Request
 
@@ -29,10 +31,6 @@ def refusing():
         yield f"http://127.0.0.1:{bound.getsockname()[1]}"
 
 
-def with_a_plain_function(layer):
-    return lambda request, call_next: layer(request, lambda request: call_next(request))
-
-
 async def test_a_layer_is_told_the_requests_destination_but_not_the_api_key():
     async def layer(request, call_next):
         calls.append(call_next)
@@ -46,7 +44,7 @@ async def test_a_layer_is_told_the_requests_destination_but_not_the_api_key():
     ) as client:
         await client.complete(REQUEST)
     (call,) = calls
-    assert call.endpoint is client.endpoint and Call.of(call) is call
+    assert call.endpoint is client.endpoint and isinstance(call, Call)
     assert (call.endpoint.protocol.name, call.vendor) == ("messages", "anthropic")
     assert json.loads(json.dumps(call.options)) == {
         "headers": {"x-team": "a", "x-token": f"sha256:{sha256(b'hidden').hexdigest()}"},
@@ -59,14 +57,6 @@ async def test_a_layer_is_told_the_requests_destination_but_not_the_api_key():
     with pytest.raises(TypeError):
         call.options["headers"]["x-team"] = "b"
     assert (await failure(call(REQUEST))).kind == "config"  # the client is closed
-
-
-async def test_the_layers_work_with_a_plain_function():
-    async with scripted(Reply(status=503), Reply("spare")) as other:
-        layers = [Trace(), OpenTelemetry(), Concurrency(1), Retry.transient(1, backoff=0)]
-        layers += [Fallback(other, until="end"), Timeout.first_token(0.05)]
-        async with scripted(Reply(delay=60), layers=map(with_a_plain_function, layers)) as client:
-            assert (await client.complete(REQUEST)).text == "spare"
 
 
 async def test_a_deadline_does_not_raise_another_calls_error():
@@ -87,11 +77,10 @@ async def test_a_failing_status_travels_through_fallback():
             assert (await failure(client.complete(REQUEST))).kind == "authentication"
 
 
-@pytest.mark.parametrize("wrap", [lambda layer: layer, with_a_plain_function])
-async def test_a_request_that_a_fallback_sent_is_not_unsent(refusing, wrap):
+async def test_a_request_that_a_fallback_sent_is_not_unsent(refusing):
     transport = ScriptedTransport(Reply(delay=60))
     async with Client(refusing, transport=transport) as other:
-        layers = [Retry.connect(2, backoff=0), Timeout.total(0.5), wrap(Fallback(other))]
+        layers = [Retry.connect(2, backoff=0), Timeout.total(0.5), Fallback(other)]
         async with Client(refusing, layers=layers) as client:
             error = await failure(client.complete(REQUEST))
     assert (error.kind, error.unsent, len(transport.requests)) == ("timeout", False, 1)
@@ -124,11 +113,9 @@ async def test_one_concurrency_on_a_client_and_its_fallback(mock):
     assert waiting.cancelled_caught and len(spare.requests) == 4
 
 
-def test_our_layers_use_only_public_names():
-    folder = Path(svir_adapters.layers.__file__).parent
-    for path in {*folder.rglob("*.py")} - {folder / "__init__.py", folder / "_base.py"}:
+def test_the_layers_and_the_gateway_touch_no_other_objects_private_member():
+    root = Path(svir_adapters.__file__).parent
+    for path in [*root.glob("layers/**/*.py"), *root.glob("gateway/**/*.py")]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and not node.level:
-                assert not (node.module.startswith("svir_") and "._" in node.module), path
-            elif isinstance(node, ast.ImportFrom):
-                assert path.parents[node.level - 1].is_relative_to(folder), path
+            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                assert ast.unparse(node.value) in ("self", "cls"), (path, node.lineno)

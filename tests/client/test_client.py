@@ -262,7 +262,7 @@ async def test_the_default_transport_depends_on_the_event_loop_and_installed_pac
     async def chosen():
         async with Client(mock().url) as client:
             await client.complete(REQUEST)
-            return type(client._transport)
+            return type(client._sender.transport)
 
     assert await chosen() is {"asyncio": AiohttpTransport, "trio": H11TrioTransport}[anyio_backend]
     for name in ("aiohttp", "h11_trio"):

@@ -106,7 +106,7 @@ async def test_a_layer_that_returns_no_stream_is_an_error(mock):
         (Retry.transient, [BUSY, Reply(status=429), FINE], "the answer", 3),
         (Retry.transient, [BUSY], "unavailable", 3),
         (Retry.transient, [Reply(status=401), FINE], "authentication", 1),
-        (Retry.transient, [CUT, FINE], "truncated_stream", 1),
+        (Retry.transient, [CUT, FINE], "the answer", 2),
         (Retry.transient, [Reply(status=429, headers={"retry-after": "121"})], "rate_limited", 1),
         (Retry.connect, [BUSY, FINE], "unavailable", 1),
     ],
@@ -234,7 +234,7 @@ async def test_concurrency_holds_a_slot_until_the_stream_closes(mock):
 
 
 @pytest.mark.parametrize(
-    ("reply", "falls_back"), [(BUSY, True), (CUT, False), (Reply(status=401), False)]
+    ("reply", "falls_back"), [(BUSY, True), (CUT, True), (Reply(status=401), False)]
 )
 async def test_fallback_uses_the_other_client_only_for_the_failures_that_it_covers(
     mock, reply, falls_back

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from svir_adapters import Client, EventStream, SyncClient
-from svir_adapters.layers import Concurrency, Fallback, Retry, Timeout, Trace
+from svir_adapters.layers import Concurrency, Fallback, Retry, Rewrite, Timeout, Trace
 from svir_adapters.testing import Reply
 from svir_core import (
     Completed,
@@ -29,7 +29,7 @@ from svir_core import (
 
 from ..recordings import PROTOCOLS
 from ..sockets import eventually
-from .streams import failure, returning, scripted, transforming, unchanged, yielding
+from .streams import failure, returning, scripted, transforming, yielding
 
 pytestmark = pytest.mark.anyio
 
@@ -117,12 +117,14 @@ async def test_deadlines_hooks_and_closing_work_on_a_custom_stream(timeout, tran
         finally:
             seen.append("finally")
 
-    def make():
-        stream = EventStream.of(ANSWER).transform(hangs) if transformed else EventStream.of(hangs())
+    async def watch(request, call_next):
+        stream = await call_next(request)
         return stream.inspect(seen.append).on_close(lambda: seen.append("closed"))
 
     seen = []
-    async with scripted(layers=[timeout(0.2), returning(make)]) as client:
+    made = returning(lambda: EventStream.of(ANSWER if transformed else hangs()))
+    inner = [Rewrite(hangs), made] if transformed else [made]
+    async with scripted(layers=[timeout(0.2), watch, *inner]) as client:
         error = await failure(client.complete(REQUEST))
     assert (error.kind, error.partial.text) == ("timeout", "One")
     assert seen == [TextDelta("One"), "finally", error, "closed"]
@@ -165,7 +167,7 @@ async def test_a_custom_stream_may_read_and_open_others_and_closes_them(mock):
 async def test_a_stream_that_a_custom_stream_cannot_need_is_closed_at_once(mock):
     async def layer(request, call_next):
         await call_next(request)
-        return EventStream.of(ANSWER).transform(unchanged)
+        return EventStream.of(ANSWER)
 
     server = mock(Reply(stall_after=1))
     async with Client(server.url, layers=[layer]) as client, client.stream(REQUEST):

@@ -148,12 +148,9 @@ async def passing_on(request, call_next):
     return await call_next(request)
 
 
-passing_on.keeps_words = True
-
-
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    ("outer", "words"),
+    ("outer", "text"),
     [
         ([Timeout.total(60)], "Wrong words"),
         ([Trace(), OpenTelemetry(), Concurrency(1)], "Wrong words"),
@@ -164,10 +161,10 @@ passing_on.keeps_words = True
         ([passing_on, transforming, passing_on], ""),
     ],
 )
-async def test_prefetched_text_does_not_bypass_a_layer_that_may_redact(outer, words):
+async def test_prefetched_text_does_not_bypass_a_rewrite(outer, text):
     with pytest.raises(Error, match="truncated_stream") as caught:
         await scripted(CUT, layers=[*outer, retry("end")]).complete(REQUEST)
-    assert caught.value.partial.text == words
+    assert caught.value.partial.text == text
 
 
 def test_rewrite_gives_the_request_for_the_other_client():
@@ -220,11 +217,10 @@ def test_a_misspelt_kind_fails_at_once(layer):
     "make",
     [
         lambda: Retry.transient(1, until="done"),
-        lambda: Retry.transient(1, until=None),
         lambda: Fallback(scripted(), until=5),
         lambda: Fallback(scripted(), rewrite="n"),
     ],
 )
-def test_a_bad_option_is_a_value_error(make):
-    with pytest.raises(ValueError, match="must be"):
+def test_a_bad_option_is_refused(make):
+    with pytest.raises((TypeError, ValueError), match="must be"):
         make()

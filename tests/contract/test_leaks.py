@@ -11,7 +11,7 @@ from collections import deque
 import anyio
 import pytest
 
-from svir_adapters.layers import Concurrency, Fallback, Retry, Timeout
+from svir_adapters.layers import Concurrency, Fallback, Retry, Rewrite, Timeout
 from svir_core import Error, Limits, Request
 
 from ..sockets import (
@@ -113,8 +113,7 @@ async def test_all_pages_of_models_together_are_limited(setup, serve):
     assert len(server.heads) == 4
 
 
-async def transforming(request, call_next):
-    return (await call_next(request)).transform(lambda events: (e async for e in events))
+transforming = Rewrite(lambda events: (event async for event in events))
 
 
 @pytest.mark.parametrize("how", ["unread", "half read", "transformed", "in a cycle", "bytes"])

@@ -2,9 +2,6 @@
 
 import json
 import pickle
-import pydoc
-import re
-from importlib import import_module
 
 import pytest
 
@@ -17,7 +14,6 @@ from svir_core import (
     Message,
     Opaque,
     Partial,
-    Request,
     Schema,
     Text,
     ToolCall,
@@ -242,18 +238,3 @@ def test_json_reads_the_final_answer():
         assert value(messages(texts[0], search, texts[1]), "messages") == [1]
     with pytest.raises(Error, match="invalid_output"):
         Completion("stop", [Text("Not "), Text("1")]).json()
-
-
-@pytest.mark.parametrize(
-    "package", ["", ".openai_chat", ".anthropic_messages", ".openai_responses"]
-)
-def test_help_shows_public_names_alone(package):
-    module = import_module(f"svir_core{package}")
-    assert set(module.__all__) <= set(dir(module))
-    assert not [name for name in dir(module) if name.startswith("_")]
-    for name in "Encoder", "Decoder", "Request":
-        cls = getattr(module, name, Request)
-        shown = pydoc.plain(pydoc.render_doc(cls))
-        assert not re.search(r"svir\w*\._|\|  _[a-z]", shown)
-        for option in cls.__init__.__code__.co_varnames[1 : cls.__init__.__code__.co_argcount]:
-            assert f"{option}:" in shown

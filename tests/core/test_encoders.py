@@ -252,7 +252,7 @@ def test_arguments_that_are_no_object_go_back_empty(protocol):
     ],
 )
 def test_a_refused_id_is_rewritten_in_the_call_and_its_result(protocol, id, is_kept):
-    call = ToolCall(id, "f", "{}", opaque=Opaque("elsewhere", {"a": 1}))
+    call = ToolCall(id, "f", "{}", opaque=Opaque("gemini", {"a": 1}))
     history = [Message("assistant", [call]), Message("tool", [ToolResult(id, "")])]
     body = encode(HI.replace(messages=history), protocol)
     ids = values_of(body, {"id", "call_id", "tool_call_id", "tool_use_id"})
@@ -298,7 +298,7 @@ def test_a_users_text_keeps_its_own_protocols_fields(protocol):
         return body.get("messages", body.get("input"))[0]["content"]
 
     assert content(protocol)[0].keys() == {"type", "text", "cache_control"}
-    assert content("another") == "a"
+    assert content("gemini") == "a"
 
 
 def test_lean_applies_to_extra():

@@ -24,7 +24,7 @@ BODY = Encoder().encode(Request("m"))
     ],
 )
 def test_the_request_url_is_derived_from_the_base_url(base, url):
-    assert Endpoint(base).url == url
+    assert Endpoint(base).url_for(Request("m")) == url
 
 
 def test_the_models_url_keeps_the_query_and_adds_the_page_cursor():

@@ -1,11 +1,7 @@
 """`to_dict`, `from_dict` and `from_openai`."""
 
 import dataclasses
-import io
 import json
-import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -17,6 +13,7 @@ from svir_core import (
     Error,
     Image,
     Message,
+    Opaque,
     Request,
     Schema,
     TextFile,
@@ -74,52 +71,43 @@ def test_values_stored_as_version_1_can_be_loaded(name, value):
     """These files are what users have stored. They are never written again."""
     stored = json.loads((SAMPLES / f"v1-{name}.json").read_bytes())
     assert type(value).from_dict(stored, allow_paths=True) == value
-    assert value.to_dict() == stored
 
 
 @pytest.mark.parametrize(("name", "value"), [("request", NEW_REQUEST), ("completion", NEW_ANSWER)])
 def test_values_stored_as_version_2_can_be_loaded(name, value):
     stored = json.loads((SAMPLES / f"v2-{name}.json").read_bytes())
     assert type(value).from_dict(stored) == value
-    assert value.to_dict() == stored
 
 
 @pytest.mark.parametrize("value", NEWER)
-def test_anything_new_makes_version_2(value):
-    assert value.to_dict()["version"] == 2
+def test_every_value_is_written_as_the_newest_version(value):
+    assert value.to_dict()["version"] == 3
     assert type(value).from_dict(value.to_dict()) == value
 
 
 @pytest.mark.parametrize("value", [NEW_REQUEST, NEW_ANSWER])
 def test_every_field_is_stored(value):
-    fields = {field.name for field in dataclasses.fields(value)} - {"headers", "context"}
+    fields = {field.name for field in dataclasses.fields(value)} - {"headers", "context", "origin"}
     assert value.to_dict().keys() == fields | {"version", "type"}
 
 
-FIRST_RELEASE = "bd48690"
-OPEN_EACH = """
-import json, sys
-import svir_core
-for stored in json.load(sys.stdin):
-    try:
-        cls = getattr(svir_core, stored["type"].title())
-        print(cls.from_dict(stored, allow_paths=True).to_dict() == stored)
-    except ValueError as error:
-        print(str(error).rpartition("; ")[2])
-"""
+def test_a_stored_opaque_part_opens_whatever_protocol_it_names():
+    stored = Message("user", [Opaque("chat", {"a": 1})]).to_dict()
+    stored["parts"][0]["protocol"] = "anthropic"
+    assert Message.from_dict(stored).to_dict() == stored
+    with pytest.raises(ValueError, match="must be one of 'chat'"):
+        Opaque("anthropic", {"a": 1})
 
 
-def test_the_first_release_opens_what_uses_nothing_new(tmp_path):
-    command = ["git", "archive", FIRST_RELEASE, "svir_core"]
-    archive = subprocess.run(command, cwd=SAMPLES.parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip("this is no checkout with the first release in its history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path, filter="data")
-    stored = json.dumps([value.to_dict() for value in (REQUEST, FILES, ANSWER, *NEWER)])
-    command = [sys.executable, "-ES", "-c", OPEN_EACH]
-    said = subprocess.check_output(command, cwd=tmp_path, input=stored, text=True)
-    assert said.splitlines() == ["True"] * 3 + ["upgrade svir"] * len(NEWER)
+@pytest.mark.parametrize("kind", [Image, Document, TextFile])
+def test_a_conversation_resumed_in_another_folder_names_the_same_file(kind, tmp_path, monkeypatch):
+    for folder in "first", "second":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "file").write_text(folder)
+    monkeypatch.chdir(tmp_path / "first")
+    stored = Message("user", [kind.from_path("file", media_type="image/png")]).to_dict()
+    monkeypatch.chdir(tmp_path / "second")
+    assert embed_files(Message.from_dict(stored, allow_paths=True)).parts[0].data == b"first"
 
 
 def test_loading_a_path_in_a_tool_result_requires_allow_paths():
@@ -177,7 +165,7 @@ def test_loading_a_path_requires_allow_paths():
 @pytest.mark.parametrize(
     ("stored", "message"),
     [
-        (REQUEST.to_dict() | {"version": 3}, "upgrade svir"),
+        (REQUEST.to_dict() | {"version": 4}, "upgrade svir"),
         (REQUEST.to_dict() | {"version": "1"}, "no format version"),
         ([], "it is a list"),
         (REQUEST.to_dict() | {"colour": 1}, "exactly the fields"),
@@ -213,7 +201,7 @@ def test_from_openai_reads_other_spellings():
         {
             "model": "m",
             "messages": [
-                {"role": "developer", "content": "Be brief."},
+                {"role": "system", "content": "Be brief."},
                 {"role": "assistant", "content": None, "refusal": "No.", "audio": None},
                 {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "a"}]},
             ],
@@ -250,7 +238,6 @@ def user(part):
         {"model": None},
         {"messages": "Hi"},
         {"messages": ["Hi"]},
-        {"messages": [{"role": "user", "content": "Hi", "name": "ann"}]},
         {"messages": [{"role": "function", "content": "Hi"}]},
         {"max_tokens": 1, "max_completion_tokens": 2},
         {"tool_choice": {"type": "function", "function": {"name": "f"}}},

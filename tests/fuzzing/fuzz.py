@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["svir_core"]):
     from ..recordings import OWN, PROTOCOLS
 
     for protocol in PROTOCOLS.values():  # the server's role is imported on first use
-        import_module(protocol.Encoder.__module__).read_request  # noqa: B018
+        import_module(protocol.Encoder.__module__.rpartition(".")[0]).read_request  # noqa: B018
 
 from svir_core import Limits
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-from importlib import import_module
 from itertools import cycle
 
 from svir_core import (
@@ -18,7 +17,7 @@ from svir_core import (
 )
 from svir_core._http.status import first_bytes_say
 
-from ..recordings import PROTOCOLS
+from ..recordings import PACKAGES, PROTOCOLS
 from ..wire import drive, without_fast_path
 
 
@@ -114,7 +113,8 @@ def check_endpoint(url, key, headers):
     except Error as error:
         assert error.kind == "config"
         return
-    assert endpoint.url.isascii() and endpoint.url.isprintable() and " " not in endpoint.url
+    url = endpoint.url_for(Request("m"))
+    assert url.isascii() and url.isprintable() and " " not in url
     for name, value in endpoint.headers(b"").items():
         assert not set(name + value) & set("\r\n\0")
 
@@ -135,7 +135,7 @@ def check_readers(value):
 
 def check_request_reader(protocol, value):
     """Whatever JSON it is given, `read_request` gives a request that works, or `Error`."""
-    package = import_module(PROTOCOLS[protocol].Encoder.__module__)
+    package = PACKAGES[protocol]
     try:
         request = package.read_request(value, **({"model": "m"} if protocol == "gemini" else {}))
     except Error as error:

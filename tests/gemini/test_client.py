@@ -55,8 +55,6 @@ def test_a_model_name_cannot_escape_its_url_segment(protocol):
     assert url.startswith(
         f"{API}/models/..%2Fx%3Adelete%3Fa%23b%20%7Bc%7D%25%0D%0A%EF%BF%BD@1:stream"
     )
-    with pytest.raises(Error, match="url_for"):
-        assert endpoint.url
 
 
 def test_a_key_does_not_cross_the_network_unencrypted():

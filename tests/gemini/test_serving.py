@@ -18,8 +18,7 @@ from svir_core import (
     gemini,
     openai_chat,
 )
-from svir_core.server._role import role_named
-from svir_core.server._translation import refuse_stored
+from svir_core.server import refuse_references, role_named
 
 from ..core.turns import answer_of, next_turn
 from ..recordings import ANSWERS
@@ -166,9 +165,9 @@ def test_a_bad_body_names_its_field(body, param):
     ],
 )
 def test_what_google_stores_is_noted_for_the_gateway(fields):
-    _, notes = role_named("gemini").read({"contents": [], **fields}, "m")
+    request = role_named("gemini").read({"contents": [], **fields}, "m")
     with pytest.raises(Error, match="keeps nothing"):
-        refuse_stored(notes)
+        refuse_references(request)
 
 
 def test_a_carrier_survives_a_history_kept_event_by_event_and_without_thoughts():

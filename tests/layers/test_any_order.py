@@ -23,6 +23,7 @@ from svir_adapters.layers import (
     OpenTelemetry,
     RateLimit,
     Retry,
+    Rewrite,
     Timeout,
     Trace,
 )
@@ -185,12 +186,7 @@ class Storm(SpanProcessor):
             assert Completion.from_dict(json.loads(text)).text in self.right_answers
 
 
-async def pass_through(request, call_next):
-    async def same(events):
-        async for event in events:
-            yield event
-
-    return (await call_next(request)).transform(same)
+pass_through = Rewrite(lambda events: (event async for event in events))
 
 
 async def remake(request, call_next):

@@ -138,7 +138,7 @@ async def test_offline_a_miss_is_an_error_and_changes_nothing(tmp_path):
     "damage",
     [
         lambda text: text[:-9],
-        lambda text: text.replace('"version":1', '"version":99'),
+        lambda text: text.replace('"version":3', '"version":99'),
         lambda text: text.replace('"stop"', '"stol"'),
         lambda text: json.dumps(HI.to_dict()),
         lambda text: "[" * 100_000,
@@ -155,15 +155,6 @@ async def test_a_damaged_entry_is_a_miss_and_is_replaced(damage):
     assert Completion.from_dict(json.loads(store[key])).text == "HI"
 
 
-async def test_a_plain_function_cannot_tell_where_the_call_goes():
-    async def hiding(request, call_next):
-        return await Cache({})(request, lambda request: call_next(request))
-
-    async with scripted(hiding) as client:
-        with pytest.raises(Error, match=r"^config: Cache must know"):
-            await client.complete(HI)
-
-
 @pytest.mark.parametrize(
     "store",
     [None, 5, [], dict, b"a.db", "", ":memory:", "redis://127.0.0.1", redis.asyncio.Redis()],
@@ -174,5 +165,5 @@ def test_a_bad_store_is_refused_at_once(store):
 
 
 def test_the_offline_option_must_be_a_bool():
-    with pytest.raises(ValueError, match="offline"):
+    with pytest.raises(TypeError, match="offline"):
         Cache({}, offline="0")

@@ -252,5 +252,5 @@ def test_loops_in_several_threads_share_one_window():
     ],
 )
 def test_a_bad_option_is_refused_at_once(options):
-    with pytest.raises(ValueError, match=next(reversed(options), "what to limit")):
+    with pytest.raises((TypeError, ValueError), match=next(reversed(options), "what to limit")):
         RateLimit(**options)

@@ -1,4 +1,4 @@
-"""The public names and their signatures are a promise. api.txt may grow, and nothing more.
+"""The public names and their signatures are listed in api.txt, so that no change is an accident.
 
 `python -m tests.manual.test_api > tests/manual/api.txt` writes it anew.
 """
@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 
 from svir_adapters._options import Options
+from svir_core import Request
+from svir_core._values.request import _Changes
 
 MODULES = [
     "svir_core",
@@ -17,6 +19,7 @@ MODULES = [
     "svir_core.anthropic_messages",
     "svir_core.openai_responses",
     "svir_core.gemini",
+    "svir_core.server",
     "svir_adapters",
     "svir_adapters.httpx",
     "svir_adapters.aiohttp",
@@ -85,6 +88,10 @@ def test_the_source_of_every_public_class_can_be_found():
 def test_every_constructor_takes_the_clients_options():
     options = inspect.signature(import_module("svir_adapters").Client).parameters
     assert options.keys() - {"base_url", "protocol"} == Options.__annotations__.keys()
+
+
+def test_a_type_checker_knows_every_field_that_replace_takes():
+    assert _Changes.__annotations__.keys() == {field.name for field in dataclasses.fields(Request)}
 
 
 def test_the_reference_has_every_name():

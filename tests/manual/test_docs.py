@@ -56,13 +56,13 @@ def test_the_manuals_examples_run_and_print_what_is_shown(name, capsys, monkeypa
 
 @pytest.mark.parametrize("name", PAGES)
 def test_every_page_is_linked_and_every_link_resolves(name):
-    folder = ROOT if name == "README.md" else ROOT / "docs"
+    folder = ROOT if name in ("README.md", "CHANGELOG.md") else ROOT / "docs"
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[name]):
         assert (folder / target).exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[Path(target).name or name], re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
-    assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"]
+    assert name == "README.md" or f"{name})" in PAGES["README.md"]
 
 
 def rows(name, heading):

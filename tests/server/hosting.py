@@ -10,16 +10,13 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from importlib import import_module
 
 import httpx
 import uvicorn
 
 from svir_core import Endpoint
 
-from ..recordings import PROTOCOLS
-
-PACKAGES = {name: import_module(p.Encoder.__module__) for name, p in PROTOCOLS.items()}
+from ..recordings import PACKAGES, PROTOCOLS
 
 
 class Host:

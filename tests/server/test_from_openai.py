@@ -56,7 +56,18 @@ def test_from_openai_keeps_a_schemas_description():
 
 def test_from_openai_reads_extra_body_and_extra_headers():
     request = read(extra_body={"top_k": 5}, extra_headers={"X-Secret": "s"}, user="me")
-    assert (request.extra, request.extra_for) == ({"top_k": 5, "user": "me"}, {})
+    assert (request.extra, request.extra_for) == ({}, {"chat": {"top_k": 5, "user": "me"}})
     assert request.headers == {"x-secret": "s"}
     assert read(seed=1, extra_body={"seed": 2}).seed == 2
     assert "ecret" not in str(body_of("chat", request))
+
+
+def test_what_only_chat_has_goes_back_to_chat_and_to_no_other_vendor():
+    messages = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": "Hi", "name": "ann"},
+    ]
+    request = read(messages, frequency_penalty=1, max_tokens=9)
+    assert body_of("chat", request)["messages"] == messages
+    assert body_of("chat", request)["frequency_penalty"] == 1
+    assert "frequency_penalty" not in body_of("messages", request)

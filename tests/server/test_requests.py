@@ -222,7 +222,10 @@ def test_a_tool_limit_holds_on_a_fallback_but_not_on_a_layers_own_request(
     assert response.status_code == 200
     own, fallen_back = (read_request(back, each.json()) for each in server.requests)
     assert (len(own.tools), own.tool_choice) == (3, None)
-    assert (len(fallen_back.tools), fallen_back.tool_choice) == (2, "required")
+    if back == protocol:  # it gets the caller's own way of saying it
+        assert limit.items() <= server.requests[1].json().items()
+    else:
+        assert (len(fallen_back.tools), fallen_back.tool_choice) == (2, "required")
 
 
 AN_ENUM = {"responseMimeType": "text/x.enum", "responseSchema": {"type": "STRING", "enum": ["a"]}}

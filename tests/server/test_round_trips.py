@@ -31,10 +31,10 @@ from ..fuzzing import conftest as _  # noqa: F401  (the seeded profile)
 from ..fuzzing.damage import damage_value, randoms
 from ..fuzzing.effort import examples
 from ..fuzzing.invariants import check_request_reader
-from ..recordings import ANSWERS, PROTOCOLS
+from ..recordings import ANSWERS, PACKAGES, PROTOCOLS
 from ..wire import drive
 from .bodies import BODIES
-from .hosting import PACKAGES, body_of, read_request
+from .hosting import body_of, read_request
 
 words = st.lists(st.sampled_from('ab é"\\\n\0\u2028😀'), max_size=4).map(lambda s: "w" + "".join(s))
 names = st.sampled_from(["a", "read", "write_file", "list-all"])

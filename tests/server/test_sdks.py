@@ -19,10 +19,10 @@ from svir_core import (
     ToolCall,
 )
 
-from ..recordings import ANSWERS, PROTOCOLS
+from ..recordings import ANSWERS, PACKAGES, PROTOCOLS
 from ..sockets import STREAM_HEAD, framed, replying
 from ..wire import chat, chunk, drive, piece
-from .hosting import PACKAGES, body_of
+from .hosting import body_of
 from .sdks import ERRORS, conversation
 
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])

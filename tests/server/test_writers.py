@@ -29,9 +29,9 @@ from svir_core import (
     error_for,
 )
 
-from ..recordings import PROTOCOLS
+from ..recordings import PACKAGES, PROTOCOLS
 from ..wire import drive
-from .hosting import PACKAGES, body_of, read_request
+from .hosting import body_of, read_request
 
 CALL = ToolCall("the_call", "f", '{"a": 1}')
 PARTS = [Reasoning("Hm.", "think"), Text("Hi"), Reasoning("So.", "think"), Text("!"), CALL]

@@ -15,13 +15,13 @@ from svir_core._endpoint import is_loopback
 
 from ... import Client, EventStream
 from ...gateway import Gateway
-from ...layers import CallNext, Layer, Timeout
+from ...layers import Call, Layer, Timeout
 from .._arguments import UsageError
 from .._connect import connect
 from .._terminal import note
 
 _GRACE_SECONDS = 3  # for the calls that are under way at a signal
-_STALL_SECONDS = 600  # our keep-alives would hide a back end that sends only its own
+_STALL_SECONDS = 600  # our keep-alives would hide a backend that sends only its own
 
 
 def run(arguments: Namespace) -> int:
@@ -61,7 +61,7 @@ def _check_key(right: str, given: str | None) -> dict[str, object] | None:
     return {} if is_right else None
 
 
-async def _use_model(model: str, request: Request, call_next: CallNext) -> EventStream:
+async def _use_model(model: str, request: Request, call_next: Call) -> EventStream:
     return await call_next(request.replace(model=model))
 
 

@@ -49,7 +49,7 @@ async def key_of(request: Request, endpoint: Endpoint, options: Mapping[str, Any
         request = await anyio.to_thread.run_sync(
             _with_digests, request, files, abandon_on_cancel=True
         )
-    call = {
+    call: dict[str, Any] = {
         "url": _without_secrets(endpoint.url_for(request)),
         "protocol": endpoint.protocol.name,
         "request": key_form(request),
@@ -57,6 +57,8 @@ async def key_of(request: Request, endpoint: Endpoint, options: Mapping[str, Any
         "options": {name: options[name] for name in _OPTIONS},
         "scope": _scope_of(request),
     }
+    if origin := request.origin:  # which decides how the request is fitted to this backend
+        call["origin"] = [origin.protocol, origin.default_max_tokens, [*origin.headers]]
     text = json.dumps(_canonical(call), separators=(",", ":"))
     return Key(f"svir:{hashlib.sha256(text.encode()).hexdigest()}", files)
 

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import AsyncIterator
-from functools import partial
+
+import anyio
 
 from svir_adapters import EventStream
 from svir_core import Completed, Completion, Error, Event, Repair, Request
+from svir_core._values.checks import check
 
-from .._base import BaseLayer, Call, CallNext
+from ..._client.call import Call
+from .._base import BaseLayer
 from .key import Key, key_of
 from .store import KeyValueStore, Store
 
@@ -29,17 +32,12 @@ class Cache(BaseLayer):
     def __init__(
         self, store: str | os.PathLike[str] | KeyValueStore, *, offline: bool = False
     ) -> None:
-        if not isinstance(offline, bool):
-            raise ValueError("offline must be True or False")
+        check("offline", offline, bool)
         self._store = Store(store, is_only_source=offline)
         self._offline = offline
 
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
-        call = Call.of(call_next)
-        if call.endpoint is None:
-            detail = "Cache must know where a call goes; pass it the call_next of a client"
-            raise Error("config", detail, unsent=True)
-        key = await key_of(request, call.endpoint, call.options)
+    async def __call__(self, request: Request, call_next: Call) -> EventStream:
+        key = await key_of(request, call_next.endpoint, call_next.options)
         if completion := await self._store.read(key.name):
             return EventStream.of(completion, headers={"x-svir-cache": "hit"})
         if self._offline:
@@ -49,9 +47,9 @@ class Cache(BaseLayer):
             )
             raise Error("config", detail, unsent=True)
         stream = await call_next(request)
-        return stream.transform(partial(self._storing, key))
+        return EventStream.of(self._storing(key, stream, call_next), headers=stream.headers)
 
-    async def _storing(self, key: Key, events: EventStream) -> AsyncIterator[Event]:
+    async def _storing(self, key: Key, events: EventStream, call: Call) -> AsyncIterator[Event]:
         """Store before `Completed` goes out: whoever has the answer can count on a hit."""
         async for event in events:
             if (
@@ -59,7 +57,8 @@ class Cache(BaseLayer):
                 and _is_whole(event.completion)
                 and await key.is_current()
             ):
-                await self._store.write(key.name, event.completion)
+                with anyio.move_on_after(call.time_left):  # the store takes at most half of it
+                    await self._store.write(key.name, event.completion)
             yield event
 
 

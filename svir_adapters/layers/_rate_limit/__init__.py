@@ -1,7 +1,7 @@
 """Keeping to a server's limits on requests and tokens.
 
 `layer` has `RateLimit`, and the line in which calls wait. The first in line asks the `window`
-whether it has room for the tokens that `estimate` expects.
+whether it has room for its estimated tokens.
 """
 
 from .layer import RateLimit

@@ -10,10 +10,12 @@ import anyio
 import anyio.lowlevel
 
 from svir_adapters import EventStream
-from svir_core import Completed, Error, Event, Request
+from svir_core import Completed, Error, Event, Request, estimate_tokens
+from svir_core._values.checks import check_duration, check_number
 
-from .._base import BaseLayer, CallNext
-from .estimate import input_tokens
+from ..._client.call import Call
+from ..._client.files import file_sizes
+from .._base import BaseLayer
 from .window import Reservation, Window
 
 _USUAL_OUTPUT = 1000
@@ -39,10 +41,11 @@ class RateLimit(BaseLayer):
         if requests is None and tokens is None:
             raise ValueError("say what to limit: requests=, tokens= or both")
         for name, limit in ("requests", requests), ("tokens", tokens):
-            if limit is not None and not (_is_positive(limit) and limit % 1 == 0):
-                raise ValueError(f"{name} must be a whole number of at least 1, or None")
-        if not _is_positive(per):
-            raise ValueError("per must be a finite number of seconds above 0")
+            check_number(name, limit, int | float | None, least=1)
+            if limit and limit % 1:
+                raise ValueError(f"{name} must be a whole number")
+        check_number("per", per, int | float)
+        check_duration("per", per)
         self._tokens = tokens
         self._per = per
         self._window = Window(requests or math.inf, tokens or math.inf, per)
@@ -51,7 +54,7 @@ class RateLimit(BaseLayer):
         self._clock_lead: float | None = None
         self._has_one_loop = True
 
-    async def __call__(self, request: Request, call_next: CallNext) -> EventStream:
+    async def __call__(self, request: Request, call_next: Call) -> EventStream:
         line = self._line()
         reservation = await self._wait_for_room(line, request)
         try:
@@ -79,7 +82,8 @@ class RateLimit(BaseLayer):
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self._tokens:
                 output = request.max_tokens or min(_USUAL_OUTPUT, self._tokens // 10)
-                reservation.tokens = await input_tokens(request) + output
+                sizes = await file_sizes(request)
+                reservation.tokens = estimate_tokens(request, file_sizes=sizes) + output
             if not line.is_first(reservation):
                 await line.signal_for(reservation).wait()
             while (due := self._window.admit(reservation, line.now())) is not None:
@@ -140,7 +144,3 @@ class _Line:
     def wake_first(self) -> None:
         if woken := next(iter(self._waiting.values()), None):
             woken.set()
-
-
-def _is_positive(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf

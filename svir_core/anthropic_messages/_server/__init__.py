@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 from ..._values.answer import Model
 from ..._values.jsontext import Object
-from ..._values.parts import Opaque, Reasoning, Text
+from ..._values.parts import Opaque, Part, Reasoning, Text
 from ..._values.request import Message, Request
 from ...server._fields import Fields
 from ...server._role import Action, ServerRole, without_detail
 from .._encoder import LACKED_EFFORTS
-from .request import read_fields
+from .request import read_fields, stand_in
 from .writer import Writer
 
 __all__ = ["ROLE", "Writer", "read_request"]
@@ -57,6 +57,9 @@ class _Role(ServerRole):
         request = without_detail(request.replace(**changes), dropped)
         return super().from_other_protocol(request, dropped)
 
+    def stand_in(self, part: Opaque) -> Sequence[Part] | None:
+        return stand_in(part)
+
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         opaque = Opaque(self.name, {"type": "thinking", "signature": signature})
         return Reasoning(text, "thinking", opaque=opaque)
@@ -90,4 +93,4 @@ def read_request(body: Mapping[str, Any]) -> Request:
     What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A bad
     body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
-    return ROLE.read(body)[0]
+    return ROLE.read(body)

@@ -6,7 +6,7 @@ from ..._values.jsontext import Object
 from ..._values.parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
 from ..._values.request import Message, Request, Schema, Tool
 from ...server._carrier import Carrier, is_carrier, restore
-from ...server._fields import Fields
+from ...server._fields import Fields, Notes
 from ...server._pieces import (
     EFFORTS,
     UNKNOWN_CONTENT,
@@ -108,7 +108,11 @@ def _messages(message: Fields) -> list[Message]:
     if role == "assistant":
         message.drop_rest()
         return [Message(role, restore(map(_answer_block, blocks)))]
-    results = [_result(block) for block in blocks if block.raw.get("type") == "tool_result"]
+    results = [
+        _result(block, _content(block, "content"))
+        for block in blocks
+        if block.raw.get("type") == "tool_result"
+    ]
     parts = [_block(block) for block in blocks if block.raw.get("type") != "tool_result"]
     messages = [Message("tool", results)] if results else []
     return [*messages, make_message(role, parts, message)] if parts or not results else messages
@@ -120,10 +124,10 @@ def _content(holder: Fields, key: str) -> list[Part]:
     return [_block(block, in_message=False) for block in holder.objects(key)]
 
 
-def _result(block: Fields) -> Part:
+def _result(block: Fields, content: list[Part]) -> Part:
     block.skip("type")
     call_id, is_error = block.name("tool_use_id"), block.get("is_error", bool) or False
-    return make_result(block, call_id, _content(block, "content"), "\n", is_error=is_error)
+    return make_result(block, call_id, content, "\n", is_error=is_error)
 
 
 def _block(block: Fields, *, in_message: bool = True) -> Part:
@@ -159,11 +163,29 @@ def _document(block: Fields, source: Fields) -> Document | Opaque:
         source.choice("media_type", [PDF])
         data = source.base64("data")
         return Document.from_bytes(data, name=title or UNNAMED_PDF, opaque=block.opaque())
-    if kind != "text":
-        return block.as_content()
-    block.rest()
-    data = source.need("data", str).encode(errors="replace")
-    return block.as_content([TextFile.from_bytes(data, name=title or "document")])
+    if kind == "text":
+        source.need("data", str)
+        block.rest()  # which notes the fields that its stand-in lacks
+    return block.as_content()
+
+
+def stand_in(part: Opaque) -> list[Part] | None:
+    """Implement `ServerRole.stand_in`. A document of plain text is a text file elsewhere."""
+    match part.data:
+        case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+            name = part.data.get("title") or "document"
+            return [TextFile.from_bytes(text.encode(errors="replace"), name=name)]
+        case {"type": "tool_result"}:
+            block = Fields(part.data, Notes(part.protocol))
+            content: list[Part] = []
+            for inner in _content(block, "content"):
+                if (others := stand_in(inner) if isinstance(inner, Opaque) else [inner]) is None:
+                    return None
+                content += others
+            return [_result(block, content)]
+        case {"type": str(kind)} if not kind.endswith(_TRACES):
+            return None
+    return []
 
 
 def _answer_block(block: Fields) -> Part | Carrier:

@@ -10,13 +10,13 @@ from ..._values.answer import Model
 from ..._values.checks import check
 from ..._values.errors import Error
 from ..._values.jsontext import Object
-from ..._values.parts import Attachment, Image, Opaque, Reasoning, Text, ToolCall
+from ..._values.parts import Attachment, Image, Opaque, Part, Reasoning, Text, ToolCall
 from ..._values.request import Request, map_attachments
 from ...server._fields import Fields
 from ...server._role import Action, Route, ServerRole, without_detail
 from .._contents import SIGNATURE
 from .._parts import SOURCE
-from .contents import is_public
+from .contents import is_public, stand_in
 from .request import read_fields
 from .writer import Writer
 
@@ -54,6 +54,9 @@ class _Role(ServerRole):
             request = request.replace(parallel_tool_calls=None)
         return without_detail(request, dropped)
 
+    def stand_in(self, part: Opaque) -> Sequence[Part] | None:
+        return stand_in(part)
+
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         opaque = Opaque(self.name, {"thought": True, SIGNATURE: signature})
         return Reasoning(text, SOURCE, opaque=opaque)
@@ -66,10 +69,10 @@ class _Role(ServerRole):
 
 
 def _refuse_googles_own(attachment: Attachment) -> Attachment:
-    """To a caller's protocol it is any URL, but this back end would read it from its store."""
+    """To a caller's protocol it is any URL, but this backend would read it from its store."""
     url = attachment.url if isinstance(attachment, Image) else None
     if url and not url.startswith("data:") and not is_public(url):
-        detail = "an image's URL refers to what the back end stores; send the image in full"
+        detail = "an image's URL refers to what the backend stores; send the image in full"
         raise Error("unsupported", detail, unsent=True)
     return attachment
 
@@ -93,4 +96,4 @@ def read_request(body: Mapping[str, Any], *, model: str | None = None) -> Reques
     body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
     check("model", model, str | None)
-    return ROLE.read(body, model)[0]
+    return ROLE.read(body, model)

@@ -187,15 +187,23 @@ def _media(part: Fields) -> Image | Document | Opaque:
     blob = part.object("inlineData")
     media_type = blob.name("mimeType")
     data = blob.build("data", from_base64, blob.need("data", str))
-    if media_type.startswith("text/"):
-        text = data.decode(errors="replace").encode()
-        return part.as_content([TextFile.from_bytes(text, name="document")])
     if media_type == PDF:
         return Document.from_bytes(data, name=UNNAMED_PDF, opaque=_rest(part, "inlineData", blob))
     if not media_type.startswith("image/"):
         return part.as_content()
     opaque = _rest(part, "inlineData", blob)
     return blob.build("mimeType", Image.from_bytes, data, media_type=media_type, opaque=opaque)
+
+
+def stand_in(part: Opaque) -> list[Part] | None:
+    """Implement `ServerRole.stand_in`. Inline text is a text file elsewhere."""
+    match part.data:
+        case {"thought": True}:
+            return []
+        case {"inlineData": {"mimeType": str(kind), "data": str(data)}} if kind.startswith("text/"):
+            text = from_base64(data).decode(errors="replace")
+            return [TextFile.from_bytes(text.encode(), name="document")]
+    return None if part.data.keys() & {"inlineData", "fileData", "functionResponse"} else []
 
 
 def _file(part: Fields, file: Fields) -> Image | Opaque:

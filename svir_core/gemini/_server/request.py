@@ -5,8 +5,9 @@ from typing import Any
 
 from ..._values.checks import freeze
 from ..._values.jsontext import Object
+from ..._values.origin import AllowedTools
 from ..._values.request import Request, Schema, Tool
-from ...server._fields import AllowedTools, Fields
+from ...server._fields import Fields
 from ...server._pieces import (
     EFFORTS,
     NO_PARAMETERS,

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from ..._values.answer import Model
 from ..._values.jsontext import Object
-from ..._values.parts import Opaque, Reasoning, ToolCall
+from ..._values.parts import Opaque, Part, Reasoning, ToolCall
 from ..._values.request import Request
 from ...server._fields import Fields
 from ...server._role import Action, ServerRole
@@ -35,6 +35,9 @@ class _Role(ServerRole):
     def wants_usage(self, body: Mapping[str, Any]) -> bool:
         return bool(body.get("stream_options"))
 
+    def stand_in(self, part: Opaque) -> Sequence[Part] | None:
+        return None if "type" in part.data or "tool_call_id" in part.data else ()
+
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         return Reasoning(text, "reasoning_content")
 
@@ -52,4 +55,4 @@ def read_request(body: Mapping[str, Any]) -> Request:
     What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A bad
     body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
-    return ROLE.read(body)[0]
+    return ROLE.read(body)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..._values.jsontext import Object
+from ..._values.origin import AllowedTools
 from ..._values.parts import Part, Reasoning, Text, ToolCall
 from ..._values.request import Message, Request, Tool
 from ...server._carrier import Carrier, restore, split_id
-from ...server._fields import AllowedTools, Fields
+from ...server._fields import Fields
 from ...server._pieces import (
     EFFORTS,
     TOOL_MODES,

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from ..._encoding.schemas import is_closed
 from ..._values.answer import Model
 from ..._values.jsontext import Object
-from ..._values.parts import Opaque, Reasoning
+from ..._values.parts import Opaque, Part, Reasoning
 from ..._values.request import Request, Tool
 from ...server._fields import Fields
 from ...server._role import Action, ServerRole
 from .._tools import IN_THE_INPUT, NAMESPACE
-from .request import read_fields
+from .request import TRACES, read_fields
 from .writer import Writer
 
 __all__ = ["ROLE", "Writer", "read_request"]
@@ -38,6 +38,9 @@ class _Role(ServerRole):
 
     def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         return request.replace(tools=tuple(map(_strict_if_it_can_be, request.tools)))
+
+    def stand_in(self, part: Opaque) -> Sequence[Part] | None:
+        return () if part.data.get("type") in (None, IN_THE_INPUT, *TRACES) else None
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         summary = [{"type": "summary_text", "text": text}]
@@ -70,4 +73,4 @@ def read_request(body: Mapping[str, Any]) -> Request:
     `namespace__tool`; this protocol's `Encoder` and `Writer` undo both. A bad body is
     `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
-    return ROLE.read(body)[0]
+    return ROLE.read(body)

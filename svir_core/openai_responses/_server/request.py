@@ -7,10 +7,11 @@ from typing import Any
 
 from ..._encoding.context import present
 from ..._values.jsontext import Object, serialise
+from ..._values.origin import AllowedTools
 from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall
 from ..._values.request import Message, Request, Tool
 from ...server._carrier import Carrier, is_carrier, restore
-from ...server._fields import AllowedTools, Fields
+from ...server._fields import Fields
 from ...server._pieces import (
     EFFORTS,
     NO_PARAMETERS,
@@ -34,7 +35,7 @@ _STORED = ("previous_response_id", "conversation", "prompt", "background")
 _CALLABLE = ("function", "custom")  # the types of the tools that the caller runs
 _KEPT_CONTENT = ("input_audio", "input_video")
 # What a hosted tool leaves in a history. The model's own words follow, so others can do without.
-_TRACES = (
+TRACES = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "configuration_update", "reasoning_deadline"),
     "current_time_reminder",
@@ -241,11 +242,11 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
         return "tool", make_result(item, call_id, parts, "\n", own=own)
     if kind == IN_THE_INPUT:
         added += _added_tools(item)
-        return "tool", item.as_content(stand_in=[])
+        return "tool", item.as_content()
     if kind == "item_reference":
         item.notes.stored.append(item.path())
         return "assistant", item.as_content()
-    if kind in _TRACES:
+    if kind in TRACES:
         item.note_stored("container_id")
         if kind == "image_generation_call" and not item.raw.get("result"):
             item.note_stored("id")  # by which the server finds an image that is to be edited

@@ -64,7 +64,7 @@ class Writer(BaseWriter):
         self._tools = [*write_tools(self._request, context), *hosted]
         self._tool_choice = write_tool_choice(self._request, context) or "auto"
         self._event("created", response=self._response("in_progress"))
-        self._restate("in_progress", response=self._response("in_progress"))
+        self._event("in_progress", response=self._response("in_progress"))
 
     def _open_block(self, part: Text | Reasoning | None) -> None:
         own = self._own(part.opaque) if part else {}
@@ -82,8 +82,7 @@ class Writer(BaseWriter):
         self._place = {**self._place_of(self._item), f"{channel.list_key}_index": 0}
         self._has_part = part is None or bool(part.text) or isinstance(part, Text)
         if self._has_part:
-            send = self._event if self._open_kind is Text else self._restate
-            send(f"{channel.part_event}.added", **self._place, part=self._part(""))
+            self._event(f"{channel.part_event}.added", **self._place, part=self._part(""))
         name = f"response.{channel.name}.delta"
         event = {"type": name, **self._place, **self._no_logprobs(), "delta": GAP}
         self._before, _ = around_gap(event, name)
@@ -102,8 +101,8 @@ class Writer(BaseWriter):
         item = {**self._item, channel.list_key: [whole] if self._has_part else []}
         if self._has_part:
             text = {channel.text_key: part.text}
-            self._restate(f"{channel.name}.done", **self._place, **text, **self._no_logprobs())
-            self._restate(f"{channel.part_event}.done", **self._place, part=whole)
+            self._event(f"{channel.name}.done", **self._place, **text, **self._no_logprobs())
+            self._event(f"{channel.part_event}.done", **self._place, part=whole)
         own = self._own(part.opaque)
         if carrier:
             item["encrypted_content"] = carrier
@@ -147,7 +146,7 @@ class Writer(BaseWriter):
         for piece in self._in_pieces(whole[key]):
             self._event(f"{channel}.delta", **self._place_of(item), delta=piece)
         done = {"name": whole["name"], key: whole[key]}
-        self._restate(f"{channel}.done", **self._place_of(item), **done)
+        self._event(f"{channel}.done", **self._place_of(item), **done)
         self._finish_item({**item, key: whole[key]})
 
     def _write_end(self, completion: Completion) -> None:
@@ -221,11 +220,6 @@ class Writer(BaseWriter):
     def _event(self, kind: str, **fields: object) -> None:
         name = f"response.{kind}"
         self._send({"type": name, **fields, **self._number()}, name)
-
-    def _restate(self, kind: str, **fields: object) -> None:
-        """Send an event that brings nothing new. A test's answer goes without."""
-        if not self._is_scripted:
-            self._event(kind, **fields)
 
     def _response(self, status: str) -> Object:
         return {

@@ -1,4 +1,4 @@
-"""A rewritten stream never lets the old words through by another way."""
+"""A rewritten stream never lets the old text through by another way."""
 
 import dataclasses
 import json
@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from svir_adapters import Client, EventStream
+from svir_adapters.layers import Retry, Rewrite, Timeout
 from svir_adapters.testing import Reply
 from svir_core import (
     Completed,
@@ -20,12 +21,14 @@ from svir_core import (
     Text,
     TextDelta,
     TokenLogprob,
+    ToolCall,
+    ToolCallDelta,
     Usage,
     anthropic_messages,
 )
 
 from ..sockets import eventually
-from .streams import failure, returning, scripted, unchanged, yielding
+from .streams import failure, returning, rewritten, scripted, unchanged, yielding
 
 pytestmark = pytest.mark.anyio
 
@@ -58,15 +61,12 @@ def redacting(deltas=True, completion=True):
     return redact
 
 
-def layer_of(fn):
-    async def layer(request, call_next):
-        return (await call_next(request)).transform(fn)
-
-    return layer
+async def answer_of(source, fn):
+    return await (await rewritten(source, fn)).completion()
 
 
 async def test_data_that_may_repeat_the_original_text_is_removed():
-    answer = await EventStream.of(ANSWER).transform(redacting()).completion()
+    answer = await answer_of(ANSWER, redacting())
     assert answer.parts == (SIGNED, CITED, Text("a ***"))
     assert "secret" not in json.dumps(answer.to_dict())
 
@@ -74,7 +74,7 @@ async def test_data_that_may_repeat_the_original_text_is_removed():
 async def test_an_unchanged_part_may_not_quote_a_rewritten_part():
     details = Opaque("chat", {"details": [{"text": "Hm."}, {"text": "a secret"}]})
     parts = [Reasoning("Hm.", "r", opaque=details), Reasoning("a secret", "r")]
-    answer = await EventStream.of(Completion("stop", parts)).transform(redacting()).completion()
+    answer = await answer_of(Completion("stop", parts), redacting())
     assert answer.parts == (Reasoning("Hm.", "r"), Reasoning("a ***", "r"))
 
 
@@ -98,7 +98,7 @@ async def test_a_separate_part_may_not_repeat_rewritten_reasoning(knows_parts, o
     search = Opaque("chat", {"query": "Hm, a secret"})  # its result would be refused without it
     reasoning = [Reasoning("Hm, a secret", "r"), details][::order]
     answer = Completion("stop", [*reasoning, search, Text("Oslo")])
-    layers = [layer_of(redact), returning(lambda: EventStream.of(answer))]
+    layers = [Rewrite(redact), returning(lambda: EventStream.of(answer))]
     async with scripted(layers=layers) as client, client.stream(REQUEST, parts=True) as stream:
         events = [event async for event in stream]
     parts = Reasoning("Hm, a ***", "r"), search, Text("Oslo")
@@ -107,25 +107,25 @@ async def test_a_separate_part_may_not_repeat_rewritten_reasoning(knows_parts, o
 
 
 async def test_nothing_is_taken_out_where_nothing_changed():
-    assert await EventStream.of(ANSWER).transform(unchanged).completion() == ANSWER
+    assert await answer_of(ANSWER, unchanged) == ANSWER
 
 
 async def test_blocks_that_were_streamed_side_by_side_pass_unchanged():
     answer = Completion("stop", [Text("ac"), Text("b")])
     events = yielding(*map(TextDelta, "abc"), Completed(answer))
-    assert await EventStream.of(events).transform(unchanged).completion() == answer
+    assert await answer_of(events, unchanged) == answer
 
 
 @pytest.mark.parametrize("forgotten", ["deltas", "completion"])
-async def test_transformed_deltas_must_add_up_to_the_completion(forgotten):
+async def test_rewritten_deltas_must_add_up_to_the_completion(forgotten):
     seen = []
-    stream = EventStream.of(ANSWER).transform(redacting(**{forgotten: False})).inspect(seen.append)
+    stream = (await rewritten(ANSWER, redacting(**{forgotten: False}))).inspect(seen.append)
     assert (await failure(stream.completion())).kind == "config"
     assert not any(isinstance(item, Completed) for item in seen)
 
 
-async def test_a_transform_that_knows_nothing_of_parts_does_not_leak_them():
-    layers = [layer_of(redacting()), returning(lambda: EventStream.of(ANSWER))]
+async def test_a_rewrite_that_knows_nothing_of_parts_does_not_leak_them():
+    layers = [Rewrite(redacting()), returning(lambda: EventStream.of(ANSWER))]
     async with scripted(layers=layers) as client, client.stream(REQUEST, parts=True) as stream:
         events = [event async for event in stream]
     assert events[1] == PartCompleted(SIGNED)
@@ -139,7 +139,7 @@ async def test_a_transform_that_knows_nothing_of_parts_does_not_leak_them():
 
 async def test_an_errors_partial_has_only_what_came_out():
     reply = Reply("a secret here", cut_after=4, usage=Usage(9, 4), headers={"x-a": "1"})
-    layers = [layer_of(redacting())]
+    layers = [Rewrite(redacting())]
     async with scripted(reply, layers=layers, protocol=anthropic_messages.PROTOCOL) as client:
         error = await failure(client.complete(REQUEST))
     assert (error.kind, error.partial.text) == ("truncated_stream", "a ***")
@@ -160,17 +160,17 @@ async def test_a_failed_stream_never_becomes_completed(goes_on):
             if goes_on:
                 yield Completed(Completion("stop", [Text("One")]))
 
-    error = await failure(EventStream.of(fails()).transform(hides).completion())
+    error = await failure(answer_of(fails(), hides))
     assert (error.kind, error.partial.text) == ("unavailable", "One")
 
 
-async def test_a_transform_may_end_the_answer_early_which_stops_the_server(mock):
+async def test_a_rewrite_may_end_the_answer_early_which_stops_the_server(mock):
     async def first_word(events):
         yield (delta := await anext(events))
         yield Completed(Completion("stop", [Text(delta.text)]))
 
     server = mock(Reply("One two", stall_after=2, headers={"x-a": "1"}))
-    async with Client(server.url, layers=[layer_of(first_word)]) as client:
+    async with Client(server.url, layers=[Rewrite(first_word)]) as client:
         answer = await client.complete(REQUEST)
         await eventually(lambda: not server.in_flight)
     assert (answer.text, answer.headers["x-a"]) == ("One", "1")
@@ -185,7 +185,7 @@ async def test_the_inner_stream_is_closed(mock, ending):
             yield event
 
     server = mock(Reply("One two", stall_after=2))
-    async with Client(server.url, layers=[layer_of(fn)]) as client:
+    async with Client(server.url, layers=[Rewrite(fn)]) as client:
         stream = await client.stream(REQUEST)
         if ending == "raises":
             with pytest.raises(LookupError):
@@ -201,6 +201,54 @@ async def test_the_inner_stream_is_closed(mock, ending):
         assert (await failure(anext(stream))).kind == "truncated_stream"
 
 
-def test_a_transform_that_does_not_yield_is_refused():
+async def test_a_rewrite_that_does_not_yield_is_refused():
     with pytest.raises(TypeError, match="yields"):
-        EventStream.of(ANSWER).transform(lambda events: None)
+        await rewritten(ANSWER, lambda events: None)
+
+
+async def test_tool_call_deltas_are_made_anew_from_the_rewritten_completion():
+    async def redact_calls(events):
+        async for event in events:
+            if isinstance(event, Completed):
+                parts = [ToolCall("c", "send", '{"to": "***"}')]
+                event = Completed(dataclasses.replace(event.completion, parts=parts))
+            yield event
+
+    reply = Reply(calls=[ToolCall("c", "send", '{"to": "a secret"}')])
+    async with (
+        scripted(reply, layers=[Rewrite(redact_calls)]) as client,
+        client.stream(REQUEST) as stream,
+    ):
+        events = [event async for event in stream]
+    assert events[:-1] == [ToolCallDelta(0, "c", "send", '{"to": "***"}')]
+    assert "secret" not in repr(events)
+
+
+async def test_a_layer_that_tries_twice_and_raises_its_first_error_leaks_nothing():
+    async def twice(request, call_next):
+        errors = []
+        for _ in range(2):
+            try:
+                return await (await call_next(request)).prefetch("end")
+            except Error as error:
+                errors.append(error)
+        raise errors[0] from errors[1]
+
+    cut = Reply("a secret here", cut_after=3)
+    for layers in [twice, Rewrite(redacting())], [Rewrite(redacting()), twice]:
+        error = await failure(scripted(cut, layers=layers).complete(REQUEST))
+        assert "secret" not in error.partial.text + error.__cause__.partial.text
+
+
+@pytest.mark.parametrize(
+    ("layers", "kept"),
+    [
+        ([Retry.transient(1)], "a secret"),
+        ([Retry.transient(1), Rewrite(redacting())], "a ***"),
+        ([Rewrite(redacting()), Retry.transient(1)], ""),
+    ],
+)
+async def test_a_deadline_that_passes_during_a_read_ahead_keeps_only_rewritten_text(layers, kept):
+    client = scripted(Reply("a secret here", stall_after=3), layers=[Timeout.total(0.3), *layers])
+    error = await failure(client.complete(REQUEST))
+    assert (error.kind, error.partial.text if error.partial else "") == ("timeout", kept)

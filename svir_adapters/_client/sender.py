@@ -1,4 +1,4 @@
-"""One server, over HTTP: the tries at getting a response that can be streamed."""
+"""The bottom of a client: from a request to an HTTP response, and a stream that reads it."""
 
 import asyncio
 import inspect
@@ -6,23 +6,29 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import anyio
 
-from svir_core import Body, Endpoint, Error, Request, error_for, is_event_stream
+from svir_core import Body, Endpoint, Error, Limits, Request, error_for, is_event_stream
+from svir_core._decoding.decoder import BaseDecoder
 from svir_core._encoding.adjustments import Adjuster
+from svir_core._encoding.fitted import Fitted
 from svir_core._http.error_body import MAX_BODY
+from svir_core._http.status import add_headers
 from svir_core._values.checks import Headers, check
 
-from .._streams.source import add_headers, as_cut
+from .._streams import ByteStream, EventStream
+from .._streams.deadline import Deadline
+from .._streams.source import ResponseSource, as_cut
 from .._transport import Transport
 from .._transport.base import reader_of
 from .._transport.progress import Progress, TrackedRequest
-from .deadline import OpeningDeadline
 from .default import default_transport
 from .files import measure, payload
 from .first_bytes import StartedResponse, may_be_an_answer, sniff
+from .open_streams import OpenStreams, closed_error
 
 _ERROR_BODY_SECONDS = 2.0
 # Stacks differ in what they add and in how they fail on compressed bodies, so neither is left to
@@ -30,46 +36,90 @@ _ERROR_BODY_SECONDS = 2.0
 _HEADERS = {"accept-encoding": "identity", "user-agent": "svir"}
 
 
-class Server:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        adjuster: Adjuster,
-        get_key: Callable[[], str | Awaitable[str]] | None,
-        transport: Transport | None,
-        idle: float,
-    ) -> None:
-        self.transport = transport
-        self._endpoint = endpoint
-        self._adjuster = adjuster
-        self._get_key = get_key
-        self._idle = idle
-        # Most calls differ only in their length, and to check the rest anew for each is slow.
-        self._usual_headers = _HEADERS | endpoint.headers(b"")
+@dataclass(kw_only=True, eq=False, repr=False)
+class Sender:
+    """Sends requests to one server. The fields are the client's options, checked."""
+
+    endpoint: Endpoint
+    adjuster: Adjuster
+    make_decoder: Callable[..., BaseDecoder]
+    limits: Limits
+    get_key: Callable[[], str | Awaitable[str]] | None
+    transport: Transport | None
+    idle: float
+    is_strict: bool
+
+    def __post_init__(self) -> None:
+        self.open_streams = OpenStreams()
+        # Most requests' headers differ only in the length, and checking the rest anew is slow.
+        self._usual_headers = _HEADERS | self.endpoint.headers(b"")
         self._last_model = self._last_url = ""
 
-    async def post(
-        self, request: Request, deadlines: Sequence[OpeningDeadline] = (), most_unlabelled: int = 0
-    ) -> StartedResponse:
-        """Send a request, and again with an adjustment if the server rejects it for want of one.
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                await self.open_streams.aclose()
+            finally:
+                if self.transport is not None:
+                    await self.transport.aclose()
 
-        Up to `most_unlabelled` bytes are read to see what a response is that is no stream by its
-        label. With 0, it is an error.
+    def fit(self, request: Request) -> Fitted:
+        """Fit a caller's request to this server's protocol. A program's own needs no fitting."""
+        if request.origin is None:
+            return Fitted(request)
+        from svir_core.server import fit_request  # here, since most programs play no server
+
+        return fit_request(request, self.endpoint.protocol)
+
+    async def open_events(self, request: Request, deadlines: Sequence[Deadline]) -> EventStream:
+        """Send a request, and return the stream of its answer."""
+        if self.open_streams.is_closed:  # a layer has kept its `call_next`
+            raise closed_error()
+        fitted = self.fit(request)
+        sniff_limit = 0 if self.is_strict else min(self.limits.event_bytes, self.limits.wire_bytes)
+        started = await self.post(fitted.request, deadlines, sniff_limit)
+        decoder = self.make_decoder(max_tokens=fitted.request.max_tokens, headers=started.headers)
+        source = ResponseSource(started.reader, started.first_bytes, self.idle, decoder, fitted)
+        stream = EventStream(source, started.status, started.headers, fitted.adjustments)
+        if started.kind == "json":  # JSON that is no answer fails here, like any other response
+            try:
+                await stream.prefetch("end")
+            except Error as error:
+                error.status = started.status
+                raise
+        return self.open_streams.add(stream, started)
+
+    async def open_bytes(self, target: Request | str) -> ByteStream:
+        """POST a request or GET a URL, and return the response's body as it comes."""
+        if isinstance(target, Request):
+            started = await self.post(self.fit(target).request)
+        else:
+            started = await self._attempt(target, await self._headers(None))
+        stream = ByteStream(started.reader, started.status, started.headers, self.idle)
+        return self.open_streams.add(stream, started)
+
+    async def post(
+        self, request: Request, deadlines: Sequence[Deadline] = (), sniff_limit: int = 0
+    ) -> StartedResponse:
+        """Send a request. If the server rejects it and an adjustment may help, send it again.
+
+        If a successful response is not labelled as a stream, up to `sniff_limit` bytes are read to
+        see what it is. With a limit of 0, such a response is an error.
         """
-        tries = self._adjuster.tries(request)
+        tries = self.adjuster.tries(request)
         failure, has_tried = None, False
         try:
             while failure is None:
                 try:
                     segments = await measure(tries.lay_out())
-                    body = self._adjuster.encoder.make_body(request, segments)
-                    if self._get_key or request.headers:
+                    body = self.adjuster.encoder.make_body(request, segments)
+                    if self.get_key or request.headers:
                         headers = await self._headers(body, request.headers)
                     else:
                         headers = self._usual_headers | {"content-length": str(len(body))}
                     url = self._url_for(request)
                     has_tried = True
-                    started = await self._try(url, headers, body, deadlines, most_unlabelled)
+                    started = await self._attempt(url, headers, body, deadlines, sniff_limit)
                 except Error as error:
                     # What cannot be written as a request has reached no server.
                     error.unsent |= not (has_tried or error.retryable)
@@ -81,35 +131,32 @@ class Server:
         finally:
             del failure, tries  # they hold errors, which hold this frame and the body
 
-    async def get(self, url: str) -> StartedResponse:
-        return await self._try(url, await self._headers(None))
-
     def _url_for(self, request: Request) -> str:
         if self._last_model != request.model:
-            self._last_url = self._endpoint.url_for(request)
+            self._last_url = self.endpoint.url_for(request)
             self._last_model = request.model
         return self._last_url
 
     async def _headers(self, body: Body | None, extra: Headers = ()) -> dict[str, str]:
         key = None
-        if self._get_key:
-            given = self._get_key()
+        if self.get_key:
+            given = self.get_key()
             key = await given if inspect.isawaitable(given) else given
             check("what the api_key function returns", key, str)
-        return _HEADERS | self._endpoint.headers(body, extra, api_key=key)
+        return _HEADERS | self.endpoint.headers(body, extra, api_key=key)
 
-    async def _try(
+    async def _attempt(
         self,
         url: str,
         headers: dict[str, str],
         body: Body | None = None,
-        deadlines: Sequence[OpeningDeadline] = (),
-        most_unlabelled: int = 0,
+        deadlines: Sequence[Deadline] = (),
+        sniff_limit: int = 0,
     ) -> StartedResponse:
         if self.transport is None:
             on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
             self.transport = default_transport("asyncio" if on_asyncio else "trio")
-        idle = OpeningDeadline("idle", self._idle)
+        idle = Deadline("idle", self.idle)
         with Progress((*deadlines, idle)) as progress:
             request = TrackedRequest(
                 "GET" if body is None else "POST",
@@ -125,8 +172,8 @@ class Server:
                 return started
             if is_event_stream(started.status, started.headers):
                 return started
-            if most_unlabelled and may_be_an_answer(started):
-                started = await self._sniff(started, progress, most_unlabelled)
+            if sniff_limit and may_be_an_answer(started):
+                started = await self._sniff(started, progress, sniff_limit)
                 if started.kind != "other":
                     return started
             raise await self._error_of(started, progress)
@@ -135,7 +182,7 @@ class Server:
         self, started: StartedResponse, progress: Progress, most_bytes: int
     ) -> StartedResponse:
         try:
-            return await sniff(started, progress, self._idle, most_bytes)
+            return await sniff(started, progress, self.idle, most_bytes)
         except BaseException as failure:
             await started.reader.aclose()
             if isinstance(failure, Error):
@@ -151,7 +198,7 @@ class Server:
             return error_for(status, headers, bytes(body))
 
         progress.status_error = make_error
-        deadline = anyio.current_time() + min(_ERROR_BODY_SECONDS, self._idle)
+        deadline = anyio.current_time() + min(_ERROR_BODY_SECONDS, self.idle)
         try:
             with suppress(Error):
                 while len(body) < MAX_BODY and anyio.current_time() < deadline:
