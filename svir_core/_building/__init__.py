@@ -1,10 +1,11 @@
-"""The answer while it arrives, and what it comes to. Nothing here knows a protocol.
+"""Assembles an answer as it arrives. Nothing here depends on a protocol.
 
 A protocol's reader tells the `builder` what each event adds. The builder holds the `pending` parts,
-takes `<think>` spans out of text (`think`), and alone makes the events that the caller gets. At the
-end, `finish` works out the true finish reason, and `calls` which tool calls are whole. `counts`
-makes usage and log probabilities, and `said_twice` finds a summary that only repeats the reasoning.
+separates `<think>` spans from the text (`think`), and makes all the events that the caller
+receives. At the end, `finish` works out the true finish reason, and `calls` decides which tool
+calls are complete. `counts` reads usage and log probabilities, and `repeated_reasoning` drops a
+summary that only repeats the reasoning.
 
-Every `answer.repair(...)`, here and in a reader, marks a place where real servers leave their
-protocol. It raises in strict mode. Skip those lines to read the plain protocol.
+Every `answer.repair(...)`, here and in the readers, marks a place where real servers deviate from
+their protocol. Most repairs raise in strict mode. Skip those branches to read the plain protocol.
 """

@@ -1,4 +1,21 @@
-"""The answer while it arrives. A reader adds to it, and it makes the events."""
+"""Collects the parts of an answer, and makes the events that the caller receives.
+
+An answer is a list of parts: text, reasoning, tool calls, images and opaque data. A reader begins a
+part, adds to it and closes it. Each addition is stored in the part and also queued as a delta, so
+that the deltas add up to the final `Completion`. Three things complicate this.
+
+1. Some parts are implied. Chat Completions has no events that begin or end a part, so its reader
+   passes `part=None`, and the builder begins a part whenever the kind of content changes. A
+   `<think>` span gets an implied reasoning part in the same way. An implied part ends when content
+   goes to a later part.
+2. Some text is held back. A delta may end in "<thi", which could be the start of a tag, or in the
+   first half of a UTF-16 surrogate pair. Only the next delta can settle that. `_text_owner`
+   remembers which part the held text belongs to. The text is released when text arrives for another
+   part, and when the answer ends or fails, so none is lost.
+3. Finished parts are announced in order, if the caller asked for `PartCompleted` events. A closed
+   part waits until all parts before it have closed and none of its own text is held back. Otherwise
+   its announcement could lack its last characters.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,8 +40,8 @@ from .think import Think, ThinkSplitter
 
 Append: TypeAlias = Callable[[str], object]
 
-# A delta is made for every token. To fill its slots takes a third of the time of the constructor,
-# whose checks only a caller's values need.
+# A delta is made for every token, so speed matters here. Filling its slots directly takes a third
+# of the time of the constructor, whose checks are only needed for values that users make.
 _new = object.__new__
 _set_text = vars(TextDelta)["text"].__set__
 _set_text_part = vars(TextDelta)["part_id"].__set__
@@ -37,7 +54,7 @@ _set_index, _set_id, _set_name, _set_arguments = (
 
 
 class AnswerBuilder:
-    """Holds the parts so far. Where a method takes a `part`, None means the end of the answer."""
+    """Holds the parts so far. Passing `part=None` adds to an implied part at the end."""
 
     def __init__(
         self, protocol: str, strict: bool, think: Think, max_calls: int, announces: bool
@@ -45,8 +62,8 @@ class AnswerBuilder:
         self.protocol = protocol
         self.strict = strict
         self.max_calls = max_calls
-        self.expects_call_ids = True  # a reader clears it if its protocol's calls need none
-        self.events: list[Any] = []  # those that the caller has yet to get
+        self.expects_call_ids = True  # false for protocols whose tool calls need no id
+        self.events: list[Any] = []  # not yet handed to the caller
         self.parts: list[PendingPart] = []  # in the order in which they began
         self.calls: list[PendingCall] = []
         self.repairs: dict[Repair, None] = {}  # a set that keeps its order
@@ -59,15 +76,16 @@ class AnswerBuilder:
         self.extra: Object = {}
         self._announcer = Announcer(protocol) if announces else None
         self._think = ThinkSplitter(think)
-        # The open part, if no reader began it: chat has no blocks, and <think> spans have none.
+        # The open implied part, if there is one. See the module's docstring.
         self._implied: PendingText | None = None
         self._text_owner: PendingText | None = None  # the part that held-back text belongs to
         self._last_text: PendingText | None = None
         self._last_reasoning: PendingText | None = None
-        self._text_half = self._reasoning_half = ""  # of surrogate pairs
+        # The first half of a surrogate pair, held until the second half arrives.
+        self._text_half = self._reasoning_half = ""
 
     def repair(self, repair: Repair) -> None:
-        """Note that the server left its protocol. In strict mode that is the end."""
+        """Record that the server deviated from its protocol. In strict mode this may raise."""
         if not self.strict:
             self.repairs[repair] = None
         elif repair in STRICT_ERRORS:
@@ -75,7 +93,7 @@ class AnswerBuilder:
             raise Error(kind, f"{detail}, which strict mode refuses (see the repair {repair})")
 
     def identify(self, source: Object, id_key: str = "id", model_key: str = "model") -> bool:
-        """Take the answer's id and model, of which the first count. Say whether these differ."""
+        """Keep the first id and model seen, and say whether `source` has different ones."""
         if source.get(id_key) == self.id and source.get(model_key) == self.model:
             return False
         id = well_formed(field(source, id_key, str) or "")
@@ -114,7 +132,7 @@ class AnswerBuilder:
         if index >= self.max_calls:
             raise Error(
                 "response_limit",
-                f"the answer has more than {self.max_calls} calls; raise Limits.tool_calls to "
+                f"the answer has more than {self.max_calls} tool calls; raise Limits.tool_calls to "
                 "read it",
             )
 
@@ -166,7 +184,7 @@ class AnswerBuilder:
             self._deliver_text(text)
 
     def add_refusal(self, part: PendingText | None, text: str) -> None:
-        """Add the words with which a model declines. They are text, and have no `<think>` span."""
+        """Add the text of a refusal, in which `<think>` tags have no special meaning."""
         if self._think.is_active:
             self._release_text()
             self._think = ThinkSplitter("keep")
@@ -182,7 +200,7 @@ class AnswerBuilder:
     def add_to_call(
         self, call: PendingCall, arguments: str, id: str | None = None, name: str | None = None
     ) -> None:
-        """Add what is new of a call."""
+        """Add a fragment of a tool call: more arguments, its id, or more of its name."""
         if call.half or not arguments.isascii():
             arguments, call.half = _join_halves(call.half, arguments)
         if id:
@@ -199,9 +217,10 @@ class AnswerBuilder:
             _set_arguments(delta, arguments)
             self.events.append(delta)
 
-    # For the fast path, which has only text that is well formed and not empty. Each function adds
-    # to the part that was just added to, and is valid until the builder is next called. It also
-    # adds to `copy`, for a reader that keeps the pieces too.
+    # These methods return the function that the fast path runs for each token. It can skip the
+    # checks above, because the fast path only passes non-empty, well-formed text. The function adds
+    # to the part that was last added to, and is valid until the builder is next used. It also
+    # appends to `copy`, for readers that keep their own list of the deltas.
 
     def text_appender(self, part: PendingText | None, copy: list[str] | None = None) -> Append:
         last = self._last_text
@@ -287,7 +306,7 @@ class AnswerBuilder:
     # Making the deltas of text and reasoning.
 
     def _release_space(self) -> None:
-        """White space that was held back, in case a tag follows, comes before any other part."""
+        """Deliver white space that was held in case `<think>` followed, before a new part."""
         if self._think.is_active:
             self._deliver_text(self._think.release_space())
 
@@ -355,7 +374,10 @@ def _copying(append: Append, copy: list[str] | None) -> Append:
 
 
 def _in_order(previous: PendingText | None, part: PendingText) -> PendingText:
-    """Return `part`, unless to add to it would make the deltas and the parts tell two texts."""
+    """Return `part`, or raise if it lies before the part that received the previous delta.
+
+    Adding to an earlier part would make the joined deltas differ from the joined parts.
+    """
     if previous and part.position < previous.position:
         raise Error("protocol", "two blocks of one kind came mixed or out of order")
     return part

@@ -1,4 +1,4 @@
-"""Tool calls at the end of an answer: whether their arguments are whole, and their ids."""
+"""Checks at the end of an answer that tool calls are complete and have unique ids."""
 
 import json
 import re
@@ -26,9 +26,11 @@ def read_arguments(source: Object, answer: AnswerBuilder) -> str:
 
 
 def whole_arguments(pieces: list[str], answer: AnswerBuilder) -> str | None:
-    """Return a call's arguments, or None if they were cut.
+    """Return a tool call's arguments as JSON text, or None if they were cut off.
 
-    What is neither an object nor cut is the model's mistake, and is returned as it came.
+    Lenient mode also repairs `null`, fragments that each repeat all the earlier ones, and an object
+    that was sent twice. Any other invalid JSON is the model's own mistake. It is returned
+    unchanged, so that the application can report it to the model.
     """
     text = "".join(pieces)
     if text.startswith("{") and (parsed := parse_at(text, 0)) and parsed[1] == len(text):
@@ -52,7 +54,7 @@ def whole_arguments(pieces: list[str], answer: AnswerBuilder) -> str | None:
 def make_calls(
     calls: list[PendingCall], arguments: list[str], answer: AnswerBuilder
 ) -> list[ToolCall | None]:
-    """Give each whole call an id of its own. None stands for a call that repeats another."""
+    """Build the tool calls, each with a unique id. An exact duplicate becomes None."""
     taken = {call.id for call in calls if call.id}
     has_duplicates = share_an_id(calls)
     used: set[str] = set()
@@ -91,9 +93,11 @@ def canonical(arguments: str) -> str:
 
 
 def is_cut(text: str) -> bool:
-    """Say whether `text` stops in the middle of a JSON value.
+    """Say whether `text` stops in the middle of a JSON value, as opposed to being invalid.
 
-    It does if the parser finds no fault before the end, once the last token is completed.
+    For truncated JSON, the parser fails only at the very end of the input. But it reports an
+    unfinished token, such as a string or `tru`, at that token's start. So each way to complete the
+    last token is tried as well.
     """
     endings = ['0000"', 'n"', "0"]  # for a string or its \u escape, a backslash, and a number
     for word in ("true", "false", "null"):
@@ -135,5 +139,5 @@ def _only_object(found: list[str]) -> str:
     if canonical(found[0]) == "{}":
         found = found[1:]
     if len(set(map(canonical, set(found)))) > 1:
-        raise Error("protocol", "one call has several different objects as its arguments")
+        raise Error("protocol", "one tool call has several different objects as its arguments")
     return found[0]

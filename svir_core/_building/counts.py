@@ -1,4 +1,4 @@
-"""Usage and log probabilities, which the two OpenAI protocols write alike."""
+"""Reads usage and log probabilities, which have the same shape in both OpenAI protocols."""
 
 import math
 import sys
@@ -34,10 +34,10 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
         answer.output_tokens = outputs
     if not answer.strict and inputs is None and outputs is not None and is_senseless(raw, input):
         answer.repair(Repair.SENSELESS_COUNT)
-        inputs = _spelled_count(raw[input]) or max((total or 0) - outputs, cached or 0)
+        inputs = _coerce_count(raw[input]) or max((total or 0) - outputs, cached or 0)
     elif not answer.strict and outputs is None and inputs is not None and is_senseless(raw, output):
         answer.repair(Repair.SENSELESS_COUNT)
-        outputs = _spelled_count(raw[output]) or max((total or 0) - inputs, 0)
+        outputs = _coerce_count(raw[output]) or max((total or 0) - inputs, 0)
     if inputs is None or outputs is None:
         answer.repair(Repair.INCOMPLETE_USAGE)
         return None
@@ -48,7 +48,8 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
     if unlisted > 0:
         is_the_cache = unlisted in (cached, cache_write, (cached or 0) + (cache_write or 0))
         if unlisted == reasoning or (not reasoning and not is_the_cache):
-            outputs, reasoning = outputs + unlisted, unlisted  # it was counted apart
+            # The server left the reasoning tokens out of its output count.
+            outputs, reasoning = outputs + unlisted, unlisted
     return make_usage(inputs, outputs, total, reasoning, cached, cache_write, raw)
 
 
@@ -75,11 +76,11 @@ def make_usage(
 
 
 def is_senseless(raw: Object, key: str) -> bool:
-    """Say whether a count is given, but is no count: -1, say."""
+    """Say whether a count is present but is not a non-negative integer, such as -1."""
     return raw.get(key) is not None and count(raw, key) is None
 
 
-def _spelled_count(value: object) -> int | None:
+def _coerce_count(value: object) -> int | None:
     """Read a count that is written as 4.0 or "4"."""
     digits = str(value).removesuffix(".0") if isinstance(value, float | str) else ""
     return int(digits) if digits.isdecimal() and len(digits) < 16 else None
@@ -99,7 +100,7 @@ def find_cached(raw: Object, details: object) -> int | None:
 
 
 def _find(names: frozenset[str], *places: object) -> int | None:
-    """Return the first count above 0 under one of the names, or else 0 if there is that."""
+    """Return the first positive count under one of `names`, else 0 if one is 0, else None."""
     found = None
     for place in places:
         if isinstance(place, dict) and not names.isdisjoint(place):

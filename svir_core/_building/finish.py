@@ -1,4 +1,18 @@
-"""Why an answer ended: what the server says of it, and what is true."""
+"""Works out why an answer ended, and builds its `Completion`.
+
+The server's finish reason cannot be taken on trust. The worst mistake would be to present a
+truncated answer as complete, because the application might then run half a tool call. So the reason
+is settled in two stages.
+
+While the stream is read, `FinishTracker` translates each reason that the server sends, and keeps
+the most severe. It also checks the other fields in which proxies put the upstream server's reason.
+An unknown reason is an error, since it could mean that the answer was cut off.
+
+At the end, `make_completion` compares that reason with the content. If the output used exactly
+`max_tokens` (see `_was_cut_by_limit`), or a tool call's arguments stop midway, the reason becomes
+`length`. Complete tool calls turn `stop` into `tool_calls`. Tool calls are all or nothing: if one
+was cut off, all go to `cut_calls`, because the model may have meant them to run together.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,8 +31,8 @@ from .calls import make_calls, share_an_id, whole_arguments
 from .pending import PendingCall, PendingPart, PendingText
 
 _SYNONYMS = {
-    word: reason
-    for reason, words in {
+    name: reason
+    for reason, names in {
         FinishReason.STOP: "stop eos eos_token end end_turn stop_sequence stop_word complete "
         "completed finished normal",
         FinishReason.TOOL_CALLS: "tool_calls tool_call tool_use",
@@ -29,24 +43,33 @@ _SYNONYMS = {
         "blocklist prohibited_content spii image_safety guardrail_intervened error_toxic",
         FinishReason.REFUSAL: "refusal",
     }.items()
-    for word in words.split()
+    for name in names.split()
 }
 _FAILURES = ("error", "abort", "fail", "cancel", "timeout", "malformed", "insufficient")
-_PASSING_FAILURES = ("network", "server", "internal", "upstream", "timeout", "resource", "overload")
+_TRANSIENT_FAILURES = (
+    "network",
+    "server",
+    "internal",
+    "upstream",
+    "timeout",
+    "resource",
+    "overload",
+)
 # Servers and relays may tell of the finish in any of these, beside the protocol's own field.
 _FINISH_FIELDS = (
     *("native_finish_reason", "finish_reason", "stop_reason"),
     *("finish_details", "stop_details", "incomplete_details"),
 )
-# Of two finishes, the later in this list is the graver.
-_BY_GRAVITY = (None, "stop", "paused", "tool_calls", "length", "refusal", "content_filter")
+# Finish reasons, from the least to the most severe.
+_BY_SEVERITY = (None, "stop", "paused", "tool_calls", "length", "refusal", "content_filter")
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Ending:
-    """A reader's word that the answer is over.
+    """What a reader returns when the answer is over. `raw` is the server's finish reason.
 
-    `may_hide_limit` says that a server could send this ending for an answer that `max_tokens` cut.
+    `may_hide_limit` is true if some servers send this same ending for an answer that `max_tokens`
+    cut off.
     """
 
     finish: FinishReason
@@ -55,18 +78,18 @@ class Ending:
 
 
 class FinishTracker:
-    """Follows the finish reasons of one answer. Of several, the gravest holds."""
+    """Collects the finish reasons of one answer. If there are several, the most severe wins."""
 
     def __init__(self, answer: AnswerBuilder, known: Mapping[str, FinishReason]) -> None:
         self.reason: FinishReason | None = None
         self.raw: str | None = None
         self._answer = answer
-        self._known = known  # the protocol's own words
-        self._hidden: FinishReason | None = None  # a cut that only another field tells of
+        self._known = known  # the finish reasons that the protocol defines
+        self._hidden: FinishReason | None = None  # an early end found only in another field
 
     def read(self, raw: str) -> FinishReason:
-        """Return what the server's word means, or raise if it means a failure or is unknown."""
-        reason = self._known.get(raw) or self._read_other_word(raw)
+        """Translate a server's finish reason. Raise if it is unknown or reports a failure."""
+        reason = self._known.get(raw) or self._read_synonym(raw)
         if self.reason not in (None, reason):
             self._answer.repair(Repair.AFTER_FINISH)
         return reason
@@ -76,19 +99,19 @@ class FinishTracker:
             self.reason, self.raw = reason, raw or self.raw
 
     def read_other_fields(self, source: Object, own_key: str) -> None:
-        """Look beside the protocol's own field for a word that the answer was cut, or failed."""
+        """Check the fields other than `own_key` for a sign of truncation or failure."""
         for key in _FINISH_FIELDS:
-            if key == own_key or not (word := source.get(key)):
+            if key == own_key or not (name := source.get(key)):
                 continue
-            if isinstance(word, dict):
-                word = word.get("reason") or word.get("type")
-            if not isinstance(word, str) or (key == "stop_reason" and _may_be_a_stop_string(word)):
+            if isinstance(name, dict):
+                name = name.get("reason") or name.get("type")
+            if not isinstance(name, str) or (key == "stop_reason" and _may_be_a_stop_string(name)):
                 continue
-            is_cut = word.lower() in ("incomplete", "truncated")
-            reason = FinishReason.LENGTH if is_cut else _SYNONYMS.get(word.lower())
+            is_cut = name.lower() in ("incomplete", "truncated")
+            reason = FinishReason.LENGTH if is_cut else _SYNONYMS.get(name.lower())
             if reason and not claims_whole(reason) and is_graver(reason, self._hidden):
                 self._hidden = reason
-            elif failure := _failure(word):
+            elif failure := _failure(name):
                 raise failure
 
     def ending(self, *, may_hide_limit: bool = False) -> Ending:
@@ -100,11 +123,11 @@ class FinishTracker:
             return Ending(FinishReason.STOP, None, may_hide_limit=True)
         return Ending(self.reason, self.raw, may_hide_limit)
 
-    def _read_other_word(self, raw: str) -> FinishReason:
-        word = raw.lower()
-        if word == "function_call" and self._answer.calls:  # without any, it is the old API's
-            word = "tool_calls"
-        if reason := _SYNONYMS.get(word):
+    def _read_synonym(self, raw: str) -> FinishReason:
+        name = raw.lower()
+        if name == "function_call" and self._answer.calls:  # without any, it is the old API's
+            name = "tool_calls"
+        if reason := _SYNONYMS.get(name):
             self._answer.repair(Repair.FINISH_SYNONYM)
             return reason
         raise _failure(raw) or Error(
@@ -114,32 +137,33 @@ class FinishTracker:
         )
 
 
-def _may_be_a_stop_string(word: str) -> bool:
+def _may_be_a_stop_string(name: str) -> bool:
     """vLLM's `stop_reason` is the caller's own stop string, such as "error" or "</tool_error>"."""
-    return not ("_" in word and word.isidentifier())
+    return not ("_" in name and name.isidentifier())
 
 
 def _failure(raw: str) -> Error | None:
     """Return the error that a finish reason stands for, if it does for one."""
-    word, message = raw.lower(), clip(raw)
-    if word == "server_timeout":
+    name, message = raw.lower(), clip(raw)
+    if name == "server_timeout":
         return Error("timeout", "the server ran out of time for the answer", server_message=message)
-    if word == "schema_enforcement_failed":
+    if name == "schema_enforcement_failed":
         detail = "the model's output did not follow the schema; ask again, or make it simpler"
         return Error("invalid_output", detail, server_message=message)
-    if not any(sign in word for sign in _FAILURES):
+    if not any(sign in name for sign in _FAILURES):
         return None
-    is_passing = any(sign in word for sign in _PASSING_FAILURES)
+    is_transient = any(sign in name for sign in _TRANSIENT_FAILURES)
     detail = "the server gave up on the answer"
-    return Error("server", detail, retryable=is_passing, server_message=message)
+    return Error("server", detail, retryable=is_transient, server_message=message)
 
 
 def is_graver(finish: FinishReason, than: FinishReason | None) -> bool:
-    return _BY_GRAVITY.index(finish) > _BY_GRAVITY.index(than)
+    """Say whether `finish` is more severe than `than`."""
+    return _BY_SEVERITY.index(finish) > _BY_SEVERITY.index(than)
 
 
 def claims_whole(finish: FinishReason | None) -> bool:
-    """Say whether the finish is anything but a cut, a refusal or a filter's."""
+    """Say whether the reason is anything but `length`, `refusal` or `content_filter`."""
     return is_graver(FinishReason.LENGTH, finish)
 
 
@@ -195,10 +219,11 @@ def _refuse_cumulative_deltas(parts: list[PendingPart]) -> None:
 
 
 def _is_cumulative(pieces: list[str]) -> bool:
-    """Say whether each piece is all the text so far, beyond what an honest answer could be.
+    """Say whether the server sent all the text so far in each delta, not only the new text.
 
-    An honest one may well go "a", "aa", "aaa". So much must be repeated, and the last piece must
-    be real text: of many characters, and not one phrase over and over.
+    Genuine deltas can look like that by chance, as in "a", "aa", "aaa". To avoid rejecting them, a
+    fair amount of text must be repeated, and the last delta must look like real text: it has many
+    different characters, and is not one phrase over and over.
     """
     if len(pieces) < 3 or not all(map(str.startswith, islice(pieces, 1, None), pieces)):
         return False
@@ -209,19 +234,20 @@ def _is_cumulative(pieces: list[str]) -> bool:
 
 
 def _was_cut_by_limit(answer: AnswerBuilder, ending: Ending, max_tokens: int | None) -> bool:
-    """Say whether an answer that is called whole used up `max_tokens`, and so was in fact cut."""
+    """Say whether an answer that is reported as complete was in fact cut off by `max_tokens`."""
     if max_tokens is None or answer.output_tokens != max_tokens:
         return False
     if ending.finish is FinishReason.STOP and not answer.calls:
         return ending.may_hide_limit
-    # A server may drop a call that the limit cut, and report the others as all that there is.
+    # A server may drop the tool call that the limit cut off, and report the earlier ones as a
+    # complete answer.
     return ending.finish in (FinishReason.STOP, FinishReason.TOOL_CALLS)
 
 
 def _check_calls(
     calls: list[PendingCall], finish: FinishReason, answer: AnswerBuilder
 ) -> tuple[FinishReason, list[str]]:
-    """Return the true finish, and the arguments of all calls, or of none if they must not run."""
+    """Return the true finish reason and every tool call's arguments, or [] if none may run."""
     if not calls:
         if finish is FinishReason.TOOL_CALLS:
             raise Error("protocol", "the answer finished for tool calls, but has none")

@@ -10,8 +10,9 @@ from .._values.errors import CutCall
 from .._values.jsontext import Object, safe_copy
 from .._values.parts import Image, Opaque, Reasoning, Text
 
-# Parts are sorted by this. The first number counts them as they begin. The second is 0, but for a
-# part that is later put before (-1) or after (1, 2, ...) another.
+# The sort key of a part. The first number counts parts in the order in which they begin. The second
+# is normally 0. A part that is inserted later borrows its neighbour's first number, with -1 to go
+# before it or 1, 2, ... to go after it.
 Position: TypeAlias = tuple[int, int]
 
 Finished: TypeAlias = Text | Reasoning | Image | Opaque
@@ -20,7 +21,7 @@ Finished: TypeAlias = Text | Reasoning | Image | Opaque
 class PendingPart:
     """A part that is still arriving. One of this plain kind becomes an `Opaque` part."""
 
-    opaque: Object | None = None  # what its protocol wants back with it
+    opaque: Object | None = None  # data that must be sent back with it in the next request
     is_closed = False
     part_id = 0  # the builder numbers the parts as they begin
 
@@ -74,7 +75,7 @@ class PendingCall(PendingPart):
         self.id: str | None = None
         self.names: list[str] = []  # a name can come in pieces too
         self.pieces: list[str] = []
-        self.half = ""  # of a surrogate pair, held until the other comes
+        self.half = ""  # the first half of a surrogate pair, held until the second arrives
         self.is_abandoned = False  # the server gave it up, and went on with the answer
 
     def as_cut(self) -> CutCall:
@@ -82,7 +83,12 @@ class PendingCall(PendingPart):
 
 
 class Announcer:
-    """Makes a `PartCompleted` for each part but the calls, in the order of the answer."""
+    """Makes a `PartCompleted` for each part except tool calls, in the order of the answer.
+
+    Parts can close out of order, so they wait in a heap that is sorted by position. The first is
+    announced once it has closed. Tool calls are left out because only the end of the answer shows
+    whether they are complete.
+    """
 
     def __init__(self, protocol: str) -> None:
         self._protocol = protocol
@@ -94,7 +100,7 @@ class Announcer:
             heappush(self._waiting, (part.position, part.part_id, part))
 
     def take_closed(self, unfinished: PendingPart | None) -> list[PartCompleted]:
-        """Announce the closed parts that no open one comes before. `unfinished` counts as open."""
+        """Announce the closed parts up to the first open one. `unfinished` counts as open."""
         closed = []
         while self._waiting and (part := self._waiting[0][2]).is_closed and part is not unfinished:
             closed.append(heappop(self._waiting)[2])

@@ -8,7 +8,16 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkSplitter:
-    """Splits text into (is reasoning, text) pairs, holding back what may be the start of a tag."""
+    """Splits streamed text into (is reasoning, text) pairs, and removes the tags.
+
+    Servers without a reasoning parser pass the model's `<think>...</think>` on as ordinary text. In
+    "leading" mode only a span at the very start counts, so an answer that merely mentions the tag
+    is left alone. In "split" mode every span counts, and in "keep" mode none does.
+
+    A tag can be divided between deltas, so an ending that could be the start of the next tag is
+    held back until more text arrives. Leading white space is held too: it is dropped if `<think>`
+    follows, and is part of the text otherwise.
+    """
 
     def __init__(self, mode: Think) -> None:
         self.is_active = mode != "keep"  # once false, all further text is text
@@ -43,13 +52,13 @@ class ThinkSplitter:
         return [*pairs, (False, text[start:])]
 
     def release(self) -> tuple[bool, str]:
-        """Give up what is held back: half a tag is no tag."""
+        """Return everything that is held back. An unfinished tag counts as ordinary content."""
         text = "".join(self._space) + self._held
         self._space, self._held = [], ""
         return self._inside, text
 
     def release_space(self) -> str:
-        """Give up the white space that is held back, unless a tag may have begun after it."""
+        """Return the held white space, unless what follows it may be the start of a tag."""
         return "" if self._held else self.release()[1]
 
     def _look_for_leading_tag(self, text: str) -> list[tuple[bool, str]]:

@@ -1,10 +1,10 @@
-"""From the bytes of a response to events. A byte goes one way, through three parts.
+"""Turns the bytes of a response into events, in three stages.
 
-1. The *framer* (`sse`) cuts bytes into server-sent events, and the `parser` reads their JSON.
-2. The protocol's *reader* (see `reader`) knows what an event means, and tells the builder. It
-   returns nothing, a hint for the fast path, or the answer's ending.
+1. The *framer* (`sse`) splits the bytes into server-sent events, and `parser` parses their JSON.
+2. The protocol's *reader* (see `reader`) interprets each event and updates the builder. It returns
+   None, a hint for the fast path, or the answer's ending.
 3. The *builder* (in `_building`) holds the answer so far, and makes the caller's events.
 
-The `Decoder` owns all three, and keeps the limits. `fast_path` is there for speed alone: it hands
-an event that looks like the last one straight to the builder.
+The `Decoder` owns all three and enforces the limits. `fast_path` exists only for speed: when an
+event has the same shape as the previous one, it hands the new text straight to the builder.
 """

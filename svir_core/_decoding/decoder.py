@@ -1,4 +1,4 @@
-"""The decoder: it takes bytes, keeps the limits, and ends the answer or fails it."""
+"""The public decoder, which takes bytes, enforces the limits, and completes or fails the answer."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -57,7 +57,10 @@ class _Options(TypedDict, total=False):
 
 
 class BaseDecoder:
-    """Reads one response. Each protocol's package has its own `Decoder`."""
+    """Reads one response. Each protocol's package has its own `Decoder`.
+
+    A decoder does no I/O. Give the body to `decode`, or to `push` and then `finish`.
+    """
 
     _reader_class: ClassVar[type[Reader]]  # all that a protocol's subclass sets
 
@@ -71,16 +74,16 @@ class BaseDecoder:
         parts: bool = False,
         headers: Headers = (),
     ) -> None:
-        """Make a decoder for one response. Its outcome never depends on how the bytes are cut.
+        """Make a decoder for one response. Its outcome never depends on how the bytes are split.
 
         mode: "lenient" repairs a server's dialect where it has one sensible reading, and names
             each repair in the completion. "strict" holds the server to its protocol.
         limits: how much is read before the error `response_limit`.
         think: which `<think>` spans in the text are reasoning: one that is "leading", all
             ("split") or none ("keep").
-        max_tokens: the request's. Some servers call an answer whole that this limit cut.
+        max_tokens: the request's limit, used to detect truncation that a server does not report.
         parts: whether to announce each part that has ended with a `PartCompleted`.
-        headers: the response's. The completion or the error gets them, and the request id in them.
+        headers: the response headers. They and their request id go on the completion or error.
         """
         check_choice("mode", mode, Mode)
         check_choice("think", think, Think)
@@ -138,7 +141,10 @@ class BaseDecoder:
         yield from self.finish()
 
     def push(self, data: bytes) -> list[Event | Error]:
-        """Return what these bytes complete. Bad input gives an `Error`, as the last item."""
+        """Return the events that these bytes complete. On failure the last item is an `Error`.
+
+        The error is returned, not raised, so that the events before it are not lost.
+        """
         if type(data) is not bytes:
             check("data", data, bytes | bytearray | memoryview)
             data = bytes(data)
@@ -158,7 +164,7 @@ class BaseDecoder:
         return events
 
     def finish(self) -> list[Event]:
-        """End the input, and return what that completes. Raises the `Error` if it fails."""
+        """Signal the end of the body, and return the last events. Raises `Error` on failure."""
         if self._is_done:
             return []
         events = self._answer.events = []

@@ -1,15 +1,24 @@
-"""A way past the JSON parser, for events that repeat the one before but for their delta.
+"""Skips the JSON parser for events that differ from the previous one only in their delta.
 
-When a reader has read an event that did nothing but add one string to the answer, it says so with
-a `Repeat`. That event's bytes then become a template: literal bytes, a hole for the string, and
-holes for the values that the reader ignores. A later event that fits the template has the same
-structure, so only its string is read. Every other event goes to the parser and ends the template,
-since it may change what the next event means.
+Most of a stream is the same event over and over, with one string changed:
 
-A template's regular expression has only the lengths of the literals; their bytes are compared
-apart. So the cache of compiled expressions holds nothing of any response.
+    data: {"id":"c1","choices":[{"delta":{"content":"Hel"}}]}
+    data: {"id":"c1","choices":[{"delta":{"content":"lo"}}]}
 
-A decoder whose `FastPath` learns nothing gives the same results, more slowly.
+When an event did nothing but add one string to the answer, the reader says so by returning a
+`Repeat`. The event's bytes then become a template, which consists of literal bytes, a hole for the
+string, and holes for values that the reader ignores. A later event that matches the template must
+have the same JSON structure, so only its string is decoded. Any other event goes to the parser and
+discards the template, because it may change what later events mean.
+
+The template's regular expression holds only the lengths of the literals, and their bytes are
+compared separately. So responses of the same shape share one compiled expression, and the
+process-wide cache of expressions never holds data from a response.
+
+Making a template takes time. When templates keep going unused, `FastPath` backs off exponentially
+before it makes another.
+
+This is purely an optimisation: a decoder that never makes a template gives the same results.
 """
 
 import re
@@ -28,16 +37,17 @@ from .sse import read_fields
 _Read: TypeAlias = Callable[[bytes, int], int]
 _Hole: TypeAlias = tuple[int, int, bytes]  # where it starts and ends, and what may stand there
 
-_LONGEST_EVENT = 4096
-_LONGEST_PAUSE = 256  # events between two tries at learning, when templates keep missing
-_MOST_EXPRESSIONS = 16  # for one response: to compile one takes as long as to parse 50 events
+_MAX_EVENT_BYTES = 4096
+_MAX_PAUSE = 256  # events between attempts to make a template, when templates go unused
+_MAX_EXPRESSIONS = 16  # per response, since compiling one costs as much as parsing 50 events
 
 # The first alternative is for speed. Escapes are checked when the string is read.
 _DELTA = rb'"(?P<delta>[^"\\\x00-\x1f]++|(?:[^"\\\x00-\x1f]++|\\[ -~])++)"'
 _SAME_DELTA = rb'"(?P=delta)"'
 _ANY_STRING = rb'"[ !#-\[\]-~]*+"'
 _ANY_INTEGER = rb"[1-9][0-9]{0,17}+"
-# By what follows an event's last brace. Anthropic pads its events with spaces before that brace.
+# Patterns for the end of an event, keyed by the bytes after its last brace. Anthropic pads its
+# events with spaces before that brace.
 _ENDINGS = {b"\n\n": rb" *+\}\n\n", b"\r\r": rb" *+\}\r\r", b"\r\n\r": rb" *+\}\r\n\r\n?"}
 _JSON_STRING = rb'"(?:[^"\\\r\n]++|\\.)*+"'
 
@@ -52,7 +62,7 @@ class FastPath:
     def __init__(self, event_bytes: int) -> None:
         self.read: _Read = _read_nothing
         self.has_template = False
-        self._longest = min(event_bytes, _LONGEST_EVENT)
+        self._longest = min(event_bytes, _MAX_EVENT_BYTES)
         self._expressions: set[bytes] = set()
         self._pause = 0  # doubles with each template that is never used
         self._events_to_skip = 0
@@ -61,14 +71,14 @@ class FastPath:
         self._head = b""
 
     def forget(self) -> None:
-        """End the template. This comes before anything else reaches the reader."""
+        """Discard the template. This must happen before the reader sees any other event."""
         self.read, self.has_template = _read_nothing, False
         if self._last:
             self.catch_up()
         self._catch_up = None
 
     def catch_up(self) -> None:
-        """Give the reader the last event that took this path, if it asked for that."""
+        """Show the reader the last event that bypassed it, so it can update its token counts."""
         if last := self._last:
             self._last, self._pause, self._events_to_skip = None, 0, 0
             if self._catch_up:
@@ -82,7 +92,7 @@ class FastPath:
         if not (holes := _find_holes(block, event, repeat)):
             return
         expression, groups = _make_template(block, holes)
-        if len(self._expressions) < _MOST_EXPRESSIONS:
+        if len(self._expressions) < _MAX_EXPRESSIONS:
             self._expressions.add(expression)
         if expression in self._expressions:
             self.has_template = True
@@ -94,7 +104,7 @@ class FastPath:
             self._events_to_skip -= 1
             return True
         self._events_to_skip = self._pause
-        self._pause = min(2 * self._pause + 1, _LONGEST_PAUSE)
+        self._pause = min(2 * self._pause + 1, _MAX_PAUSE)
         return False
 
     def _make_loop(
@@ -129,10 +139,11 @@ class FastPath:
 
 
 def _find_holes(block: bytes, event: Object, repeat: Repeat) -> list[_Hole] | None:
-    """Find the values in the bytes, or return None where it is not certain which they are.
+    """Locate the values that may vary, or return None if their positions are not certain.
 
-    If an event has one line of data and no key written with an escape, then every key that the
-    parser saw stands plainly in its bytes. So a key that stands there only once is that one.
+    The parser does not report positions, so keys are searched for in the raw bytes. That is safe if
+    the event has one data line and no key is written with a Unicode escape. Then every key that the
+    parser saw appears literally, and a key that appears only once must be the right one.
     """
     body, _, blank_line = block.rpartition(b"}")
     if blank_line not in _ENDINGS or block.count(b"data:") > 1:
@@ -176,9 +187,9 @@ def _key_and_value(key: str, kind: type) -> re.Pattern[bytes]:
 
 
 def _make_template(block: bytes, holes: list[_Hole]) -> tuple[bytes, list[bytes | None]]:
-    """Return an expression for all from the first hole on, and what each of its groups must be.
+    """Return a pattern for the event from its first hole on, and each group's expected bytes.
 
-    None stands for the group of the delta.
+    None marks the group that captures the delta.
     """
     expression = b"(?s)"
     groups: list[bytes | None] = []

@@ -19,7 +19,7 @@ from .sse import Framer, Token, check_value_count, event_too_long, read_fields, 
 
 
 class EventParser:
-    """Each method returns the answer's `Ending` if that has come, and raises if it fails."""
+    """Parses events. Methods return the answer's `Ending` once it arrives, or raise `Error`."""
 
     def __init__(self, reader: Reader, answer: AnswerBuilder, event_bytes: int) -> None:
         self.framer = Framer(event_bytes)
@@ -28,7 +28,7 @@ class EventParser:
         self._answer = answer
         self._event_bytes = event_bytes
         self._has_data = False
-        self._whole = bytearray()  # a body that is JSON in place of events, so far
+        self._whole = bytearray()  # collects a body that is plain JSON instead of events
 
     def feed(self, data: bytes, position: int) -> Ending | None:
         """Read `data` from `position` on."""
@@ -148,7 +148,7 @@ class EventParser:
         return ending
 
     def _check_name(self, name: str) -> None:
-        if name != "message":  # which is the name of an event without one
+        if name != "message":  # the default name of a server-sent event
             self._answer.repair(Repair.UNKNOWN_FIELD)
 
     def _to_text(self, block: bytes | bytearray) -> str:
@@ -168,7 +168,11 @@ class EventParser:
     # A body that is one JSON value.
 
     def _holds_as_json(self, block: bytes) -> bool:
-        """Keep a block that belongs to a body of JSON, whose blank lines cut it into several."""
+        """Buffer a block if it is part of a plain JSON body, and say whether it was.
+
+        Some servers ignore the request to stream. The framer splits their JSON at any blank line,
+        so the blocks are joined again here and parsed when the body ends.
+        """
         if self._has_data or self._answer.strict:
             return False
         start = block.lstrip()[:1]

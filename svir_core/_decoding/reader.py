@@ -14,16 +14,17 @@ from .._values.repairs import Repair
 
 @dataclass(slots=True, eq=False, repr=False)
 class Repeat:
-    """A reader's hint for the fast path, about an event that did nothing but add one string.
+    """A reader's hint to the fast path that an event did nothing but add one string.
 
-    The string was the value of `key`, and was not empty. The reader promises that the same event
-    with another such string would come to no more than `append(string)`, whatever strings or
-    integers the keys in `ignored` then have at the top of the event.
+    The reader promises that the same event with another non-empty string would have no effect other
+    than `append(string)`.
 
-    The keys in `mirrors` had the same string, and must have again.
-
-    The keys in `counters` may have other integers too, at any depth, such as those of a running
-    usage. Then `catch_up` is given the last such event, before the reader is next called.
+    key: the key whose value was the string.
+    ignored: top-level keys whose string or integer values may change without any effect.
+    counters: keys at any depth whose integer values may change, such as running token counts.
+    catch_up: receives the last event that took the fast path, before the reader is next used, so
+        that it can read the counters.
+    mirrors: other keys that held the same string, and must do so in later events too.
     """
 
     key: str
@@ -38,14 +39,16 @@ class Reader(ABC):
     """Knows what the events of one protocol mean, and tells the builder. It sees no bytes."""
 
     protocol: ClassVar[str]
-    has_unnamed_events: ClassVar[bool] = False  # so that a name is a dialect
+    has_unnamed_events: ClassVar[bool] = (
+        False  # if true, an `event:` name deviates from the protocol
+    )
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
 
     @abstractmethod
     def read(self, event: Object, name: str) -> Repeat | Ending | None:
-        """Read an event that is no error. `name` is that of its `event:` line, if it had one."""
+        """Read an event that is not an error. `name` comes from its `event:` line, or is empty."""
 
     @abstractmethod
     def read_whole(self, body: Any) -> Ending | None:
@@ -66,9 +69,9 @@ class Reader(ABC):
         """Give the builder the usage so far, if the reader has put off reading it."""
 
     def salvage(self, event: Object) -> None:  # noqa: B027
-        """The answer fails. Give the builder what is held back, and the usage in this last event.
+        """Give the builder any held text, and the usage in `event`, before the answer fails.
 
-        `event` is empty if the failure is not one that the server reported.
+        `event` is the server's error event. It is empty if the failure had another cause.
         """
 
     def _type_of(self, event: Object, name: str) -> str:
@@ -84,5 +87,5 @@ class Reader(ABC):
 def no_answer() -> Error:
     return Error(
         "unsupported",
-        "the response is JSON, but no answer of this protocol; check the URL and the protocol",
+        "the response is JSON, but not an answer in this protocol; check the URL and the protocol",
     )

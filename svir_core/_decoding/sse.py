@@ -1,6 +1,10 @@
-"""Server-sent events: cutting bytes into blocks, and reading a block's fields and data.
+"""Splits a byte stream into server-sent events, and reads their fields.
 
-Nothing here knows what an event means.
+The format is defined by the WHATWG HTML standard:
+https://html.spec.whatwg.org/multipage/server-sent-events.html#parsing-an-event-stream
+
+The `id` and `retry` fields are ignored, because svir does not reconnect to a stream. Unknown fields
+are returned, though the standard says to ignore them, because some servers report errors in them.
 """
 
 import re
@@ -21,21 +25,31 @@ _COLON = ord(":")
 _PLAIN_HEAD = re.compile(rb"(?:event: ?(?!error)([\w.]+)\r?\n)?data: ?(?=\{)")
 _scan = PARSER.scan_once  # type: ignore[attr-defined]
 
-# What only odd data needs is compiled on first use, which keeps the import quick.
+# Only unusual data needs these patterns, so they are compiled on first use to keep the import
+# quick.
 _NEXT_TOKEN = r"\s*(?:(?P<object>\{)|(?P<done>\[DONE\])|null\b|[^\n]*)"
 _MAY_FOLLOW_A_VALUE = r"[ \t]*(?:[\n{\[]|null\b)"
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
 
-# An event is read in one step, during which no deadline can fire. These bound that step.
-_MOST_TOKENS = 50_000  # side by side in one event's data
-_BYTES_FOR_A_VALUE = 16  # an event may hold one JSON value for so many bytes of its limit
-_SMALL_EVENT = 1024 * 1024  # its values are not counted
+# An event is parsed in one synchronous step, which no timeout can interrupt. These limits keep that
+# step short.
+_MAX_TOKENS = 50_000  # side by side in one event's data
+_BYTES_PER_VALUE = 16  # an event may hold one JSON value for so many bytes of its limit
+_SMALL_EVENT = 1024 * 1024  # values are counted only in events larger than this
 
 
 class Framer:
-    """Cuts a stream into blocks: an event up to its blank line, or a comment between events.
+    """Splits a stream into blocks: an event up to its blank line, or a comment between events.
 
-    Time is linear, and a block is the same however the stream was cut.
+    Lines may end in LF, CR or CR LF, and the network may split the stream anywhere, even between CR
+    and LF. The framer gives the same blocks however the stream was split. The start of an
+    unfinished block waits in `held`. Only its last byte is looked at again, in case the blank line
+    spans two chunks, so the time stays linear even if bytes arrive one by one.
+
+    The framer works on bytes, because a chunk can end inside a UTF-8 character. A comment between
+    events is a block of its own, so keep-alive comments never add up to the size limit.
+
+    `cut` handles every case. `cut_plain` is a shortcut for the limit common one.
     """
 
     def __init__(self, limit: int) -> None:
@@ -107,7 +121,7 @@ class Framer:
         return found.end() if found else None
 
     def take(self, tail: bytes = b"") -> bytes:
-        """End the block that is held with `tail`, and return it."""
+        """Return the held bytes followed by `tail`, without the stream's byte order mark."""
         block = tail
         if self.held:
             block = b"".join((self.held, tail))
@@ -156,7 +170,7 @@ def split_data(data: str, parser: JSONDecoder) -> Iterator[tuple[Object | Token,
         return
     next_token, may_follow = re.compile(_NEXT_TOKEN).match, re.compile(_MAY_FOLLOW_A_VALUE).match
     end = 0
-    for _ in range(_MOST_TOKENS):
+    for _ in range(_MAX_TOKENS):
         token = next_token(data, end)
         assert token  # it matches anything
         end = token.end()
@@ -168,19 +182,19 @@ def split_data(data: str, parser: JSONDecoder) -> Iterator[tuple[Object | Token,
         yield value, end == len(data)
         if end == len(data):
             return
-    raise Error("response_limit", f"one event holds more than {_MOST_TOKENS} values in a row")
+    raise Error("response_limit", f"one event holds more than {_MAX_TOKENS} values in a row")
 
 
 def check_value_count(block: str, event_bytes: int) -> None:
-    """Refuse an event of so many small values that to read it would take seconds."""
+    """Reject an event with so many small values that parsing it would take seconds."""
     if len(block) <= _SMALL_EVENT:
         return
-    most = max(event_bytes // _BYTES_FOR_A_VALUE, _SMALL_EVENT)
+    limit = max(event_bytes // _BYTES_PER_VALUE, _SMALL_EVENT)
     # The second count leaves out what is inside strings. It is slower, and seldom needed.
-    if _count_values(block) > most and _count_values(re.sub(_JSON_STRING, "", block)) > most:
+    if _count_values(block) > limit and _count_values(re.sub(_JSON_STRING, "", block)) > limit:
         raise Error(
             "response_limit",
-            f"one event holds more than {most} values; raise Limits.event_bytes to read it",
+            f"one event holds more than {limit} values; raise Limits.event_bytes to read it",
         )
 
 

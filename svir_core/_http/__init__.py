@@ -1,8 +1,8 @@
-"""What svir knows of HTTP, without speaking it.
+"""What svir knows about HTTP. Nothing here does any I/O.
 
-`api` is where a protocol's requests go, and `google` where they go on Google's services.
+`api` builds a protocol's URLs, and `google` does the same for Google's services.
 
-For a response that is no answer, `error_body` finds the server's message and codes, `wording` tells
-what they mean, and the table in `status` gives the kind of error. All protocols share these, since
-servers mix their shapes freely.
+When a response is an error, `error_body` extracts the server's message and error codes, `wording`
+recognises what the message means, and the table in `status` picks the kind of error. All protocols
+share these modules, because servers often use another protocol's error format.
 """

@@ -22,13 +22,13 @@ _CONTEXT_KEYS = (
 
 @dataclass(frozen=True, kw_only=True)
 class HttpApi:
-    """The usual shape: one path for every model, and `/models` beside it.
+    """The usual URL layout: one request path for every model, and `/models` beside it.
 
-    A protocol that differs overrides methods in its own folder.
+    A protocol with another layout overrides these methods in its own package.
     """
 
-    path: str  # of a request, after the base URL
-    vendor: str  # under the name that OpenTelemetry's conventions give it
+    path: str  # the request path, which follows the base URL
+    vendor: str  # the vendor's name in OpenTelemetry's conventions
     vendor_url: str
     version: str = "/v1"  # added to a base URL that has none
     key_header: str = "authorization"
@@ -36,7 +36,7 @@ class HttpApi:
     needs_max_tokens: bool = False
 
     def base_url(self, given: SplitResult) -> SplitResult:
-        """People give the server's root, a path with the version, or the whole endpoint."""
+        """Normalise a URL that may be the server's root, a versioned path or the full endpoint."""
         path = given.path.rstrip("/")
         if path.endswith(self.path):
             path = path.removesuffix(self.path)
@@ -60,7 +60,8 @@ class HttpApi:
         """Return the models on a page of the list, and the cursor of the next page if any."""
         top = page if isinstance(page, dict) else {"data": page}
         entries = top.get("data", False)
-        if entries is None:  # Ollama, without models
+        # Ollama sends null when it has no models.
+        if entries is None:
             entries = []
         if not isinstance(entries, list):
             raise no_list_of_models()
@@ -80,7 +81,7 @@ def extend_url(base: SplitResult, path: str, **parameters: str | None) -> str:
 
 
 def no_list_of_models() -> Error:
-    return Error("protocol", "the response is no list of models")
+    return Error("protocol", "the response is not a list of models")
 
 
 def _read_model(entry: object) -> Model:

@@ -1,4 +1,4 @@
-"""The one reader of what a server says about a failure, in a body or inside a stream."""
+"""Extracts a server's message and error codes from an error body or an error event."""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,9 +14,14 @@ _KEYS_OF_A_FAILURE = frozenset({"error", "error_message", "base_resp", "success"
 
 @dataclass(frozen=True)
 class Report:
+    """What a server reported about a failure, whichever format it used."""
+
     message: str
-    words: str  # the server's own: the message without what it may quote of a prompt
-    codes: str  # every code, type and reason, in lower case with `_` between words, a line each
+    # The message without its quotations. They may come from the prompt, which must not decide how
+    # the error is classified.
+    unquoted: str
+    # Every error code, type and reason, in snake case, one to a line.
+    codes: str
     param: str | None
     request_id: str | None
     retry_delay: str | None
@@ -38,7 +43,7 @@ def is_failure(value: Object) -> bool:
 
 
 def is_filled(error: object) -> bool:
-    """A server that writes every field of its struct sends an empty error with each good event."""
+    """Say whether an error field has content. Some servers put an empty one in every event."""
     return any(error.values()) if isinstance(error, dict) else bool(error)
 
 
@@ -60,8 +65,10 @@ def read_body(body: bytes) -> tuple[Object | str, Report]:
         found = map(parse_body, _ways_to_close(_without_framing(text)))
         value = next((closed for closed in found if isinstance(closed, dict)), {})
     report = read_report(value)
-    if len(report.message) > _MAX_MESSAGE:  # so it quotes the request, and the end is not here
-        report = replace(report, words=first_clause(report.message))
+    # A message this long probably quotes the request, and the quotation's end was cut off. Only the
+    # first clause is sure to be the server's own.
+    if len(report.message) > _MAX_MESSAGE:
+        report = replace(report, unquoted=first_clause(report.message))
     return value, report
 
 
@@ -70,7 +77,11 @@ def _without_framing(text: str) -> str:
 
 
 def _ways_to_close(text: str) -> list[str]:
-    """Complete cut JSON: inside its last string, or else where its last whole value ends."""
+    """Return candidate completions of truncated JSON, for the caller to parse in turn.
+
+    The first ones close the string in which the text ends. The last drops everything after the last
+    comma. All of them then close the brackets that are still open.
+    """
     closers = last_closers = ""
     last_comma = 0
     for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"?|[][{},]', text):
@@ -95,9 +106,9 @@ def read_report(value: Object | str) -> Report:
 
     places = [error.get("message"), *map(top.get, ("error", "message", "error_message", "detail"))]
     places += [top.get("msg"), _object(top.get("base_resp")).get("status_msg")]
-    message = next(filter(None, map(_words, places)), "")
+    message = next(filter(None, map(_message_text, places)), "")
     if raw := _object(error.get("metadata")).get("raw"):
-        message = f"{message}: {_words(raw)}" if message else _words(raw)
+        message = f"{message}: {_message_text(raw)}" if message else _message_text(raw)
 
     inner = _object(error.get("innererror") or error.get("inner_error"))
     codes = [
@@ -109,7 +120,7 @@ def read_report(value: Object | str) -> Report:
     message = well_formed(message[:MAX_BODY])
     return Report(
         message=message,
-        words=without_quotations(message),
+        unquoted=without_quotations(message),
         codes="\n".join(_snake(str(code)[:100]) for code in codes if isinstance(code, str | int)),
         param=_first_string(error.get("param"), top.get("param")),
         request_id=_first_string(top.get("request_id")),
@@ -118,7 +129,7 @@ def read_report(value: Object | str) -> Report:
 
 
 def clip(message: str) -> str | None:
-    """Return as much of a server's words as an `Error` keeps."""
+    """Truncate a server's message to the size that an `Error` keeps. Empty gives None."""
     return well_formed(message).encode()[:_MAX_MESSAGE].decode(errors="ignore") or None
 
 
@@ -134,15 +145,15 @@ def _snake(code: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s.-]+", "_", code).lower()
 
 
-def _words(value: object, depth: int = 0) -> str:
+def _message_text(value: object, depth: int = 0) -> str:
     """Find the text in a message, which may be a list of validation errors or wrap another."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, list) and depth < 4:
-        return "; ".join(filter(None, (_words(item, depth + 1) for item in value)))
+        return "; ".join(filter(None, (_message_text(item, depth + 1) for item in value)))
     if isinstance(value, dict) and depth < 4:
         places = map(value.get, ("message", "msg", "detail", "error"))
-        text = next(filter(None, (_words(place, depth + 1) for place in places)), "")
+        text = next(filter(None, (_message_text(place, depth + 1) for place in places)), "")
         if isinstance(location := value.get("loc"), list):
             path = ".".join(str(step) for step in location if isinstance(step, str | int))
             return f"{path}: {text}"

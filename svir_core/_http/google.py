@@ -1,6 +1,6 @@
-"""How Google's services use HTTP: the model is in the path, and the list has pages of its own.
+"""URLs for Google's services, which put the model in the path and have their own paging.
 
-It is here because two protocols need it: Vertex serves Messages as well as Gemini.
+This is outside the `gemini` package because Vertex AI also serves the Messages protocol.
 """
 
 import re
@@ -68,7 +68,7 @@ def _short_name(name: str) -> str:
 
 
 def _can_answer(entry: object) -> bool:
-    """The list also has models that only embed, or only make videos."""
+    """Say whether a model generates content. The list also has embedding and video models."""
     if not isinstance(entry, dict):
         raise no_list_of_models()
     methods = entry.get("supportedGenerationMethods")

@@ -1,4 +1,4 @@
-"""From a response that is not an answer to an `Error`: the status table and its use."""
+"""Turns a failed HTTP response, or an error event in a stream, into an `Error`."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from .._values.jsontext import Object
 from .error_body import Report, clip, is_failure, read_body, read_report
 from .wording import any_of, says_empty_balance, says_filtered, says_overflow, says_short_limit
 
-_Says = Callable[[int, Report], object]
+_BodyTest = Callable[[int, Report], object]
 
 _STARTS_OF_A_STREAM = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
 _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,64}/[\w.+-]{1,64})", re.ASCII)
@@ -23,7 +23,7 @@ _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,64}/[\w.+-]{1,64})", re.ASCII)
 class Row(NamedTuple):
     kind: ErrorKind
     statuses: Container[int]
-    body_says: _Says | None
+    body_matches: _BodyTest | None
     detail: str
 
 
@@ -31,8 +31,8 @@ def _code(report: Report, *patterns: str) -> bool:
     return re.search(any_of(*patterns), report.codes, re.MULTILINE) is not None
 
 
-def _words(report: Report, *patterns: str) -> bool:
-    return re.search(any_of(*patterns), report.words, re.IGNORECASE) is not None
+def _mentions(report: Report, *patterns: str) -> bool:
+    return re.search(any_of(*patterns), report.unquoted, re.IGNORECASE) is not None
 
 
 def _has_rate_limit_code(report: Report) -> bool:
@@ -40,7 +40,8 @@ def _has_rate_limit_code(report: Report) -> bool:
 
 
 def _names_a_quota(status: int, report: Report) -> bool:
-    # Not the word "quota" in a message: Gemini uses it for a limit of each minute.
+    # The word "quota" in a message is not enough, because Gemini also uses it for per-minute
+    # limits.
     has_code = _code(
         report,
         r"insufficient_(user_)?(quota|balance|credits?|funds)|^quota_exceeded|^budget_exceeded",
@@ -49,11 +50,11 @@ def _names_a_quota(status: int, report: Report) -> bool:
         r"(no|out_of|not_enough)_(balance|credits?|funds)",
         r"(balance|credits?)_(is_)?(not_enough|insufficient|exhausted|depleted|too_low)",
     )
-    return status == 402 or has_code or says_empty_balance(report.words)
+    return status == 402 or has_code or says_empty_balance(report.unquoted)
 
 
 def _is_short_limit(report: Report) -> bool:
-    return says_short_limit(report.words) or says_short_limit(report.codes)
+    return says_short_limit(report.unquoted) or says_short_limit(report.codes)
 
 
 def _quota(status: int, report: Report) -> bool:
@@ -65,8 +66,9 @@ def _quota(status: int, report: Report) -> bool:
 def _rate_limit(status: int, report: Report) -> bool:
     if _has_rate_limit_code(report):
         return True
-    if status == 200 and _words(report, r"^(too many requests|rate limit (exceeded|reached))"):
-        return True  # no status says so
+    if status == 200 and _mentions(report, r"^(too many requests|rate limit (exceeded|reached))"):
+        # The error came under status 200, so only its message shows the rate limit.
+        return True
     return _is_short_limit(report) and _names_a_quota(status, report)
 
 
@@ -75,12 +77,12 @@ def _bad_key(status: int, report: Report) -> bool:
         report,
         r"(invalid|wrong|incorrect|expired)_(api_?)?key|api_?key_(invalid|expired)",
         r"^authentication_error|^invalid_authentication|^unauthenticated",
-    ) or (status == 400 and _words(report, r"^(incorrect|invalid) api key|^api key not valid"))
+    ) or (status == 400 and _mentions(report, r"^(incorrect|invalid) api key|^api key not valid"))
 
 
 def _overflow(status: int, report: Report) -> bool:
     return status not in (401, 402, 429) and (
-        says_overflow(report.words) or any(map(says_overflow, report.codes.splitlines()))
+        says_overflow(report.unquoted) or any(map(says_overflow, report.codes.splitlines()))
     )
 
 
@@ -93,11 +95,13 @@ def _filtered(status: int, report: Report) -> bool:
         r"^(moderation|censorship)_blocked|^prohibited_content|^guardrail_inter",
         r"sensitive_(content|word)",
     )
-    is_down = status >= 500 and _words(report, r"connection (refused|reset)|unavailable|timed out")
-    return has_code or (status not in (401, 429) and not is_down and says_filtered(report.words))
+    is_down = status >= 500 and _mentions(
+        report, r"connection (refused|reset)|unavailable|timed out"
+    )
+    return has_code or (status not in (401, 429) and not is_down and says_filtered(report.unquoted))
 
 
-def _is_passing(report: Report) -> bool:
+def _is_transient(report: Report) -> bool:
     """Say whether a failure without a status of its own is one that would have had a 5xx."""
     if _code(report, r"^4(?!08|09)\d\d$|invalid"):
         return False
@@ -106,7 +110,7 @@ def _is_passing(report: Report) -> bool:
         r"^(5\d\d|408|409)$|^(api|server|gateway|upstream|network|provider)_(error|unavailable)$",
         r"^internal|timeout|unavailable|^bad_gateway|^deadline_exceeded|^model_stream_error",
         r"^slow_down|connection_error",
-    ) or _words(
+    ) or _mentions(
         report,
         r"\b(internal (server )?error|service unavailable|bad gateway|network (error|failure))",
         r"\b(timed out|(idle|read|gateway|upstream) timeout|try again|retry your|temporar(y|ily))",
@@ -116,7 +120,7 @@ def _is_passing(report: Report) -> bool:
 
 
 def _unsupported_input(status: int, report: Report) -> bool:
-    return status == 500 and _words(
+    return status == 500 and _mentions(
         report,
         r"\b(input|image|audio|video|content)s? (\w{1,12} )?(is |are )?(not |un)supported",
         r"(not support|unsupported) (\w{1,12} )?(input|image|audio|video|content|multimodal)",
@@ -127,12 +131,12 @@ def _overload(status: int, report: Report) -> bool:
     # A refused request's message may quote a prompt, so there the wording proves nothing.
     return _code(report, r"overload") or (
         (status == 429 or not 400 <= status < 500)
-        and _words(report, r"\boverload(ed)?\b|\b(over|at) capacity|\bserver is (too )?busy")
+        and _mentions(report, r"\boverload(ed)?\b|\b(over|at) capacity|\bserver is (too )?busy")
     )
 
 
-# What the body says comes first, in the order of the rows. Then the status decides: the row that
-# lists it, before the one whose range holds it.
+# The body is tested first, row by row, because servers often send a misleading status. If no row
+# matches, the status decides. A row that lists the exact status wins over a row with a range.
 STATUS_TABLE = (
     Row(ErrorKind.QUOTA_EXCEEDED, (402,), _quota, "the account's quota is used up"),
     Row(ErrorKind.RATE_LIMITED, (429,), _rate_limit, "the server limits the rate of requests"),
@@ -171,16 +175,18 @@ def error_for(status: int, headers: Headers, body: bytes) -> Error:
     error.status = status
     if kind is ErrorKind.SERVER:
         # Servers that put their errors under a 200 give the code 500 to errors of every kind.
-        error.retryable = _is_passing(replace(report, codes=re.sub(r"(?m)^500$", "", report.codes)))
+        error.retryable = _is_transient(
+            replace(report, codes=re.sub(r"(?m)^500$", "", report.codes))
+        )
     elif kind is ErrorKind.INVALID_REQUEST and status == 409:
-        error.retryable = True  # a conflict with another request, which passes
+        error.retryable = True  # a conflict with another request, which is temporary
     if (hint := fields.get("x-should-retry", "").strip().lower()) in ("true", "false"):
         error.retryable = hint == "true"
     return error
 
 
 def first_bytes_say(data: bytes) -> Literal["stream", "json", "other"] | None:
-    """Tell what a body is, whatever its content type. None means that more bytes are needed."""
+    """Classify a body by its first bytes. None means that more bytes are needed."""
     start = data.removeprefix(BOM_UTF8).lstrip()
     if start.startswith((b"{", b"[")):
         return "json"
@@ -196,7 +202,7 @@ def error_in_stream(value: Object | str) -> Error:
     row = _row_for(200, report)
     error = _error(row.kind, f"{row.detail} (inside the stream)", report, {})
     if row.kind is ErrorKind.SERVER:
-        error.retryable = _is_passing(report)
+        error.retryable = _is_transient(report)
     return error
 
 
@@ -214,7 +220,7 @@ def request_id_of(fields: Mapping[str, str]) -> str | None:
 
 def _row_for(status: int, report: Report) -> Row:
     for row in STATUS_TABLE:
-        if row.body_says and row.body_says(status, report):
+        if row.body_matches and row.body_matches(status, report):
             return row
     return next((row for row in _BY_STATUS if status in row.statuses), _NO_ROW)
 

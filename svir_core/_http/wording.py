@@ -1,8 +1,9 @@
-"""What a server's message means: an overflow of the context, an empty balance, or a filter.
+"""Recognises error messages about a context overflow, an empty balance or a content filter.
 
-Servers word each in dozens of ways, so the idea is matched. For an overflow that is: a size of the
-input is named, and something is too much. Every pattern has bounded repeats only, so the time is
-linear. The patterns are compiled on first use, which keeps the import quick.
+Servers phrase each of these in dozens of ways, so the patterns match the idea, not exact sentences.
+For example, a message reports an overflow if it names the size of the input and says that something
+is too large. Repetition in the patterns is bounded, so matching takes linear time. They are
+compiled on first use, which keeps the import quick.
 """
 
 import re
@@ -18,7 +19,7 @@ def _gap(words: int) -> str:
 
 
 def _gap_in_clause(words: int) -> str:
-    """The same, without punctuation."""
+    """Like `_gap`, but without punctuation, so that a match stays inside one clause."""
     return rf"(?:\w{{1,12}} ){{0,{words}}}"
 
 
@@ -26,7 +27,7 @@ _URL = r"https?://\S{1,200}"
 
 # An overflow of the context.
 
-# Words that look like the idea and are not it. They are blanked first.
+# These phrases resemble an overflow but mean something else, so they are removed before matching.
 _DISTRACTIONS = any_of(
     r"context:? (deadline exceeded|cancell?ed)",
     r"input (validation|should|must be a)",
@@ -82,7 +83,8 @@ _NO_ROOM_LEFT = any_of(
     r"\Acontext shift is disabled",  # llama.cpp, when the context fills up
 )
 
-# These name no input, so they are about it only where the output is not named either.
+# These phrases do not say which tokens they mean. They count as an overflow only if the message
+# does not mention the output.
 _TOO_MANY_TOKENS = any_of(
     r"too many (total |text )?tokens|tokens? limit exceeded|max size: \d{1,12} tokens",
     rf"exceed(s|ed)? {_gap(4)}tokens? limit|(total|number of) tokens {_gap(6)}exceed",
@@ -160,11 +162,13 @@ _QUOTATION = r"(?<!\w)" + any_of(
 )
 _BEFORE_AN_ECHO = any_of(
     r"\b(prompt|input|content|body|text|received|got|value)( was)? ?[:=] ",
-    r"\brequest( was:| ?=|: [{\[])",  # not "Bad request: ...", which brings the server's own words
+    r"\brequest( was:| ?=|: [{\[])",  # not "Bad request: ...", which the server's message follows
 )
 
 
 def without_quotations(message: str) -> str:
+    """Blank out quotations of three or more words, which may come from the user's prompt."""
+
     def blank(found: re.Match[str]) -> str:
         return "''" if found["quoted"] and found[0].count(" ") >= 2 else found[0]
 
@@ -172,7 +176,7 @@ def without_quotations(message: str) -> str:
 
 
 def first_clause(message: str) -> str:
-    """Return the words before anything that may bring in a quotation."""
+    """Return the start of a message, up to any punctuation that could introduce a quotation."""
     clause = re.match(
         r"(?i)([\w.]{0,40}(error|exception): ){0,3}([^:\"`{\[\n.]|\.(?! )){0,200}", message
     )
@@ -197,7 +201,10 @@ def _plain(message: str) -> str:
 
 
 def _before_an_echo(message: str) -> str:
-    """Text after "input:" and the like may be the caller's. OpenAI's "Invalid prompt:" is not."""
+    """Drop the text after a label such as "input:", because it may repeat the user's prompt.
+
+    OpenAI's "Invalid prompt:" is an exception, since the server's own explanation follows it.
+    """
     text = re.sub(r"invalid prompt: (?=your|we've)", "", _plain(message))
     return re.sub(f"{_BEFORE_AN_ECHO}.*", "", text)
 

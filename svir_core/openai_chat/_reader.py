@@ -6,7 +6,7 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import read_usage
 from .._building.finish import Ending, FinishTracker
-from .._building.said_twice import SaidTwice
+from .._building.repeated_reasoning import RepeatedReasoning
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import is_filled
@@ -37,7 +37,7 @@ class ChatReader(Reader):
         self._calls = StrictCalls(answer) if answer.strict else LenientCalls(answer)
         self._echo = Echo(answer)
         self._finish = FinishTracker(answer, FINISHES)
-        self._said_twice = SaidTwice()
+        self._repeated_reasoning = RepeatedReasoning()
         self._delta_extra: Object = {}
         self._ignored: tuple[str, ...] = _PADDING  # keys that change from chunk to chunk
         self._has_begun = self._has_content = self._has_refusal = self._is_filtered = False
@@ -223,7 +223,7 @@ class ChatReader(Reader):
             self._release_reasoning()
             answer.add_text(None, text)
             append = answer.text_appender(None)
-        elif self._said_twice.holds(source, text, choice.is_summary):
+        elif self._repeated_reasoning.holds(source, text, choice.is_summary):
             return None
         else:
             answer.add_reasoning(None, source, text)
@@ -241,8 +241,8 @@ class ChatReader(Reader):
         return repeat
 
     def _release_reasoning(self) -> None:
-        if self._said_twice.held:
-            for source, text in self._said_twice.release(self._answer.last_reasoning()):
+        if self._repeated_reasoning.held:
+            for source, text in self._repeated_reasoning.release(self._answer.last_reasoning()):
                 self._answer.add_reasoning(None, source, text)
 
     def _add_piece(self, piece: Piece) -> Repeat | None:

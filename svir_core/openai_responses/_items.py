@@ -6,7 +6,7 @@ from .._building.builder import AnswerBuilder, Append
 from .._building.calls import canonical, read_arguments
 from .._building.counts import read_logprobs
 from .._building.pending import PendingCall, PendingPart, PendingText
-from .._building.said_twice import SaidTwice
+from .._building.repeated_reasoning import RepeatedReasoning
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed
 
@@ -48,7 +48,7 @@ class Item:
         self._is_stored = is_stored  # by the server, which can then find the item by its id
         self._streamed: dict[str, list[str]] = {}  # by channel, as it came
         self._restated: set[str] = set()
-        self._said_twice = SaidTwice()
+        self._repeated_reasoning = RepeatedReasoning()
         self.part: PendingPart
         if kind == "function_call":
             self.part = answer.begin_call()
@@ -70,7 +70,7 @@ class Item:
             self._answer.add_refusal(part, text)
         elif isinstance(part, PendingText):
             source = _SOURCES[channel]
-            if self._said_twice.holds(source, text, is_summary=source == "summary"):
+            if self._repeated_reasoning.holds(source, text, is_summary=source == "summary"):
                 return False
             part.source = part.source if part.pieces else source
             self._answer.add_reasoning(part, source, text)
@@ -78,8 +78,8 @@ class Item:
 
     def release(self) -> None:
         """Deliver the reasoning that is held back, unless it only repeats the rest."""
-        if self._said_twice.held and isinstance(part := self.part, PendingText):
-            for source, text in self._said_twice.release("".join(part.pieces)):
+        if self._repeated_reasoning.held and isinstance(part := self.part, PendingText):
+            for source, text in self._repeated_reasoning.release("".join(part.pieces)):
                 self._answer.add_reasoning(part, source, text)
 
     def appender(self, channel: str) -> Append:
