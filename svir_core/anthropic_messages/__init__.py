@@ -1,4 +1,7 @@
-"""Anthropic's Messages."""
+"""Anthropic's Messages protocol.
+
+API reference: https://platform.claude.com/docs/en/api/messages
+"""
 
 from typing import TYPE_CHECKING
 

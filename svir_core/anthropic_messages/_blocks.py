@@ -1,4 +1,4 @@
-"""The kinds of content block: what each takes from its start and its deltas."""
+"""One class for each type of content block, which reads the block's start and its deltas."""
 
 from abc import ABC, abstractmethod
 
@@ -19,7 +19,7 @@ from .._values.jsontext import (
 
 
 class Block(ABC):
-    deltas: tuple[str, ...]  # the types that it takes
+    deltas: tuple[str, ...]  # the types of delta that this block accepts
 
     def __init__(self, start: Object, answer: AnswerBuilder) -> None:
         self.is_open = True
@@ -51,7 +51,7 @@ class Block(ABC):
 
 
 class OpaqueBlock(Block):
-    """A block that svir does not read, such as a server-side tool. It is rebuilt to go back."""
+    """A block that svir does not interpret, such as a server-side tool's, kept to send back."""
 
     deltas = ("input_json_delta", "compaction_delta")
 
@@ -76,10 +76,10 @@ class OpaqueBlock(Block):
         if self._content:
             self._data["content"] = well_formed("".join(self._content)) or None
         if self.is_incomplete:
-            self._part.opaque = None  # like half a call, it cannot go back
+            self._part.opaque = None  # an incomplete block cannot be sent back
         elif self._input:
             if not isinstance(input := parse("".join(self._input)), dict):
-                return  # `end` looks into it
+                return  # `end` decides whether it is truncated or invalid
             self._data["input"] = safe_copy(input)
         self._input_read = len(self._input)
         self._answer.close(self._part)
@@ -147,7 +147,7 @@ class ThinkingBlock(Block):
     def stop(self) -> None:
         super().stop()
         if self.is_incomplete:
-            self._data["incomplete"] = True  # which keeps it from going back
+            self._data["incomplete"] = True  # so that the encoder does not send it back
         self._join_signature()
         if self._is_signed():  # if not, the signature may still come
             self._answer.close(self._part)

@@ -36,12 +36,13 @@ class MessagesReader(Reader):
     def __init__(self, answer: AnswerBuilder) -> None:
         super().__init__(answer)
         self._blocks: list[Block] = []
-        # The latest block by its index (or None, for any) and a type of delta (or None, for any).
+        # The latest block for each index and type of delta. None in either place is a wildcard.
         self._latest: dict[tuple[int | None, str | None], Block] = {}
         self._usage: Object = {}
         self._finish = FinishTracker(answer, FINISHES)
         self._has_opened = False
-        # Whether each came after the last piece of the answer.
+        # Whether the stop reason, and the usage, arrived after the last content. If a stream ends
+        # irregularly, these show whether the answer is complete.
         self._finish_is_last = self._usage_is_last = False
 
     def read(self, event: Object, name: str) -> Repeat | Ending | None:
@@ -96,7 +97,7 @@ class MessagesReader(Reader):
         self._finish_is_last = bool(self._blocks and self._finish.reason)
 
     def _read_state(self, state: Object) -> None:
-        """Values that come later replace those before; absent or null ones do not."""
+        """Read usage, the stop reason and other fields. Null never replaces an earlier value."""
         if usage := field(state, "usage", dict):
             self._read_usage(usage)
         if others := other_fields(state, _MESSAGE_KEYS):
@@ -200,7 +201,7 @@ class MessagesReader(Reader):
 
 
 class Decoder(BaseDecoder):
-    """Reads one Messages response."""
+    """Decodes one Messages response into events. It does no I/O."""
 
     _reader_class = MessagesReader
 

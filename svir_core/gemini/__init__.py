@@ -1,10 +1,12 @@
-"""Google's own protocol, on the Gemini API and on Vertex.
+"""Google's own protocol, on the Gemini API and on Vertex AI.
+
+API reference: https://ai.google.dev/api/generate-content
 
 A request's options are written by `_encoder`, and its history by `_contents`. An answer's events
 are read by `_reader`, which gives their parts to `_parts` and their counts to `_usage`.
-`_arguments` puts together a call that Vertex sends in pieces. `_server` has the server's role.
+`_arguments` assembles a tool call that Vertex AI streams. `_server` implements the server's side.
 
-A part's opaque data is the part as it came, without what svir has a field for.
+A part's opaque data is the part as it arrived, minus the fields that svir's own types hold.
 """
 
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The arguments of a call that Vertex sends in pieces, each of which has a path and a value."""
+"""Assembles tool call arguments that Vertex AI streams as pairs of a JSON Path and a value."""
 
 import re
 from itertools import pairwise
@@ -91,8 +91,8 @@ def _key(step: str) -> str:
 
 
 def _no_path() -> Error:
-    return Error("protocol", "a piece of a call's arguments has no path to one place")
+    return Error("protocol", "a fragment of a tool call's arguments has an invalid JSON Path")
 
 
 def _contradiction() -> Error:
-    return Error("protocol", "the pieces of a call's arguments do not fit together")
+    return Error("protocol", "the fragments of a tool call's arguments contradict each other")

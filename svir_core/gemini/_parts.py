@@ -23,67 +23,71 @@ _BESIDE_CONTENT = frozenset({"text", "thought", "thoughtSignature"})
 class PartReader:
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
-        self._prose: PendingText | None = None  # unsigned text or thought, which may go on
-        self._call: tuple[PendingCall, PartialArguments] | None = None  # one that will continue
+        self._open_text: PendingText | None = None  # unsigned text or reasoning, which may continue
+        self._call: tuple[PendingCall, PartialArguments] | None = None  # an unfinished tool call
 
     def read(self, part: Object) -> bool:
         """Read a part, and say whether it has any content."""
         if _TEXT_KEYS.issuperset(part):
-            return self._read_prose(part, {})
+            return self._read_text(part, {})
         if (call := field(part, "functionCall", dict)) is not None:
-            self._read_prose(part, {})
+            self._read_text(part, {})
             self._read_call(call, other_fields(part, _CALL_PART_KEYS))
         elif image := self._image_in(part):
-            self._read_prose(part, {})
-            self._close_prose()
+            self._read_text(part, {})
+            self._close_text()
             self._answer.add_image(image)
         elif part.get("text") or _holds_nothing_else(part):
-            return self._read_prose(part, other_fields(part, _TEXT_KEYS))
+            return self._read_text(part, other_fields(part, _TEXT_KEYS))
         else:
-            self._close_prose()
+            self._close_text()
             self._answer.close(self._answer.begin_opaque(safe_copy(part)))
         return True
 
     def appender(self, part: Object) -> Append | None:
         """Return what adds more to the part that was just read, if that was plain text."""
-        if not self._prose or not _TEXT_KEYS.issuperset(part):
+        if not self._open_text or not _TEXT_KEYS.issuperset(part):
             return None
-        if self._prose.source:
-            return self._answer.reasoning_appender(self._prose, SOURCE)
-        return self._answer.text_appender(self._prose)
+        if self._open_text.source:
+            return self._answer.reasoning_appender(self._open_text, SOURCE)
+        return self._answer.text_appender(self._open_text)
 
     def end(self) -> None:
-        """No more of the call that is open will come. Its arguments stay as cut as they are."""
+        """End the open tool call, leaving its JSON unclosed so that it counts as truncated."""
         if self._call:
             (call, arguments), self._call = self._call, None
             self._answer.add_to_call(call, arguments.text().removesuffix("}"))
 
-    def _read_prose(self, part: Object, opaque: Object) -> bool:
-        """Unsigned pieces are joined. A signature must go back on just the text that it came on."""
+    def _read_text(self, part: Object, opaque: Object) -> bool:
+        """Read text or reasoning, and say whether there was any.
+
+        Consecutive unsigned pieces are joined into one part. A signed piece gets a part of its own,
+        because its signature must be sent back with exactly the text that it came with.
+        """
         answer, text = self._answer, field(part, "text", str) or ""
         if not text and not opaque:
             return False
         source = SOURCE if part.get("thought") is True else None
-        prose = self._prose
-        if opaque or not prose or prose.source != source:
-            self._close_prose()
-            prose = self._prose = answer.begin_text(source)
-            prose.opaque = {"thought": True, **opaque} if source else opaque
+        pending = self._open_text
+        if opaque or not pending or pending.source != source:
+            self._close_text()
+            pending = self._open_text = answer.begin_text(source)
+            pending.opaque = {"thought": True, **opaque} if source else opaque
         if source:
-            answer.add_reasoning(prose, source, text)
+            answer.add_reasoning(pending, source, text)
         else:
-            answer.add_text(prose, text)
+            answer.add_text(pending, text)
         if opaque:
-            self._close_prose()
+            self._close_text()
         return bool(text)
 
-    def _close_prose(self) -> None:
-        if self._prose:
-            self._answer.close(self._prose)
-            self._prose = None
+    def _close_text(self) -> None:
+        if self._open_text:
+            self._answer.close(self._open_text)
+            self._open_text = None
 
     def _image_in(self, part: Object) -> Image | None:
-        """A draft that the model drew while it thought is no image of the answer."""
+        """Return the part's image, unless it is a draft that the model made while reasoning."""
         blob = field(part, "inlineData", dict)
         if not blob or part.get("thought") is True:
             return None
@@ -109,9 +113,9 @@ class PartReader:
             call, arguments = self._call
             call.opaque = (call.opaque or {}) | own
         elif name or whole or pieces:
-            self._close_prose()
+            self._close_text()
             call, arguments = answer.begin_call(), PartialArguments()
-            # Even where it is empty, this tells the encoder that the call is Gemini's own.
+            # Even where it is empty, this tells the encoder that Gemini made the tool call.
             call.opaque = own | {"functionCall": other_fields(function, _CALL_KEYS)}
             if not pieces and not function.get("willContinue"):
                 answer.add_to_call(call, serialise(whole or {}), id, name)

@@ -1,4 +1,4 @@
-"""Reading a stream of Gemini's events. Only the end of the body ends it."""
+"""Reads a stream of Gemini events. There is no final event: the answer ends with the body."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ FINISHES = {
     **dict.fromkeys(_FILTERS, FinishReason.CONTENT_FILTER),
 }
 _FAILURES = {
-    "MALFORMED_FUNCTION_CALL": "the model wrote a call that the server could not read",
+    "MALFORMED_FUNCTION_CALL": "the model wrote a tool call that the server could not read",
     "UNEXPECTED_TOOL_CALL": "the model called a tool that it may not call",
     "TOO_MANY_TOOL_CALLS": "the server stopped a model that called too many of its tools",
     "MISSING_THOUGHT_SIGNATURE": "the history lacks a thought signature",
@@ -44,7 +44,8 @@ _PLAIN_KEYS = frozenset({"content", "index", "finishReason"})
 _CANDIDATE_KEYS = _PLAIN_KEYS | {"logprobsResult"}
 # Where an answer came from. A later event adds to the lists in these.
 METADATA = ("citationMetadata", "groundingMetadata", "urlContextMetadata")
-# To learn a template costs as much as to read several events, and most answers have only a few.
+# Making a fast-path template costs as much as reading several events, and most answers have only a
+# few.
 _EVENTS_BEFORE_REPEATS = 4
 
 
@@ -105,7 +106,9 @@ class GeminiReader(Reader):
             if token := field(answer.extra, CONTINUATION, str):
                 answer.begin_opaque({CONTINUATION: token})
             else:
-                ending.finish = FinishReason.LENGTH  # there is no way to go on
+                ending.finish = (
+                    FinishReason.LENGTH
+                )  # without a token, the answer cannot be continued
         return ending
 
     read_done_marker = read_end_of_input  # which some relays add
@@ -174,7 +177,7 @@ def _token(candidate: Object) -> Object:
 
 
 def _grown(old: Any, new: Any) -> Any:
-    """Add to a list, unless the new one says it all again."""
+    """Append a new list to the old one, or replace the old one if the new one repeats it."""
     if not isinstance(new, list):
         return new
     if not isinstance(old, list) or new[: len(old)] == old:
@@ -186,9 +189,9 @@ def _grown(old: Any, new: Any) -> Any:
 def _raise_if_blocked(feedback: Object) -> None:
     reason = field(feedback, "blockReason", str)
     if reason and not reason.endswith("_UNSPECIFIED"):
-        words = ": ".join(filter(None, [reason, field(feedback, "blockReasonMessage", str)]))
+        message = ": ".join(filter(None, [reason, field(feedback, "blockReasonMessage", str)]))
         detail = "the server's filter refused the prompt"
-        raise Error("content_filter", detail, server_message=clip(words))
+        raise Error("content_filter", detail, server_message=clip(message))
 
 
 class Decoder(BaseDecoder):

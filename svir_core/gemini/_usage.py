@@ -15,7 +15,7 @@ _COUNTS = (
 
 
 class UsageReader:
-    """The last usage that has counts holds, so none is read until somebody needs it."""
+    """Reads usage lazily, because every event has one and only the last with counts matters."""
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
@@ -35,7 +35,7 @@ class UsageReader:
             self._pending = None
 
     def _read(self, raw: Object) -> None:
-        """Any count can be absent."""
+        """Convert `usageMetadata`, in which any count may be absent."""
         answer = self._answer
         given = [*map(raw.get, _COUNTS)]
         counts = [count if type(count) is int and count >= 0 else None for count in given]

@@ -1,4 +1,7 @@
-"""OpenAI's Chat Completions, which nearly every server speaks."""
+"""OpenAI's Chat Completions protocol, which nearly every model server implements.
+
+API reference: https://platform.openai.com/docs/api-reference/chat
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,20 @@
-"""Joining the pieces of tool calls.
+"""Joins the streamed fragments of tool calls.
 
-The plain protocol joins them by their index, as `StrictCalls` does. `LenientCalls` is for servers
-whose indices, ids and names cannot be trusted.
+In the protocol, each fragment has an `index` that says which tool call it belongs to. The first
+fragment has the id and the name, and the rest have more of the arguments. `StrictCalls` reads that.
+
+Real servers deviate. Some omit the index or give every tool call index 0, some repeat the name in
+every fragment, and some send a new id each time. So `LenientCalls` places a fragment like this:
+
+1. It looks for a tool call with the same index and id, and then for the latest one with that index.
+   A fragment without an index can match any tool call. If nothing matches, a new one begins.
+2. A fragment without a name always continues the tool call that was found, whatever its id.
+3. A fragment with a name begins a new tool call if the two have different ids. It also does if the
+   old arguments are already complete, and either the name differs or there are more arguments and
+   no ids to go by.
+4. Otherwise the name is dropped if it is a repeat, or else is the next piece of the name.
+
+Tool calls are numbered in the order in which they begin, whatever indices the server used.
 """
 
 import re
@@ -18,11 +31,13 @@ _STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
 @dataclass(slots=True, eq=False, repr=False)
 class Piece:
+    """One entry of a delta's `tool_calls`, which is a fragment of a tool call."""
+
     index: int | None
     id: str | None
     name: str | None
     arguments: str
-    has_argument_text: bool  # they came as a string that is not empty, and not as an object
+    has_argument_text: bool  # the arguments came as a non-empty string, not as an object
     extra_content: Object | None
 
     @property
@@ -60,7 +75,7 @@ class StrictCalls:
 
 @dataclass(slots=True)
 class _TrackedCall:
-    """A call, with what lets each new piece be placed without reading the old ones again."""
+    """A tool call and the state of a scan of its arguments, so each fragment is scanned once."""
 
     call: PendingCall
     name_length: int = 0
@@ -74,6 +89,11 @@ class _TrackedCall:
         return len(name) == self.name_length and name == "".join(self.call.names)
 
     def has_whole_arguments(self) -> bool:
+        """Say whether the arguments so far are `null`, or have closed all their brackets.
+
+        Parsing them again for every fragment would take quadratic time. This counts the brackets
+        outside strings instead, and resumes where it last stopped.
+        """
         for piece in self.call.pieces[self.scanned :]:
             start, self.in_escape = self.in_escape, False
             for token in _STRUCTURE.findall(piece, start):
@@ -89,7 +109,10 @@ class _TrackedCall:
 
 
 class LenientCalls:
-    """Takes an index as a label, not a position. Every call is also filed under None, for none."""
+    """Treats an index as a label, not as a position.
+
+    Every tool call is also filed under the index None, where fragments without an index find it.
+    """
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
@@ -126,11 +149,11 @@ class LenientCalls:
         return call
 
     def end(self) -> None:
-        """Positions are given out here, so there is no gap in them to look for."""
+        """Do nothing. This class numbers the tool calls itself, so there can be no gaps."""
 
 
 def _starts_another(old: _TrackedCall, id: str | None, name: str, arguments: str) -> bool:
-    """Say whether a piece with a name begins a new call, though its index is that of `old`."""
+    """Say whether a fragment with a name begins a new tool call, though it matched `old`."""
     if id and old.call.id and id != old.call.id:
         return True
     is_other = not old.is_named(name) or bool(arguments and not id and not old.call.id)

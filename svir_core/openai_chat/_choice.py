@@ -1,4 +1,4 @@
-"""The choices of a chunk. One is checked whole before any of it is delivered."""
+"""Parses a chunk's choices. A choice is validated in full before any of it is delivered."""
 
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
@@ -20,15 +20,15 @@ from ._echo import DETAIL_TEXTS
 CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
 REASONING_KEYS = ("reasoning_content", "reasoning")
 _ALL_REASONING_KEYS = frozenset({*REASONING_KEYS, "reasoning_details"})
-_KEYS_OF_PROSE = _ALL_REASONING_KEYS | {"role", "content"}
-_DELTA_KEYS = _KEYS_OF_PROSE | {"refusal", "tool_calls", "extra_content"}
+_TEXT_KEYS = _ALL_REASONING_KEYS | {"role", "content"}
+_DELTA_KEYS = _TEXT_KEYS | {"refusal", "tool_calls", "extra_content"}
 _KNOWN_KEYS = _DELTA_KEYS | {"images"}  # which are read, and kept in `extra` too
 
-_Prose = list[tuple[str | None, str]]  # pieces in order, each with its source, or None for text
+_Texts = list[tuple[str | None, str]]  # pieces in order, each with its source, or None for text
 
 
 class Choice:
-    """All that one choice brings. Most bring one thing, so the rest stay at these defaults."""
+    """The contents of one choice. Most have a single delta, so the rest keep these defaults."""
 
     finish: str | None = None
     refusal: str | None = None
@@ -40,20 +40,21 @@ class Choice:
     extra: Mapping[str, Any] = EMPTY
     delta_extra: Mapping[str, Any] = EMPTY
     is_summary = False  # of the reasoning
-    # If there is one piece of prose: the keys whose value it is, as the fast path needs them.
-    prose_keys: tuple[str, ...] = ("content",)
+    # If the choice has one piece of text or reasoning, these are the keys that hold it. The fast
+    # path needs them.
+    text_keys: tuple[str, ...] = ("content",)
 
     def __init__(self, choice: Object, delta: Object, answer: AnswerBuilder) -> None:
-        self.prose: _Prose = []
-        said = {key for key, value in delta.items() if value is not None and value != ""}
-        if "role" in said and delta["role"] != "assistant":
+        self.texts: _Texts = []
+        present = {key for key, value in delta.items() if value is not None and value != ""}
+        if "role" in present and delta["role"] != "assistant":
             field(delta, "role", str)
-        if not said.isdisjoint(_ALL_REASONING_KEYS):
+        if not present.isdisjoint(_ALL_REASONING_KEYS):
             self._read_reasoning(delta)
-        if "content" in said:
+        if "content" in present:
             self._read_content(delta, answer)
-        if not said <= _KEYS_OF_PROSE:
-            self._read_the_rest(delta, said, answer)
+        if not present <= _TEXT_KEYS:
+            self._read_the_rest(delta, present, answer)
         if choice.get("logprobs") is not None:
             logprobs = field(choice, "logprobs", dict) or {}
             self.logprobs = read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal")
@@ -63,7 +64,7 @@ class Choice:
             self.extra = other_fields(choice, CHOICE_KEYS)
 
     def _read_reasoning(self, delta: Object) -> None:
-        """The same text under two keys counts once, under the first."""
+        """Read the reasoning. Some servers put the same text under two keys; it counts once."""
         sources: dict[str, str] = {}
         keys = []
         for key in REASONING_KEYS:
@@ -77,24 +78,24 @@ class Choice:
             if text := _text_of(details):
                 sources.setdefault(text, "reasoning_details")
         if sources:
-            self.prose = [(source, text) for text, source in sources.items()]
-            self.prose_keys = tuple(keys)
+            self.texts = [(source, text) for text, source in sources.items()]
+            self.text_keys = tuple(keys)
 
     def _read_content(self, delta: Object, answer: AnswerBuilder) -> None:
         content = delta["content"]
         if isinstance(content, str):
-            self.prose.append((None, content))
+            self.texts.append((None, content))
         else:
-            self.prose += _content_parts(delta, answer)
+            self.texts += _content_parts(delta, answer)
             self.images = _images(content)
-            self.prose_keys = ()
+            self.text_keys = ()
 
-    def _read_the_rest(self, delta: Object, said: set[str], answer: AnswerBuilder) -> None:
-        if not said <= _KNOWN_KEYS:
+    def _read_the_rest(self, delta: Object, present: set[str], answer: AnswerBuilder) -> None:
+        if not present <= _KNOWN_KEYS:
             answer.repair(Repair.UNKNOWN_KEY)
         self.refusal = field(delta, "refusal", str)
         self.pieces = [_piece(piece, answer) for piece in objects(delta, "tool_calls")]
-        if "extra_content" in said:
+        if "extra_content" in present:
             self.extra_content = safe_copy(field(delta, "extra_content", dict))
         if isinstance(images := delta.get("images"), list):
             self.images = [*self.images, *_images(images)]
@@ -102,7 +103,7 @@ class Choice:
 
 
 class ChoicePicker:
-    """Picks the choice that is read, and what stands for its delta."""
+    """Selects the choice to read, and finds its delta, which some servers send as `message`."""
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
@@ -147,7 +148,7 @@ class ChoicePicker:
             # It may be the next piece or all text so far; to skip it would lose text.
             raise Error("protocol", "the answer comes as several messages that differ")
         if (content and not has_content) or (message.get("tool_calls") and not self._answer.calls):
-            raise Error("protocol", "a message after the deltas has what they did not bring")
+            raise Error("protocol", "a message after the deltas has content that they lacked")
         return {}
 
 
@@ -166,27 +167,27 @@ def is_filtered(annotation: Object) -> bool:
 
 
 def _text_of(details: list[Object]) -> str:
-    """Join the entries' words in their order. A summary that equals the text counts once."""
+    """Join the text of the entries in order. A summary that equals the text counts once."""
     pieces = [field(entry, key, str) or "" for entry in details for key in ("text", "summary")]
     text, summary = "".join(pieces[::2]), "".join(pieces[1::2])
     return text if text == summary else "".join(pieces)
 
 
-def _content_parts(delta: Object, answer: AnswerBuilder) -> _Prose:
+def _content_parts(delta: Object, answer: AnswerBuilder) -> _Texts:
     """Read `content` that is a list of text and thinking parts."""
     parts = objects(delta, "content")
     answer.repair(Repair.CONTENT_PARTS)
-    prose: list[tuple[str | None, str | None]] = []
+    texts: list[tuple[str | None, str | None]] = []
     for part in parts:
         if part.get("type") in ("text", None):
-            prose.append((None, field(part, "text", str)))
+            texts.append((None, field(part, "text", str)))
         elif part["type"] == "thinking" and isinstance(part.get("thinking"), list):
-            prose += [("thinking", field(p, "text", str)) for p in objects(part, "thinking")]
+            texts += [("thinking", field(p, "text", str)) for p in objects(part, "thinking")]
         elif part["type"] == "thinking":
-            prose.append(("thinking", field(part, "thinking", str)))
+            texts.append(("thinking", field(part, "thinking", str)))
         elif part.get("text") or part.get("refusal"):
             raise Error("unsupported", "a part of the content has text of an unknown type")
-    return [(source, text) for source, text in prose if text]
+    return [(source, text) for source, text in texts if text]
 
 
 def _images(parts: list[object]) -> list[Image]:
@@ -215,7 +216,7 @@ def _piece(piece: Object, answer: AnswerBuilder) -> Piece:
     function = field(piece, "function", dict)
     if field(piece, "type", str) not in (None, "function"):
         if function is None:
-            raise Error("unsupported", "a tool call is not a function's; offer only functions")
+            raise Error("unsupported", "a tool call is not a function call; offer only functions")
         answer.repair(Repair.UNKNOWN_KEY)
     function = function or {}
     arguments = function.get("arguments")

@@ -1,10 +1,11 @@
-"""What a server sends beside the answer and wants back on the next turn."""
+"""Collects the data that a server sends with an answer and expects back in the next request."""
 
 from .._building.builder import AnswerBuilder
 from .._values.jsontext import Object, is_blank, well_formed
 
-DETAIL_TEXTS = ("text", "summary")  # the keys that hold words in an entry of `reasoning_details`
-_WHOLE = ("type", "data", "signature")  # a second, different one of these begins another entry
+DETAIL_TEXTS = ("text", "summary")  # the keys that hold text in an entry of `reasoning_details`
+# These values are never split between chunks, so a different value begins a new entry.
+_UNSPLIT_KEYS = ("type", "data", "signature")
 
 
 def merge(into: Object, new: Object) -> None:
@@ -38,7 +39,8 @@ class Echo:
         index = piece.get("index")
         found = self._by_index.get(index)
         if not found or any(
-            piece.get(key) and found[0].get(key) and piece[key] != found[0][key] for key in _WHOLE
+            piece.get(key) and found[0].get(key) and piece[key] != found[0][key]
+            for key in _UNSPLIT_KEYS
         ):
             found = self._by_index[index] = ({}, {})
             self._entries.append(found)

@@ -41,7 +41,8 @@ class ChatReader(Reader):
         self._delta_extra: Object = {}
         self._ignored: tuple[str, ...] = _PADDING  # keys that change from chunk to chunk
         self._has_begun = self._has_content = self._has_refusal = self._is_filtered = False
-        # Whether each came after the last piece of the answer.
+        # Whether the finish reason, and the usage, arrived after the last content. If a stream ends
+        # irregularly, these show whether the answer is complete.
         self._finish_is_last = self._usage_is_last = False
 
     def read(self, event: Object, name: str) -> Repeat | None:
@@ -59,7 +60,9 @@ class ChatReader(Reader):
         if not repeat or len(choices) > 1:
             return None
         if has_usage:
-            # `_catch_up` reads no call or echo, whose opaque data could hold such a count too.
+            # The fast path lets counters change at any depth. The opaque data of a tool call or of
+            # reasoning details could have a key of the same name, and `_catch_up` would miss that
+            # change.
             is_plain = repeat.key in ("content", *REASONING_KEYS) and not repeat.mirrors
             if not is_plain or Repair.REPEATED_USAGE not in answer.repairs:
                 return None
@@ -67,7 +70,7 @@ class ChatReader(Reader):
         return repeat
 
     def _catch_up(self, chunk: Object) -> None:
-        """Read all that can hold a count in a chunk whose text is delivered."""
+        """Read the token counts of a chunk whose text the fast path has already delivered."""
         choices = objects(chunk, "choices")
         self._read_usage(chunk, choices)
         self._usage_is_last = False
@@ -87,7 +90,8 @@ class ChatReader(Reader):
 
     def read_done_marker(self) -> Ending:
         if not self._finish.reason:
-            # Relays add [DONE] to a stream that crashed, but no usage.
+            # Proxies add [DONE] even to a stream that crashed, but they do not add usage. So only a
+            # final usage shows that the answer is complete.
             usage = self._answer.usage
             if not (usage and self._usage_is_last and (self._has_begun or usage.output)):
                 self._refuse_audio()
@@ -103,7 +107,7 @@ class ChatReader(Reader):
         return self._end()
 
     def _refuse_audio(self) -> None:
-        """An answer in audio has no finish reason, so to ask again would not help."""
+        """Raise for audio, which has no finish reason and would look like a retryable cut."""
         if "audio" in self._delta_extra and not self._finish.reason:
             raise Error(
                 "unsupported", "the answer is audio, which svir does not read; ask for text"
@@ -178,13 +182,13 @@ class ChatReader(Reader):
             self._calls.check(pieces)
             pieces = [piece for piece in pieces if not piece.is_blank]
         has_other_content = bool(choice.refusal or choice.images)
-        if choice.prose or pieces or has_other_content or choice.details:
+        if choice.texts or pieces or has_other_content or choice.details:
             self._note_content(choice, pieces)
 
         repeat = None
         if not (choice.details and self._restates_reasoning(choice)):
-            for source, text in choice.prose:
-                repeat = self._add_prose(source, text, choice)
+            for source, text in choice.texts:
+                repeat = self._add_text(source, text, choice)
         if pieces or has_other_content:
             self._release_reasoning()
             for image in choice.images:
@@ -195,15 +199,18 @@ class ChatReader(Reader):
                 repeat = self._add_piece(piece)
         has_other_content |= self._store_extras(choice)
         # The fast path takes only a chunk that does nothing but add one string.
-        if not repeat or has_other_content or len(choice.prose) + len(pieces) > 1:
+        if not repeat or has_other_content or len(choice.texts) + len(pieces) > 1:
             return None
         return self._with_echo(repeat, choice) if choice.details else repeat
 
     def _restates_reasoning(self, choice: Choice) -> bool:
-        """A relay, such as svir's gateway, may send the details only once they are whole."""
-        if self._echo.has_details or len(choice.prose) != 1:
+        """Say whether `reasoning_details` only repeats reasoning that was already delivered.
+
+        A proxy, such as svir's gateway, may send the details only once they are complete.
+        """
+        if self._echo.has_details or len(choice.texts) != 1:
             return False
-        return choice.prose[0] == ("reasoning_details", self._answer.partial().reasoning)
+        return choice.texts[0] == ("reasoning_details", self._answer.partial().reasoning)
 
     def _note_content(self, choice: Choice, pieces: Sequence[Piece]) -> None:
         if self._finish.reason:
@@ -211,13 +218,13 @@ class ChatReader(Reader):
         if choice.refusal:
             self._has_refusal = True
         if not self._has_content:
-            self._has_content = bool(pieces) or None in dict(choice.prose)
+            self._has_content = bool(pieces) or None in dict(choice.texts)
         if self._has_refusal and self._has_content:
             raise Error("protocol", "the answer has both a refusal and content")
         self._has_begun = True
         self._finish_is_last = self._usage_is_last = False
 
-    def _add_prose(self, source: str | None, text: str, choice: Choice) -> Repeat | None:
+    def _add_text(self, source: str | None, text: str, choice: Choice) -> Repeat | None:
         answer = self._answer
         if not source:
             self._release_reasoning()
@@ -228,15 +235,15 @@ class ChatReader(Reader):
         else:
             answer.add_reasoning(None, source, text)
             append = answer.reasoning_appender(None, source)
-        keys = choice.prose_keys
+        keys = choice.text_keys
         return Repeat(keys[0], append, self._ignored, mirrors=keys[1:]) if keys else None
 
     def _with_echo(self, repeat: Repeat, choice: Choice) -> Repeat | None:
-        """Reasoning in `reasoning_details` goes to the answer, and to what is sent back."""
+        """Make the fast path also add the reasoning to the details that are sent back."""
         entry, *others = choice.details
         if others or choice.pieces or bool(entry.get("text")) == bool(entry.get("summary")):
             return None
-        source = choice.prose[0][0] or ""
+        source = choice.texts[0][0] or ""
         repeat.append = self._answer.reasoning_appender(None, source, self._echo.last_text)
         return repeat
 
@@ -250,13 +257,13 @@ class ChatReader(Reader):
         if piece.extra_content:
             call.opaque = call.opaque or {}
             merge(call.opaque, {"extra_content": piece.extra_content})
-        # A name bears on which call the next such piece would join.
+        # A fragment with a name may begin a new tool call, so it must not take the fast path.
         if piece.name or not piece.has_argument_text:
             return None
         return Repeat("arguments", self._answer.call_appender(call), self._ignored)
 
     def _store_extras(self, choice: Choice) -> bool:
-        """Store what is neither text nor a call. Say whether any of it adds up over the chunks."""
+        """Store the choice's other fields, and say whether any accumulates across chunks."""
         if choice.extra:
             self._answer.extra |= choice.extra
         if choice.logprobs:
@@ -288,7 +295,18 @@ class ChatReader(Reader):
 
 
 class Decoder(BaseDecoder):
-    """Reads one Chat Completions response."""
+    r"""Decodes one Chat Completions response into events. It does no I/O.
+
+    >>> body = [
+    ...     b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\n\n',
+    ...     b"data: [DONE]\n\n",
+    ... ]
+    >>> delta, completed = Decoder().decode(body)
+    >>> delta
+    TextDelta(text='Hi')
+    >>> completed.completion.text
+    'Hi'
+    """
 
     _reader_class = ChatReader
 

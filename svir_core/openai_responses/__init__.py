@@ -1,4 +1,9 @@
-"""OpenAI's Responses."""
+"""OpenAI's Responses protocol, which other servers implement as Open Responses.
+
+API reference: https://platform.openai.com/docs/api-reference/responses
+
+Open Responses: https://www.openresponses.org/specification
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,9 @@
-"""An item of the output: what its deltas brought, and what its finished form adds to that."""
+"""One output item, which combines the streamed deltas with the item's finished form.
+
+A *channel* is one kind of delta, such as `output_text`. The item records what arrived on each. When
+the finished item has more text than the deltas did, the missing end is delivered as one more delta.
+When the two disagree, `_reconcile` decides what to do.
+"""
 
 from functools import partial
 
@@ -18,7 +23,8 @@ CHANNELS = {
     "reasoning_text": "reasoning",
     "function_call_arguments": "function_call",
 }
-# For each type of item but a call: its channels, the list of parts that has each, and their key.
+# Where a finished item keeps its text: the channel, the item's list of parts, and the key in each
+# part.
 _PLACES = {
     "message": (("output_text", "content", "text"), ("refusal", "content", "refusal")),
     "reasoning": (
@@ -30,7 +36,7 @@ _SOURCES = {"reasoning_summary_text": "summary", "reasoning_text": "reasoning_te
 
 
 def ids_of(item: Object) -> list[str]:
-    """Return the names that deltas may know an item by, the surest first."""
+    """Return the ids by which deltas may refer to an item, the most reliable first."""
     call_id, id = field(item, "call_id", str), field(item, "id", str)
     return [*filter(None, (call_id, id))]
 
@@ -39,13 +45,15 @@ class Item:
     index: int | None = None
     is_done = is_cut = has_refusal = has_logprobs = False
     _opening: Object | None = None  # the item as it was added
-    _ciphertext: object = None  # of that, which may not be whole
+    _ciphertext: object = None  # its `encrypted_content` then, which may be incomplete
 
     def __init__(self, kind: str, answer: AnswerBuilder, is_stored: bool) -> None:
         self.kind = kind
         self.ids: set[str] = set()
         self._answer = answer
-        self._is_stored = is_stored  # by the server, which can then find the item by its id
+        self._is_stored = (
+            is_stored  # if the server stores the item, its id is enough to refer to it
+        )
         self._streamed: dict[str, list[str]] = {}  # by channel, as it came
         self._restated: set[str] = set()
         self._repeated_reasoning = RepeatedReasoning()
@@ -109,7 +117,7 @@ class Item:
             self._catch_up(channel, text)
 
     def finish(self, item: Object) -> None:
-        """Read the finished item. It is what goes back, and has what came in no delta."""
+        """Read the finished item, deliver what the deltas lacked, and keep it to send back."""
         kept: Object = safe_copy(item)
         self.is_done = True
         self._read_id_and_name(item)
@@ -143,7 +151,7 @@ class Item:
             self.is_cut = self.kind in CHANNELS.values()
 
     def end(self) -> None:
-        """What the item had when it was added counts if nothing else came."""
+        """End the item. If nothing was streamed, use the content that it was added with."""
         if self._opening and not self._streamed:
             for channel, text in self._texts(self._opening).items():
                 self._catch_up(channel, text)
@@ -176,7 +184,7 @@ class Item:
         return bare(well_formed(text)) in streamed
 
     def _catch_up(self, channel: str, whole: str) -> bool:
-        """Deliver the end of `whole` that no delta brought. Say whether the deltas agree."""
+        """Deliver the end of `whole` that the deltas lacked. Return False if they disagree."""
         streamed = "".join(self._streamed.get(channel, ()))
         if whole == streamed:
             return True
@@ -187,16 +195,18 @@ class Item:
         return whole in ("", streamed)
 
     def _reconcile(self, finished: str) -> None:
-        """The deltas disagree with the finished item.
+        """Handle deltas that disagree with the finished item.
 
-        That is an error, unless they brought only half of a call's arguments: then the item counts.
+        For a message that is an error, because the caller has already seen other text. For a tool
+        call, the finished arguments replace incomplete ones, but two different complete values are
+        an error. Reasoning stays as it was streamed.
         """
         if isinstance(call := self.part, PendingCall):
             streamed, finished = "".join(call.pieces), well_formed(finished)
             if canonical(finished) == "{}":
                 return  # an empty restatement says nothing
             if parse(streamed) and canonical(streamed) != canonical(finished):
-                raise Error("protocol", "the deltas and the finished call have other arguments")
+                raise Error("protocol", "a tool call's streamed and final arguments differ")
             call.pieces, call.half = [finished], ""
         elif self.kind == "message":
             raise Error("protocol", "the deltas do not add up to the finished message")

@@ -1,4 +1,14 @@
-"""Reading a stream of Responses events."""
+"""Reads a stream of Responses events.
+
+A response is a list of output items, such as messages, reasoning and tool calls. The stream
+describes an item up to four times: when it is added, in deltas, when it is done, and in the
+`output` of the final event. Servers may omit any of these, so the reader uses them all. It must
+then recognise which descriptions belong to the same item, or content would be delivered twice.
+
+In the protocol, an item's `output_index` and its id each identify it. In practice, some servers
+omit or reuse indices, and others change ids between events. `_find` matches an event to its item
+during the stream, and `_pair_up` matches the items of the final event.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -45,7 +55,8 @@ class ResponsesReader(Reader):
     def __init__(self, answer: AnswerBuilder) -> None:
         super().__init__(answer)
         self._items: list[Item] = []
-        # Items by type, index and id. None, as an index or an id, finds the latest of any.
+        # Items by type, index and id. An index or id of None is a wildcard that finds the latest
+        # item.
         self._by_key: dict[tuple[str, int | None, str | None], Item] = {}
         self._indices: set[int | None] = set()
         self._has_opened = self._is_stored = False
@@ -107,7 +118,8 @@ class ResponsesReader(Reader):
         for id in names:
             if item := self._by_key.get((kind, index, id)):
                 return item
-        for id in names:  # none began under this index, but the item may have had another, or none
+        # No item began under this index, but it may have begun under another, or without one.
+        for id in names:
             item = self._by_key.get((kind, None, id))
             if item and not item.is_done and (id or item.index is None):
                 self._answer.repair(Repair.BLOCK_INDEX)
@@ -158,8 +170,8 @@ class ResponsesReader(Reader):
             self._answer.logprobs += logprobs
         if logprobs or not is_delivered:
             return None
-        # Copilot changes the id in every event. Where every item has an index of its own, the id
-        # decides nothing.
+        # Copilot changes the id in every event. If every item has its own index, the id is not
+        # needed, so the fast path may ignore it.
         is_id_ignored = event.get("item_id") not in item.ids
         is_id_ignored &= Repair.BLOCK_INDEX not in self._answer.repairs
         ignored = (*_IGNORED, "item_id") if is_id_ignored else _IGNORED
@@ -206,11 +218,13 @@ class ResponsesReader(Reader):
         finish.record(finish.read(raw), raw)
         finish.read_other_fields(response, "")
         if status == "incomplete" and claims_whole(finish.reason):
-            raise Error("protocol", "the answer is incomplete, for a reason that says it is whole")
+            raise Error(
+                "protocol", "the answer is incomplete, but its reason says that it finished"
+            )
         return finish
 
     def _read_output(self, output: list[Object]) -> None:
-        """Read what only the last event has."""
+        """Read the final event's `output`, which may have items or content that never streamed."""
         position = -1, 0  # before all parts
         for raw, found in zip(output, self._pair_up(output), strict=True):
             if found is None:  # it goes right after the item that is listed before it
@@ -223,7 +237,13 @@ class ResponsesReader(Reader):
                 found.finish(raw)
 
     def _pair_up(self, output: list[Object]) -> list[Item | None]:
-        """Find the item for each of the last event's. Ids may change, so the rest go in order."""
+        """Return the streamed item for each entry of `output`, or None if the entry is new.
+
+        Positions cannot be compared, because the final list may have more or fewer items than the
+        stream had. So entries are first matched by type and id. Because some servers change ids,
+        each remaining entry then takes the earliest unmatched item of its type. No item is matched
+        twice, so two tool calls that share an id stay separate.
+        """
         by_id = {(item.kind, id): item for item in self._items for id in item.ids}
         unpaired = dict.fromkeys(self._items)
         found: list[Item | None] = []
@@ -248,7 +268,7 @@ class ResponsesReader(Reader):
 
 
 class Decoder(BaseDecoder):
-    """Reads one Responses response."""
+    """Decodes one response of the Responses protocol into events. It does no I/O."""
 
     _reader_class = ResponsesReader
 
