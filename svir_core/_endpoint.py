@@ -15,21 +15,27 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 _NAMES_A_SECRET = re.compile(
     r"(api.?key|jwt)$|authoriz|authentic|(^|[^a-z])auth($|[^a-z])|secret|passw|credential"
 )
-_IS_NO_SECRET = re.compile(r"idempotency|cache|routing|shard|partition|affinity")
+_NOT_A_SECRET = re.compile(r"idempotency|cache|routing|shard|partition|affinity")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
 _OWN_HEADERS = {"accept", "content-type", "host", *_FRAMING_HEADERS}
 _URL_PUNCTUATION = "%/?:@!$&'()*+,;="
 
 
 class Endpoint:
-    """The URL and the headers of requests to one server. What is wrong with them is `config`.
+    """The URL and headers for requests to one server. Invalid settings raise a `config` error.
 
-    base_url: the server's root, its path with the version, or the whole endpoint.
-    protocol: what the server speaks: a name such as "messages", or a package's `PROTOCOL`.
-    api_key: sent in the protocol's own header, or in `key_header`.
-    key_header: the name of the key's header. "authorization" means a bearer token.
-    headers: sent with every request.
-    allow_http: lets a key go unencrypted to another machine.
+    >>> endpoint = Endpoint("https://example.com", protocol="messages", api_key="secret")
+    >>> endpoint.url_for(Request("my-model").user("Hello"))
+    'https://example.com/v1/messages'
+    >>> endpoint.headers(b"{}")["x-api-key"]
+    'secret'
+
+    base_url: the server's root, its path with the API version, or the full endpoint.
+    protocol: the server's protocol, as a name such as "messages" or a package's `PROTOCOL`.
+    api_key: the key, which is sent in the protocol's usual header or in `key_header`.
+    key_header: the name of the header for the key. "authorization" sends a bearer token.
+    headers: extra headers for every request.
+    allow_http: whether a key may be sent unencrypted to another machine.
     """
 
     def __init__(
@@ -53,7 +59,7 @@ class Endpoint:
             self._api.key_header_at(base) if key_header is None else key_header.lower()
         )
         if not _HEADER_NAME.fullmatch(self._key_header) or self._key_header in _OWN_HEADERS:
-            raise Error("config", "key_header is no name of a header that can hold a key")
+            raise Error("config", "key_header is not a valid header name, or is reserved")
         self._may_send_key = (
             allow_http or base.scheme == "https" or is_loopback(base.hostname or "")
         )
@@ -106,7 +112,7 @@ class Endpoint:
         given = self._headers | header_dict(extra)
         if given.keys() & _FRAMING_HEADERS:
             raise Error(
-                "config", "svir frames the body; do not set its length or transfer encoding"
+                "config", "do not set Content-Length or Transfer-Encoding; svir handles them"
             )
         headers |= {name: value.strip(" \t") for name, value in given.items()}
         self._check(headers)
@@ -134,11 +140,11 @@ class Endpoint:
 
 
 def is_key_header(name: str) -> bool:
-    """Say whether a header or a query parameter holds a secret, going by the words in its name."""
+    """Guess from its name whether a header or a query parameter holds a secret."""
     name = name.lower()
     if _NAMES_A_SECRET.search(name):
         return True
-    return name.endswith(("key", "token")) and not _IS_NO_SECRET.search(name)
+    return name.endswith(("key", "token")) and not _NOT_A_SECRET.search(name)
 
 
 def is_loopback(host: str) -> bool:
@@ -150,7 +156,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _split(url: str) -> SplitResult:
-    """Split a URL into parts that are ASCII. No error quotes it, since it can hold a key."""
+    """Split a URL into ASCII parts. Errors never quote the URL, because it may hold a key."""
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna").decode()

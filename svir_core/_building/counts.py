@@ -128,7 +128,7 @@ def _token(entry: Object, top: tuple[TokenLogprob, ...]) -> TokenLogprob:
     elif type(logprob) not in (int, float):
         raise Error("protocol", "the response's `logprob` is not a number")
     elif abs(logprob) > sys.float_info.max:
-        raise Error("response_limit", "a `logprob` is more than a float can take")
+        raise Error("response_limit", "a `logprob` is too large for a float")
     token = well_formed(field(entry, "token", str) or "")
     return make_unchecked(
         TokenLogprob, token=token, logprob=float(logprob), bytes=_bytes_of(entry), top=top

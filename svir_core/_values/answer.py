@@ -1,4 +1,4 @@
-"""What comes back: the events of a stream and the completed answer."""
+"""The events of a stream, and the completed answer."""
 
 import builtins
 import math
@@ -20,7 +20,8 @@ from .usage import Usage
 _MAYBE_STR = str | None
 _MAYBE_INT = int | None
 _ANNOUNCED_PART = Text | Reasoning | Image | Opaque
-_SHORTEST_HONEST_WINDOW = 0.05  # seconds; below it, the network's batching sets the figure
+# In seconds. Over a shorter time, a speed would measure network batching and not the model.
+_MIN_TIMING_WINDOW = 0.05
 
 
 class FinishReason(StrEnum):
@@ -68,14 +69,21 @@ class TokenLogprob:
 @stored_as("completion")
 @dataclass(frozen=True)
 class Completion:
-    """A whole answer. `text`, `reasoning`, `calls` and `images` are views of its `parts`.
+    """A finished answer. `text`, `reasoning`, `calls` and `images` are views of its `parts`.
 
-    finish: why it ended. Look at it before you trust the text. `raw_finish` is the server's word.
-    cut_calls: the calls that began, and must not be run.
-    repairs: where the server left its protocol.
-    adjustments: a name for each change that svir made to the request. They are not compared.
-    extra: what else the server sent, such as citations.
-    headers: those of the response, with names in lower case. They are not compared or stored.
+    >>> completion = Completion(FinishReason.STOP, [Text('{"city": '), Text('"Oslo"}')])
+    >>> completion.text
+    '{"city": "Oslo"}'
+    >>> completion.json()
+    {'city': 'Oslo'}
+
+    finish: why the answer ended. Check it before you use the text, which may have been cut off.
+    raw_finish: the finish reason as the server sent it.
+    cut_calls: tool calls that began but must not be run, usually because the answer was cut off.
+    repairs: the ways in which the server deviated from its protocol.
+    adjustments: the name of each change that svir made to the request. `==` ignores them.
+    extra: other fields that the server sent.
+    headers: the response headers, with lower-case names. `==` and `to_dict` ignore them.
     """
 
     finish: FinishReason
@@ -120,7 +128,7 @@ class Completion:
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        """The calls to run. Each is whole."""
+        """The tool calls to run. None of them was cut off."""
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
 
     @property
@@ -130,16 +138,16 @@ class Completion:
 
     @property
     def tokens_per_second(self) -> float | None:
-        """The speed of output, or None where the counts and the timing cannot tell it."""
+        """The output speed, or None if the usage and the timing are not enough to measure it."""
         if self.usage is None or self.timing is None or not 2 <= self.usage.output < 2**53:
             return None
         if self.usage.reasoning and not any(
             isinstance(part, Reasoning) and part.text and part.source != "summary"
             for part in self.parts
         ):
-            return None  # the count has tokens that were made before the first delta
+            return None  # the count includes hidden reasoning from before the first delta
         window = self.timing.last_delta - self.timing.first_delta
-        return (self.usage.output - 1) / window if window >= _SHORTEST_HONEST_WINDOW else None
+        return (self.usage.output - 1) / window if window >= _MIN_TIMING_WINDOW else None
 
     def json(self) -> Any:
         """Parse the final answer, without the model's commentary before it.
@@ -149,7 +157,7 @@ class Completion:
         if self.finish is not FinishReason.STOP:
             raise Error(
                 "invalid_output",
-                f"the answer finished with {self.finish}, so it is no whole JSON text; "
+                f"the answer finished with {self.finish}, so it is not complete JSON; "
                 "look at `finish` first",
             )
         text = final_text(self)
@@ -169,7 +177,10 @@ class Completion:
 
 
 def image_in(part: AnswerPart) -> Image | None:
-    """Responses wants the item with an image back whole, so there it is an `Opaque` part."""
+    """Return the image that a part holds, if any.
+
+    Responses needs its image items sent back unchanged, so they are kept as `Opaque` parts.
+    """
     if not isinstance(part, Opaque) or part.data.get("type") != "image_generation_call":
         return part if isinstance(part, Image) else None
     with suppress(TypeError, ValueError):  # the tool failed, and made none
@@ -207,8 +218,8 @@ def _why_not_json(text: str) -> str:
     if not text.strip():
         return "the answer has no text; see whether the model only reasoned"
     if "```" in text:
-        return "the answer is in a Markdown fence, so the server did not hold it to a schema"
-    return "the answer is not JSON, so the server did not hold it to a schema"
+        return "the answer is in a Markdown fence, so the server did not enforce a schema"
+    return "the answer is not JSON, so the server did not enforce a schema"
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,8 +227,8 @@ class TextDelta:
     """More of the answer's text.
 
     `part_id` says which part of the answer the text belongs to. All deltas of a part share it with
-    that part's `PartCompleted`. It is a label and no index into `Completion.parts`, and it is not
-    compared. You may leave it out of events that you make yourself.
+    that part's `PartCompleted`. It is a label, not an index into `Completion.parts`, and `==`
+    ignores it. You may leave it out of events that you make yourself.
     """
 
     text: str
@@ -244,7 +255,7 @@ class ReasoningDelta:
 
 @dataclass(frozen=True, slots=True)
 class ToolCallDelta:
-    """What is new of the call at position `index`. For display: run only `Completion.calls`."""
+    """A fragment of the tool call at `index`. Use it for display; run only `Completion.calls`."""
 
     index: int
     id: str | None
@@ -260,10 +271,10 @@ class ToolCallDelta:
 
 @dataclass(frozen=True, slots=True)
 class PartCompleted:
-    """A part has ended, and has its signature if any. Only those who pass `parts=True` get it.
+    """A part has ended, and has its signature if any. It is sent only with `parts=True`.
 
-    `part_id` is that of the part's deltas. A tool call has no such event, because it is known to
-    be whole only in `Completed`.
+    `part_id` matches that of the part's deltas. Tool calls have no such event, because only
+    `Completed` shows whether they are complete.
     """
 
     part: Text | Reasoning | Image | Opaque

@@ -1,4 +1,4 @@
-"""The one exception, and what it carries."""
+"""svir's exception type, and the values that it carries."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,7 +33,8 @@ class ErrorKind(StrEnum):
 
 _RETRYABLE = {"rate_limited", "timeout", "unavailable", "transport", "truncated_stream"}
 
-# For the other kinds, what to try differs from case to case and is part of the detail.
+# Advice that is added to an error's message. For other kinds it depends on the case, so it is in
+# the detail.
 _ADVICE = {
     "quota_exceeded": "Waiting will not help: check the account's plan and credit",
     "rate_limited": "Wait and try again, as Retry.transient does",
@@ -53,7 +54,7 @@ _ADVICE = {
 @stored_as("cut_call")
 @dataclass(frozen=True)
 class CutCall:
-    """A tool call that began and must not be run, as far as it came."""
+    """As much as arrived of a tool call that must not be run."""
 
     id: str | None
     name: str | None
@@ -67,9 +68,9 @@ class CutCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Partial:
-    """What has arrived of an answer that is not complete.
+    """The content received so far of an answer that is not complete.
 
-    `usage` is the last that the server reported, if any. Its `output` may lag behind the text.
+    `usage` is the latest that the server reported, if any. Its `output` may lag behind the text.
     """
 
     text: str = ""
@@ -79,20 +80,24 @@ class Partial:
 
 
 class Error(Exception):
-    """A call, a request or a response failed.
+    """A request could not be sent, or did not produce a usable answer.
+
+    >>> error = Error("rate_limited", "too many requests", retry_after=2.0)
+    >>> error.kind is ErrorKind.RATE_LIMITED, error.retryable, error.retry_after
+    (True, True, 2.0)
 
     kind: what went wrong.
-    detail: svir's own words. They are shown and logged, so they hold no key, prompt, answer or
-        message of a server.
-    retryable: whether the same request may succeed later. By default it goes by the kind.
-    retry_after: the seconds that the server asks to wait.
-    status: that of the HTTP response, if it was a failing one.
-    unsent: true if it is certain that the server did not get the request.
-    request_id: the server's name for the call.
-    server_message: the server's own words, which may quote the prompt.
-    param: the field of the request that is at fault.
-    partial: what had arrived of the answer.
-    headers: those of the response, with names in lower case.
+    detail: svir's description. It is shown and logged, so it never contains a key, a prompt, an
+        answer or a server's message.
+    retryable: whether the same request may succeed later. The default depends on the kind.
+    retry_after: how many seconds the server asked the client to wait.
+    status: the HTTP status, if the response itself was an error.
+    unsent: true if it is certain that the server did not receive the request.
+    request_id: the server's id for the request.
+    server_message: the server's error message, which may quote the prompt.
+    param: the request field that caused the error.
+    partial: the part of the answer that arrived before the failure.
+    headers: the response headers, with lower-case names.
     """
 
     def __init__(

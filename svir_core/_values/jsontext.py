@@ -1,4 +1,4 @@
-"""JSON from a server, which may be of any shape, size and depth."""
+"""Helpers for reading untrusted JSON, which may have any shape, size and depth."""
 
 import json
 import math
@@ -34,7 +34,7 @@ def parse_at(text: str, start: int, parser: json.JSONDecoder = PARSER) -> tuple[
         return None
     except (ValueError, RecursionError):
         pass
-    raise Error("response_limit", "a number or a nesting is more than the JSON parser can take")
+    raise Error("response_limit", "the JSON has a number too long or nesting too deep to parse")
 
 
 def parse(text: str, default: Any = None) -> Any:
@@ -71,7 +71,7 @@ def objects(source: Object, key: str) -> list[Object]:
 
 
 def count(source: object, *path: str) -> int | None:
-    """Return the count at `path`, or None if what is there is no count."""
+    """Return the non-negative integer at `path`, or None if anything else is there."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return source if type(source) is int and source >= 0 else None
@@ -82,7 +82,7 @@ def is_blank(value: object) -> bool:
 
 
 def well_formed(text: str) -> str:
-    """Make text encodable: surrogate halves side by side join, and a lone one becomes U+FFFD."""
+    """Make text valid for UTF-8: join surrogate pairs, and replace lone halves with U+FFFD."""
     if text.isascii() or not SURROGATE.search(text):
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
@@ -93,7 +93,7 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
     kind = type(value)
     if kind is not dict and kind is not list:
         if kind is float and not math.isfinite(value):
-            raise Error("response_limit", "a number is more than the JSON parser can take")
+            raise Error("response_limit", "a number in the JSON is too large for a float")
         return well_formed(value) if kind is str else value
     if depth > MAX_DEPTH:
         raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
@@ -101,7 +101,7 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
         return FrozenList([safe_copy(item, depth + 1) for item in value] if value else ())
     copy = {}
     for key, item in value.items():
-        # Most items are safe as they are, and a call for each would double the time.
+        # Most items are safe as they are, and recursing for each would double the time.
         kind = type(item)
         is_safe = kind is int or (kind is str and item.isascii()) or item is None
         if not (is_safe or (kind is float and math.isfinite(item))):

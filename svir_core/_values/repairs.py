@@ -1,10 +1,10 @@
-"""What lenient mode repairs, and what strict mode says in its place."""
+"""The protocol deviations that lenient mode repairs, and strict mode's errors for them."""
 
 from enum import StrEnum, auto
 
 
 class Repair(StrEnum):
-    """One way in which a server left its protocol. Later versions may add members."""
+    """One way in which a server deviated from its protocol. Later versions may add members."""
 
     UNKNOWN_FIELD = auto()
     JUNK_DATA = auto()
@@ -47,8 +47,8 @@ class Repair(StrEnum):
     SENSELESS_COUNT = auto()
 
 
-# The kind and the detail of strict mode's error. For a repair that is not here, strict mode has a
-# plain reading of the same input.
+# The kind and detail of the error that strict mode raises. A repair that is not listed raises
+# nothing itself.
 STRICT_ERRORS = {
     Repair.UNKNOWN_FIELD: ("unsupported", "an event has an unknown field or name"),
     Repair.JUNK_DATA: ("protocol", "an event's data is neither a JSON object nor [DONE]"),
@@ -67,11 +67,11 @@ STRICT_ERRORS = {
     Repair.FINISH_SYNONYM: ("unsupported", "the finish reason is not one of the protocol's"),
     Repair.MISSING_DONE: ("truncated_stream", "the stream ended without its last event"),
     Repair.MISSING_FINISH: ("truncated_stream", "the stream ended without a finish reason"),
-    Repair.CALL_INDEX: ("protocol", "a call's index is missing or out of sequence"),
-    Repair.CALL_ID: ("protocol", "a call's id is missing, changes or is not unique"),
-    Repair.REPEATED_CALL: ("protocol", "a call came twice"),
-    Repair.OBJECT_ARGUMENTS: ("protocol", "a call's arguments are an object, not a string"),
-    Repair.CUT_ARGUMENTS: ("protocol", "a call was cut short, but the finish does not say so"),
+    Repair.CALL_INDEX: ("protocol", "a tool call's index is missing or out of sequence"),
+    Repair.CALL_ID: ("protocol", "a tool call's id is missing, changes or is not unique"),
+    Repair.REPEATED_CALL: ("protocol", "a tool call came twice"),
+    Repair.OBJECT_ARGUMENTS: ("protocol", "a tool call's arguments are an object, not a string"),
+    Repair.CUT_ARGUMENTS: ("protocol", "a tool call was cut short, but the finish does not say so"),
     Repair.MISSING_TYPE: ("protocol", "an event's data has no type"),
     Repair.MISSING_OPENING: ("protocol", "an answer or a block has no opening event"),
     Repair.OVERLAPPING_BLOCKS: ("protocol", "content blocks overlap"),

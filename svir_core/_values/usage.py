@@ -11,10 +11,16 @@ from .stored import stored_as
 @stored_as("usage")
 @dataclass(frozen=True)
 class Usage:
-    """Token counts. A count that the server did not report is None. Usages add up with `+`.
+    """Token counts. A count that the server did not report is None.
 
-    `input` includes those that were read from the server's cache (`cached`) and written to it
-    (`cache_write`). `output` includes the `reasoning`. `raw` is the server's own report.
+    `input` includes the tokens read from the server's cache (`cached`) and written to it
+    (`cache_write`). `output` includes `reasoning`. `raw` is the usage as the server sent it.
+
+    Usages can be added with `+` or `sum`:
+
+    >>> usage = Usage(100, 20, cached=80) + Usage(50, 5)
+    >>> usage.input, usage.output, usage.cached
+    (150, 25, 80)
     """
 
     input: int
@@ -34,7 +40,7 @@ class Usage:
         assign(self, "raw", freeze("raw", self.raw))
 
     def __add__(self, other: "Usage") -> "Usage":
-        """Add the counts. One that neither reports stays None, and `raw` is left out."""
+        """Add the counts. A count that both lack stays None, and `raw` is dropped."""
         if not isinstance(other, Usage):
             return NotImplemented
         total = None
@@ -50,7 +56,7 @@ class Usage:
         )
 
     def __radd__(self, other: Literal[0]) -> "Usage":
-        """`sum()` begins with 0."""
+        """Support `sum()`, which starts from 0."""
         return self if other == 0 else NotImplemented
 
 
