@@ -1,25 +1,27 @@
-"""Attachments that are paths: measured first, and read in blocks while they are sent."""
+"""Sending attachments that are paths, without holding the files in memory.
+
+A request needs its exact Content-Length before its first byte, so each file is visited twice.
+`measure` works out how long the file will be once it is encoded, and notes its stamp. While the
+request is sent, the file is read and encoded in blocks, and must still have that stamp.
+"""
 
 import codecs
 import json
-import os
-import stat
 from base64 import b64encode
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import suppress
 from typing import Self
 
 import anyio.to_thread
 
-from svir_core import Body, Error, Request, TextFile
+from svir_core import Body, Request, TextFile
 from svir_core._encoding.body import FileSpan
 from svir_core._encoding.encoder import BaseEncoder
 from svir_core._values.checks import check
 from svir_core._values.parts import Attachment
 from svir_core._values.tokens import parts_of
 
-BLOCK = 3 * 64 * 1024  # a multiple of 3, so that blocks in base64 need no padding between them
+from .._embedding import BLOCK, NOT_UTF8, file_error, read_blocks, stamp_of
 
 
 async def encode_files(encoder: BaseEncoder, request: Request) -> Body:
@@ -34,7 +36,11 @@ def stream_body(body: Body) -> AsyncIterable[bytes]:
 
 
 def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[bytes]:
-    """`on_block` shows that an upload advances, also through a transport that does not tell."""
+    """Return the body in the form that a transport takes: bytes, unless it has files.
+
+    `on_block` is called for each block that the transport takes. That shows the deadlines that
+    the upload is advancing, even if the transport is a user's own and reports nothing.
+    """
     for segment in body.segments:
         if isinstance(segment, FileSpan):
             return _Repeatable(body, on_block)
@@ -71,7 +77,7 @@ class _Repeatable:
 
 
 class _Blocks:
-    """Not an async generator, and with no file open between blocks: it may be dropped anywhere."""
+    """One pass over a body. Unlike an async generator, it needs no closing if a send fails."""
 
     def __init__(self, body: Body, on_block: Callable[[], None]) -> None:
         self._on_block = on_block
@@ -100,65 +106,29 @@ def _blocks_of(body: Body) -> Iterator[bytes]:
                 break
             yield block
         if left:
-            raise _problem(segment.attachment, "is not as long as was measured or declared")
+            raise file_error(segment.attachment.path, "is not as long as was measured or declared")
 
 
 def _span(attachment: Attachment) -> FileSpan:
-    with _reading(attachment) as path:
-        status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise _problem(attachment, "is not a regular file; read it yourself and use from_bytes")
-    stamp = _stamp(status)
+    stamp = stamp_of(attachment.path or "")
     if not isinstance(attachment, TextFile):
-        return FileSpan(attachment, (status.st_size + 2) // 3 * 4, stamp)
+        return FileSpan(attachment, (stamp.size + 2) // 3 * 4, stamp)
     if attachment.escaped_len is not None:
         return FileSpan(attachment, attachment.escaped_len, stamp)
     return FileSpan(attachment, sum(map(len, _encoded(attachment, stamp))), stamp)
 
 
 def _encoded(attachment: Attachment, stamp: tuple[int, ...]) -> Iterator[bytes]:
-    """Yield a file as it stands inside a JSON string."""
+    """Yield a file as the content of a JSON string: text is escaped, and the rest is base64."""
     utf8 = codecs.getincrementaldecoder("utf-8")()
-    for offset in count(0, BLOCK):
-        with _reading(attachment) as path:
-            data = _read(path, offset, stamp)
-            if data is None:
-                raise _problem(attachment, "changed after it was measured; send it again")
-            is_last = len(data) < BLOCK
-            if isinstance(attachment, TextFile):
-                data = json.dumps(utf8.decode(data, is_last), ensure_ascii=False)[1:-1].encode()
-            else:
-                data = b64encode(data)
-        if data:
-            yield data
-        if is_last:
-            return
-
-
-def _read(path: str, offset: int, stamp: tuple[int, ...]) -> bytes | None:
-    """Read a block, unless the file is not what it was."""
-    if _stamp(os.stat(path)) != stamp:  # before opening it too: a pipe in its place would block
-        return None
-    with open(path, "rb") as file:
-        file.seek(offset)
-        data = file.read(BLOCK)
-    return data if _stamp(os.stat(path)) == stamp else None
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-@contextmanager
-def _reading(attachment: Attachment) -> Iterator[str]:
-    try:
-        yield attachment.path or ""
-    except UnicodeDecodeError:
-        raise _problem(attachment, "is not UTF-8 text; save it as UTF-8") from None
-    except (OSError, ValueError) as failure:
-        reason = getattr(failure, "strerror", None) or "no valid path"
-        raise _problem(attachment, f"cannot be read ({reason}); check the path") from None
-
-
-def _problem(attachment: Attachment, what: str) -> Error:
-    return Error("attachment", f"the file {attachment.path!r} {what}")
+    for block in read_blocks(attachment.path or "", stamp):
+        if isinstance(attachment, TextFile):
+            try:
+                text = utf8.decode(block, final=len(block) < BLOCK)
+            except UnicodeDecodeError:
+                raise file_error(attachment.path, NOT_UTF8) from None
+            encoded = json.dumps(text, ensure_ascii=False)[1:-1].encode()
+        else:
+            encoded = b64encode(block)
+        if encoded:  # an empty block would be taken for the end of the body
+            yield encoded

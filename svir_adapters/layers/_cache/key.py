@@ -7,8 +7,6 @@ svir learns later may join the hash only where it is not at its default.
 import dataclasses
 import hashlib
 import json
-import os
-import stat
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +15,7 @@ import anyio.to_thread
 
 from svir_core import Document, Endpoint, Error, Image, Message, Part, Request, TextFile, ToolResult
 
+from ..._embedding import read_blocks, stamp_of
 from .key_form import key_form
 
 Attachment: TypeAlias = Image | Document | TextFile
@@ -29,7 +28,6 @@ _SECRET_PARAMETERS = {
     *("token", "accesstoken", "apitoken", "authtoken"),
     *("auth", "authorization", "password", "secret"),
 }
-_BLOCK = 1 << 20
 
 
 class Key(NamedTuple):
@@ -115,29 +113,19 @@ def _with_digests(request: Request, files: Stamps) -> Request:
 
 
 def _hash_file(path: str, files: Stamps) -> str:
+    digest = hashlib.sha256()
     try:
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):  # to read a pipe or a device might never end
-            files.setdefault(path, _stamp(status))
-            digest = hashlib.sha256()
-            with open(path, "rb") as file:
-                while block := file.read(_BLOCK):
-                    anyio.from_thread.check_cancelled()
-                    digest.update(block)
-            return digest.hexdigest()
-        reason = "it is no regular file"
-    except (OSError, ValueError) as failure:
-        reason = getattr(failure, "strerror", None) or "no valid path"
-    detail = f"the file {path!r} cannot be read ({reason}); check the path"
-    raise Error("attachment", detail, unsent=True)
+        for block in read_blocks(path, files.setdefault(path, stamp_of(path))):
+            anyio.from_thread.check_cancelled()
+            digest.update(block)
+    except Error as error:
+        error.unsent = True
+        raise
+    return digest.hexdigest()
 
 
 def _are_unchanged(files: Stamps) -> bool:
     try:
-        return all(_stamp(os.stat(path)) == stamp for path, stamp in files.items())
-    except OSError:
+        return all(stamp_of(path) == stamp for path, stamp in files.items())
+    except Error:
         return False
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
