@@ -1,7 +1,7 @@
 """Checks on one of aiohttp's connections, which it does not make itself."""
 
 import asyncio
-import select
+import selectors
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -87,13 +87,10 @@ def _has_unasked_bytes(protocol: ResponseHandler, transport: asyncio.Transport) 
     """Say whether an idle connection has bytes, which would pass for the next request's answer."""
     if protocol.should_close or transport.is_closing():
         return True
-    # They may not have been read yet, if the loop was busy.
-    socket = transport.get_extra_info("socket")
-    if not hasattr(select, "poll"):  # Windows
-        return bool(select.select([socket], [], [], 0)[0])
-    poll = select.poll()
-    poll.register(socket, select.POLLIN)
-    return bool(poll.poll(0))
+    # If the event loop was busy, the bytes may still be in the socket, unseen by aiohttp.
+    with selectors.DefaultSelector() as selector:
+        selector.register(transport.get_extra_info("socket"), selectors.EVENT_READ)
+        return bool(selector.select(0))
 
 
 class _HeadGuard:
