@@ -3,8 +3,9 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import anyio
 import anyio.lowlevel
@@ -13,6 +14,8 @@ import anyio.to_thread
 from svir_core import ToolCall, ToolResult
 
 from ._function import BoundCall, Function, Mistake
+
+_Pending = Awaitable[object] | AsyncIterator[object]  # what an async function or generator returns
 
 
 @dataclass
@@ -81,7 +84,7 @@ class CallBatch:
             outcome = await anyio.to_thread.run_sync(
                 _outcome_of, bound, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
             )
-        if inspect.isawaitable(outcome.value):
+        if inspect.isawaitable(outcome.value) or isinstance(outcome.value, AsyncIterator):
             with anyio.CancelScope() as scope:
                 self._awaiting.append(scope)
                 if self._failures:
@@ -104,30 +107,36 @@ class CallBatch:
 
 def _outcome_of(bound: BoundCall) -> _Outcome:
     try:
-        return _Outcome(bound())
+        value = bound()
+        # A generator does its work while it is read, so read it here, in the function's thread.
+        is_lazy = isinstance(value, Iterator) and not inspect.isawaitable(value)
+        return _Outcome(list(cast(Iterator[object], value)) if is_lazy else value)
     except BaseException as failure:
         return _Outcome(failure=failure)
 
 
-async def _awaited_outcome(awaitable: Awaitable[object]) -> _Outcome:
+async def _awaited_outcome(pending: _Pending) -> _Outcome:
     try:
-        return _Outcome(await awaitable)
+        value = await pending if inspect.isawaitable(pending) else pending
+        if isinstance(value, AsyncIterator):
+            value = [item async for item in value]
+        return _Outcome(value)
     except BaseException as failure:
         return _Outcome(failure=failure)
 
 
-async def _await_with_cleanup(awaitable: Awaitable[object]) -> _Outcome:
+async def _await_with_cleanup(pending: _Pending) -> _Outcome:
     """Await a function, and cancel it in the way that code for this event loop expects.
 
     anyio and trio cancel every further `await`, unless it is shielded. Code for asyncio counts on
     being cancelled once, and awaits its cleanup unshielded, so there it gets a task of its own.
     """
     if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
-        outcome = await _awaited_outcome(awaitable)
+        outcome = await _awaited_outcome(pending)
         if outcome.failure is not None:
             await anyio.lowlevel.checkpoint_if_cancelled()  # if that was a cancellation, pass it on
         return outcome
-    task = asyncio.create_task(_awaited_outcome(awaitable))
+    task = asyncio.create_task(_awaited_outcome(pending))
     try:
         await asyncio.wait([task])
     finally:

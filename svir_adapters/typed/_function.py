@@ -1,9 +1,10 @@
 """One Python callable as a tool: its schema, its arguments and its result."""
 
+import copy
 import dataclasses
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Literal, TypeAlias, cast, get_type_hints
 
@@ -50,6 +51,8 @@ class Function:
         """Turn what the function returned into the call's result."""
         if isinstance(value, ToolResult):
             return dataclasses.replace(value, call_id=call.id)
+        if isinstance(value, Iterator):
+            value = list(value)
         items = value if isinstance(value, list | tuple) else [value]
         attachments = [item for item in items if isinstance(item, _ATTACHMENT)]
         if not attachments:
@@ -60,11 +63,7 @@ class Function:
     def _text_of(self, value: object) -> str:
         if isinstance(value, str):
             return value
-        if _holds_attachment(value):
-            raise TypeError(
-                f"the tool {self.tool.name} returned an image or a file inside another value; "
-                "return it alone, or in a list"
-            )
+        value = self._refuse_attachments(value, set())
         try:
             return to_json(value, inf_nan_mode="strings").decode()
         except PydanticSerializationError as failure:
@@ -72,29 +71,57 @@ class Function:
                 f"the result of the tool {self.tool.name} cannot be written as JSON: {failure}"
             ) from None
 
+    def _refuse_attachments(self, value: Any, parents: set[int]) -> Any:
+        """Raise if `value` holds an attachment at any depth, and else return what to serialize.
 
-def _holds_attachment(value: object) -> bool:
-    """As JSON, the model would get its path or its bytes, and not see it."""
-    waiting, seen = [value], set()
-    while waiting:
-        value = waiting.pop()
+        As JSON, an attachment would show the model a path or bytes instead of the file. Looking
+        into an iterator uses it up, so each one is replaced by a new iterator over the same items.
+        Whatever holds it is copied, because the tool's own objects must not be changed.
+        """
         if isinstance(value, _ATTACHMENT):
-            return True
-        if id(value) not in seen:
-            seen.add(id(value))
-            waiting += _members_of(value)
-    return False
+            raise TypeError(
+                f"the tool {self.tool.name} returned an image or a file inside another value; "
+                "return it alone, or in a list"
+            )
+        if isinstance(value, str | int | float) or id(value) in parents:  # pydantic reports a cycle
+            return value
+        if isinstance(value, Iterator):
+            return iter([self._refuse_attachments(item, parents) for item in value])
+        parents.add(id(value))
+        replaced = {
+            key: checked
+            for key, member in _members_of(value)
+            if (checked := self._refuse_attachments(member, parents)) is not member
+        }
+        parents.remove(id(value))
+        return _with_members(value, replaced) if replaced else value
 
 
-def _members_of(value: object) -> Iterable[object]:
+def _members_of(value: object) -> Iterable[tuple[Any, object]]:
+    """Return the members that are written as JSON, each with its key, name or position."""
     if isinstance(value, dict):
-        return value.values()
+        return value.items()
     if isinstance(value, BaseModel):
         excluded = {name for name, field in type(value).model_fields.items() if field.exclude}
-        return [member for name, member in value if name not in excluded]
+        return [(name, member) for name, member in value if name not in excluded]
     if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
+        return [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    return enumerate(value) if isinstance(value, list | tuple | set | frozenset | deque) else ()
+
+
+def _with_members(value: Any, members: dict[Any, object]) -> object:
+    """Return a copy of `value` in which these members are replaced."""
+    if isinstance(value, dict):
+        return value | members
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=members)
+    if dataclasses.is_dataclass(value):
+        value = copy.copy(value)
+        for name, member in members.items():
+            object.__setattr__(value, name, member)  # which works on a frozen dataclass too
+        return value
+    items = [members.get(position, item) for position, item in enumerate(value)]
+    return tuple(items) if isinstance(value, tuple) else items
 
 
 def _name_of(function: object) -> str:
