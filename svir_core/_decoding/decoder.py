@@ -36,7 +36,7 @@ class Limits:
     """
 
     wire_bytes: int = 256 * 1024 * 1024
-    event_bytes: int = 16 * 1024 * 1024
+    event_bytes: int = 64 * 1024 * 1024
     tool_calls: int = 128
 
     def __post_init__(self) -> None:

@@ -199,4 +199,5 @@ def check_value_count(block: str, event_bytes: int) -> None:
 
 
 def _count_values(text: str) -> int:
-    return sum(map(text.count, ",{[\n"))
+    # Indented JSON has a line and a comma for each value, which must not count twice.
+    return max(sum(map(text.count, ",{[")), text.count("\n"))
