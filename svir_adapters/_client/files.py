@@ -10,6 +10,7 @@ import json
 from base64 import b64encode
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 import anyio.to_thread
@@ -41,10 +42,8 @@ def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[b
     `on_block` is called for each block that the transport takes. That shows the deadlines that
     the upload is advancing, even if the transport is a user's own and reports nothing.
     """
-    for segment in body.segments:
-        if isinstance(segment, FileSpan):
-            return _Repeatable(body, on_block)
-    return bytes(body)
+    has_files = any(isinstance(segment, FileSpan) for segment in body.segments)
+    return _Repeatable(body, on_block) if has_files else bytes(body)
 
 
 async def file_sizes(request: Request) -> dict[str, int]:
@@ -58,13 +57,9 @@ async def file_sizes(request: Request) -> dict[str, int]:
 
 
 async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan]:
-    segments: list[bytes | FileSpan] = []
-    for item in layout:
-        if isinstance(item, bytes):
-            segments.append(item)
-        else:
-            segments.append(await anyio.to_thread.run_sync(_span, item, abandon_on_cancel=True))
-    return segments
+    """Replace each attachment in an encoder's layout by a span with its encoded length."""
+    span_of = partial(anyio.to_thread.run_sync, _span, abandon_on_cancel=True)
+    return [item if isinstance(item, bytes) else await span_of(item) for item in layout]
 
 
 class _Repeatable:

@@ -125,7 +125,12 @@ class Response(ABC):
 
 
 class BaseTransport(ABC, Generic[Pool]):
-    def __init__(self, ssl_context: ssl.SSLContext | None, connect_timeout: float | None) -> None:
+    def __init__(
+        self,
+        *,
+        ssl_context: ssl.SSLContext | None = None,
+        connect_timeout: float | None = CONNECT_SECONDS,
+    ) -> None:
         check("ssl_context", ssl_context, ssl.SSLContext | None)
         if connect_timeout is not None:
             check_duration("connect_timeout", connect_timeout)
@@ -233,9 +238,8 @@ def _here() -> tuple[int, object]:
 
 def _is_idle_timeout(response: Response) -> bool:
     """Say whether this is the 408 with which a server closes an idle connection."""
-    return response.status == 408 and ("connection", "close") in [
-        (name, value.lower()) for name, value in response.headers
-    ]
+    headers = ((name, value.lower()) for name, value in response.headers)
+    return response.status == 408 and ("connection", "close") in headers
 
 
 def forget_frames(failure: BaseException) -> None:

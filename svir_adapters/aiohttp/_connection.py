@@ -61,7 +61,7 @@ class Upload(aiohttp.Payload):
             async for block in self._attempt:
                 await writer.write(block)
         except BaseException:
-            self.abort()
+            abort(transport)
             raise
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
@@ -72,9 +72,6 @@ class Upload(aiohttp.Payload):
         if self.was_stale or self.transport is not None:
             return self.was_stale
         return response.connection is not None and response.connection.protocol in _used
-
-    def abort(self) -> None:
-        abort(self.transport)
 
     def end(self) -> None:
         """The wait for the response's head is over."""

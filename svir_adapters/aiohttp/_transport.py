@@ -44,7 +44,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
         ssl_context: ssl.SSLContext | None = None,
         connect_timeout: float | None = CONNECT_SECONDS,
     ) -> None:
-        super().__init__(ssl_context, connect_timeout)
+        super().__init__(ssl_context=ssl_context, connect_timeout=connect_timeout)
         check("session", session, aiohttp.ClientSession | None)
         self._session = session
         # `connect` covers the name lookup too, but also the wait for room in a caller's own pool.
@@ -76,7 +76,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
                 response = await self._request(pool, attempt, upload)
             except BaseException as failure:
                 if upload:
-                    upload.abort()
+                    abort(upload.transport)
                 if not (upload and upload.was_stale and isinstance(failure, Exception)):
                     raise
                 forget_frames(failure)

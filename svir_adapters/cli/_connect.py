@@ -3,8 +3,6 @@
 from argparse import Namespace
 from typing import TypeVar, Unpack
 
-from svir_core._protocol import protocol_named
-
 from .. import Client, SyncClient
 from .._options import Options
 from ._arguments import UsageError
@@ -20,7 +18,7 @@ def connect(kind: type[AnyClient], arguments: Namespace, **options: Unpack[Optio
     options["api_key_env"] = arguments.api_key_env
     options["key_header"] = arguments.key_header
     options["allow_http"] = arguments.allow_http
-    return kind(arguments.url, protocol=protocol_named(arguments.protocol), **options)
+    return kind(arguments.url, protocol=arguments.protocol, **options)
 
 
 def choose_model(arguments: Namespace, client: SyncClient) -> str:

@@ -1,7 +1,6 @@
 """A small pool of connections, behind the transport protocol."""
 
 import math
-import ssl
 from collections.abc import Callable
 from functools import partial
 
@@ -10,15 +9,7 @@ import trio
 
 from svir_core import Error
 
-from .._transport.base import (
-    CONNECT_SECONDS,
-    IDLE_SECONDS,
-    MOST_IDLE,
-    Attempt,
-    BaseTransport,
-    Fault,
-    Response,
-)
+from .._transport.base import IDLE_SECONDS, MOST_IDLE, Attempt, BaseTransport, Fault, Response
 from ._connection import Connection
 
 _Origin = tuple[str, str]
@@ -70,14 +61,6 @@ class H11TrioTransport(BaseTransport[_Pool]):
 
     backend = "trio"
 
-    def __init__(
-        self,
-        *,
-        ssl_context: ssl.SSLContext | None = None,
-        connect_timeout: float | None = CONNECT_SECONDS,
-    ) -> None:
-        super().__init__(ssl_context, connect_timeout)
-
     def _open_pool(self) -> _Pool:
         if not trio.lowlevel.in_trio_run():
             raise Error("config", "H11TrioTransport runs on trio; on asyncio, choose another")
@@ -106,9 +89,8 @@ class H11TrioTransport(BaseTransport[_Pool]):
 
     def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault:
         if not attempt.is_connected:
-            return (
-                Fault.CONNECT_TIMEOUT if isinstance(failure, trio.TooSlowError) else Fault.CONNECT
-            )
+            is_timeout = isinstance(failure, trio.TooSlowError)
+            return Fault.CONNECT_TIMEOUT if is_timeout else Fault.CONNECT
         return Fault.BAD_REPLY if attempt.has_reply else Fault.HANG_UP
 
 

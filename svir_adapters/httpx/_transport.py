@@ -51,7 +51,7 @@ class HttpxTransport(BaseTransport[_Pool]):
         ssl_context: ssl.SSLContext | None = None,
         connect_timeout: float | None = CONNECT_SECONDS,
     ) -> None:
-        super().__init__(ssl_context, connect_timeout)
+        super().__init__(ssl_context=ssl_context, connect_timeout=connect_timeout)
         self._client = client
         self._httpx = installed_library() if client is None else _library_of(client)
         if client is not None and ssl_context is not None:
@@ -99,18 +99,18 @@ class HttpxTransport(BaseTransport[_Pool]):
     def _new_transport(self, scheme: str, proxy: str | None) -> Any:
         httpx = self._httpx
         proxy_context = self._ssl_context if proxy and proxy.lower().startswith("https") else None
+        # Loading the certificates takes 40 ms, so plain HTTP gets an empty context.
+        context = (
+            self._ssl_context if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
+        max_idle = _MOST_IDLE_ON_HTTPX if httpx.__name__ == "httpx" else MOST_IDLE
         return httpx.AsyncHTTPTransport(
-            # Loading certificates takes 40 ms, which plain HTTP need not pay.
-            verify=(
-                self._ssl_context if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            ),
+            verify=context,
             proxy=proxy and httpx.Proxy(proxy, ssl_context=proxy_context),
             trust_env=False,
             limits=httpx.Limits(
                 max_connections=None,
-                max_keepalive_connections=(
-                    _MOST_IDLE_ON_HTTPX if httpx.__name__ == "httpx" else MOST_IDLE
-                ),
+                max_keepalive_connections=max_idle,
                 keepalive_expiry=IDLE_SECONDS,
             ),
         )

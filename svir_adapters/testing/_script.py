@@ -60,6 +60,5 @@ class Script:
         events = [event for event in re.split(rb"(?<=\n\n)|(?<=\n\r\n)", body) if event]
         media_type = "text/event-stream" if reply.status < 300 else "application/json"
         last = reply.stall_after if reply.cut_after is None else reply.cut_after
-        return Play(
-            reply, list({"content-type": media_type, **reply.headers}.items()), events[:last]
-        )
+        headers = {"content-type": media_type, **reply.headers}
+        return Play(reply, list(headers.items()), events[:last])

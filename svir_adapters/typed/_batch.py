@@ -58,22 +58,19 @@ class CallBatch:
         if self._failures:
             return
         call = self._calls[position]
-        function = self._functions.get(call.name)
-        if function is None:
-            known = ", ".join(self._functions)
-            message = f"There is no tool {call.name}. The tools are: {known}."
-            self._results[position] = ToolResult(call.id, message, is_error=True)
-            return
         try:
+            if (function := self._functions.get(call.name)) is None:
+                known = ", ".join(self._functions)
+                raise Mistake(f"There is no tool {call.name}. The tools are: {known}.")
             outcome = await self._call(function, function.bind(call))
             if outcome.failure is None:
                 self._results[position] = function.result_of(call, outcome.value)
             else:
-                self._fail(position, function, outcome.failure)
+                self._fail(position, outcome.failure)
         except Mistake as mistake:
             self._results[position] = ToolResult(call.id, str(mistake), is_error=True)
-        except Exception as failure:  # of a validator, or a result that cannot be written
-            self._fail(position, function, failure)
+        except Exception as failure:  # a validator raised, or the result cannot be written as JSON
+            self._fail(position, failure)
 
     async def _call(self, function: Function, bound: BoundCall) -> _Outcome:
         if function.is_async:
@@ -93,12 +90,13 @@ class CallBatch:
             return _Outcome()  # another call has failed, so no result will be asked for
         return outcome
 
-    def _fail(self, position: int, function: Function, failure: BaseException) -> None:
+    def _fail(self, position: int, failure: BaseException) -> None:
+        call = self._calls[position]
         # This CancelledError is the function's own: it awaited a task that somebody cancelled.
         can_be_result = isinstance(failure, Exception | asyncio.CancelledError)
-        if function.on_error == "result" and can_be_result:
+        if self._functions[call.name].on_error == "result" and can_be_result:
             message = f"{type(failure).__name__}: {failure}".removesuffix(": ")
-            self._results[position] = ToolResult(self._calls[position].id, message, is_error=True)
+            self._results[position] = ToolResult(call.id, message, is_error=True)
         else:
             self._failures.append(failure)
             for scope in self._awaiting:

@@ -23,12 +23,8 @@ _HARMLESS_CONTEXT = frozenset(
 
 def why_invalid(invalid: ValidationError, answer: object, schema: object) -> str:
     fields = _field_names(schema)
-    problems = list(
-        dict.fromkeys(
-            f"{_place(error['loc'], answer, fields)}: {_reason(error)}"
-            for error in invalid.errors()
-        )
-    )
+    found = (f"{_place(e['loc'], answer, fields)}: {_reason(e)}" for e in invalid.errors())
+    problems = list(dict.fromkeys(found))
     if len(problems) > _MOST_SHOWN:
         problems[_MOST_SHOWN:] = [f"and {len(problems) - _MOST_SHOWN} more"]
     return f"the answer does not fit the type: {'; '.join(problems)}. Ask again"

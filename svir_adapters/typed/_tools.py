@@ -6,7 +6,7 @@ from typing import overload
 import anyio.from_thread
 
 from svir_core import Tool, ToolCall, ToolResult
-from svir_core._values.checks import check, each
+from svir_core._values.checks import check, check_choice, each
 
 from ._batch import CallBatch
 from ._function import Function, OnError
@@ -30,8 +30,7 @@ class Tools(Sequence[Tool]):
     def __init__(
         self, *functions: Callable[..., object], on_error: OnError = "raise", parallel: bool = True
     ) -> None:
-        if on_error not in ("raise", "result"):
-            raise ValueError('on_error must be "raise" or "result"')
+        check_choice("on_error", on_error, OnError)
         check("parallel", parallel, bool)
         self._parallel = parallel
         self._functions: dict[str, Function] = {}

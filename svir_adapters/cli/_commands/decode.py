@@ -16,9 +16,8 @@ _CANNOT_READ = ("truncated_stream", "protocol", "unsupported")
 
 
 def run(arguments: Namespace) -> int:
-    decoder = protocol_named(arguments.protocol).Decoder(
-        "strict" if arguments.strict else "lenient"
-    )
+    protocol = protocol_named(arguments.protocol)
+    decoder = protocol.Decoder("strict" if arguments.strict else "lenient")
     others = [name for name in PROTOCOL_NAMES if name != arguments.protocol]
     capture, *copies = tee(read_pieces(arguments.file), 1 + len(others))
     try:
