@@ -1,14 +1,18 @@
-"""Naming the extra that an import needs."""
+"""Turning a failed import of an optional dependency into advice on which extra to install."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STACKS = "aiohttp", "httpx", "httpx2", "trio"  # for a part that needs only anyio, which each brings
+# Each of these extras installs anyio, so any of them will do for code that needs only anyio.
+STACKS = "aiohttp", "httpx", "httpx2", "trio"
 
 
 @contextmanager
 def needs(*extras: str) -> Iterator[None]:
-    """Where one part imports another, the outer one's extras are named: the user asked for it."""
+    """Name these extras if an import in the block fails.
+
+    Where blocks are nested, the outermost one wins, because it is what the user tried to import.
+    """
     try:
         yield
     except ModuleNotFoundError as missing:

@@ -1,6 +1,12 @@
-"""asyncio and trio themselves, where anyio has no way or is too slow.
+"""The few things for which svir calls asyncio and trio directly instead of through anyio.
 
-It cannot start a task outside a task group, and it looks up the running library at each call.
+anyio cannot start a task outside a task group, which a finalizer or another thread has to do.
+
+anyio also looks up the running library at every call. With `anyio.lowlevel.current_token()`,
+`anyio.current_time` and `anyio.CancelScope` in place of `current_loop` and `timekeeping`, a short
+request on asyncio measured 9% more CPU time, and an event that arrives alone 26% more.
+
+trio is taken from `sys.modules` because it is optional: if nobody imported it, it is not running.
 """
 
 import asyncio
@@ -35,11 +41,12 @@ def timekeeping() -> Timekeeping:
 
 @cache
 def _scope_on_asyncio() -> type[anyio.CancelScope]:
+    """Return anyio's scope class for asyncio, which `anyio.CancelScope()` looks up each time."""
     return type(anyio.CancelScope())
 
 
 def call_soon(loop: Any, fn: Callable[[], object]) -> None:
-    """Have the loop call `fn`, unless it has ended. Any thread or finalizer may ask."""
+    """Have the loop call `fn`, unless it has ended. This is safe in any thread or finalizer."""
     with suppress(RuntimeError):
         if isinstance(loop, asyncio.AbstractEventLoop):
             loop.call_soon_threadsafe(fn)
@@ -53,7 +60,8 @@ def start_soon(loop: object, work: Work, context: Context) -> None:
 
 
 def _start(loop: object, work: Any, context: Context) -> None:
-    if sniffio := sys.modules.get("sniffio"):  # the context may name another thread's library
+    # The context was copied from another thread, which may be running the other async library.
+    if sniffio := sys.modules.get("sniffio"):
         context.run(sniffio.current_async_library_cvar.set, None)
     if isinstance(loop, asyncio.AbstractEventLoop):
         _tasks.add(task := loop.create_task(work(), context=context))

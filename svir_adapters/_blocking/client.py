@@ -54,11 +54,11 @@ class SyncClient(Constructors):
 
     @property
     def endpoint(self) -> Endpoint:
-        """Where the calls go, with its `protocol`."""
+        """Where the requests go, with its `protocol`."""
         return self._client.endpoint
 
     def close(self) -> None:
-        """Close the client's streams and its transport. Calls that are under way raise `Error`."""
+        """Close the client's streams and its transport. Requests in progress raise `Error`."""
         with _loop.lock:
             if self._is_closed:
                 return
@@ -77,7 +77,7 @@ class SyncClient(Constructors):
     def stream(self, request: Request, *, parts: bool = False) -> SyncStream[Event]:
         """Open the answer's events. Use it in `with`, or call its `close()`.
 
-        With `parts`, a `PartCompleted` comes at the end of each part that is no call.
+        With `parts`, a `PartCompleted` comes at the end of each part except a tool call.
         """
         loop, client = self._here()
         return SyncStream(self, loop, client.stream(request, parts=parts))
@@ -98,14 +98,18 @@ class SyncClient(Constructors):
         return loop.run(partial(client.count_tokens, request))
 
     def _layer_stack(self) -> LayerStack:
-        """For `Call.via`."""
+        """Give `Call.via` the layers of this client, so that another can fall back to it."""
         if not _loop.is_inside(self._backend):
             detail = f"only a SyncClient on {self._backend} can fall back to this one"
             raise Error("config", f"{detail}; give Fallback a client of the same kind")
         return self._here()[1]._layer_stack()
 
     def _here(self) -> tuple[_loop.Loop, Client]:
-        """Return the loop and the async client of this process."""
+        """Return the loop and the async client of this process.
+
+        The loop is joined at first use, and again in the child of a fork. The finalizer leaves it
+        if this client is dropped without being closed.
+        """
         with _loop.lock:
             if self._is_closed:
                 raise closed_error()

@@ -1,8 +1,23 @@
 """The event loop behind the blocking clients, in a thread of its own.
 
 All blocking clients of a process share one loop for each backend, so that they can share layers.
-It runs from the first call until the last client is closed. Its thread is a daemon, so a client
-that is never closed cannot hold up the interpreter's exit.
+("Backend" has anyio's meaning here: asyncio or trio.) The loop runs from the first request until
+the last client is closed. Its thread is a daemon, so a client that is never closed cannot hold up
+the interpreter's exit.
+
+A blocking method wraps its coroutine in a `_Job`, hands that to the loop, and waits on a plain
+lock, which Ctrl-C can interrupt. The job runs as a task in a copy of the caller's context, so
+context variables such as the current tracing span reach the layers.
+
+Forks need care, because `multiprocessing` and many servers fork programs that have a client open.
+The child gets a copy of all memory, but only the thread that forked. That has two consequences:
+
+1. A lock that the loop's thread held at that instant, such as an import's, stays locked in the
+   child for ever. So `_before_fork` parks each loop between two callbacks, where it holds none,
+   and the parent resumes it afterwards.
+2. The child's copy of a `Loop` has no thread, and shares its sockets and its epoll instance with
+   the parent. The child must neither use nor close them. It forgets the inherited loops
+   (`is_inherited` makes them refuse work), and each `SyncClient` starts afresh when next used.
 """
 
 import asyncio
@@ -25,16 +40,16 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _PAUSE_SECONDS = 2.0  # how long a fork waits for a loop that a layer blocks
-_MOST_THREADS = 32
+_MAX_THREADS = 32
 
 _loops: dict[str, "Loop"] = {}
-lock = threading.RLock()
+lock = threading.RLock()  # guards `_loops`, and each client's joining and leaving of a loop
 _paused: dict["Loop", threading.Event] = {}  # for a fork, each with the event that resumes it
 _forking = threading.Lock()
 
 
 def _before_fork() -> None:
-    """A child inherits no thread, but the locks that one held: that of an import, say."""
+    """Park every loop and take `lock`, so that the child inherits no lock that is held."""
     _forking.acquire()
     for loop in list(_loops.values()):  # before taking the lock, which a layer may be waiting for
         loop.pause()
@@ -81,6 +96,12 @@ def is_inside(backend: str) -> bool:
 
 
 class _Job(Generic[T]):
+    """A coroutine that a blocking caller waits for. `done` is released when it has ended.
+
+    The caller can be interrupted before the task has started, when there is no scope to cancel
+    yet. `_is_cancelled` remembers that for `run`.
+    """
+
     result: T
 
     def __init__(self, fn: Callable[[], Awaitable[T]]) -> None:
@@ -109,11 +130,15 @@ class _Job(Generic[T]):
 
 
 class Loop:
-    """Faster than anyio's `BlockingPortal`, whose calls cross between threads twice as often."""
+    """An event loop in its own thread.
+
+    anyio's `BlockingPortal` does the same job, but crosses between the threads twice as often,
+    and a stream pays for a crossing at every event that arrives alone.
+    """
 
     def __init__(self, backend: str) -> None:
-        # Held here, these are also never collected in the child of a fork, where closing their
-        # sockets would take them out of the epoll instance that it shares with its parent.
+        # Holding the clients and jobs here also keeps the child of a fork from collecting them.
+        # That would take their sockets out of the epoll instance that it shares with its parent.
         self.clients: set[Client] = set()
         self._jobs: set[_Job[Any]] = set()
         self._backend = backend
@@ -149,7 +174,8 @@ class Loop:
             self._call_soon(job.cancel)
             raise
         if job.failures:
-            raise job.failures.pop()  # under no name, or this frame would hold what holds it
+            # The traceback holds this frame, so a reference from here would make a cycle.
+            raise job.failures.pop()
         return job.result
 
     def start(self, fn: Callable[[], Awaitable[object]]) -> None:
@@ -157,6 +183,7 @@ class Loop:
         self._submit(_Job(fn))
 
     async def leave(self, client: Client) -> None:
+        """Close a client, and stop the loop if it was the last one."""
         try:
             await client.aclose()
         finally:
@@ -185,7 +212,12 @@ class Loop:
             self.thread.join(1)  # a layer's own task may keep it longer
 
     def _submit(self, job: _Job[Any]) -> bool:
-        """Queue a job, unless the loop is stopping. It does not stop while it has a job."""
+        """Queue a job and return True, unless the loop is stopping or belongs to another process.
+
+        Finalizers call this, so it cannot take a lock. It adds the job before it looks at
+        `_is_stopping`, and `_main` looks at the jobs after that is set. So either the job is
+        refused here, or the loop waits for it.
+        """
         if self.is_inherited:
             return False
         self._jobs.add(job)
@@ -213,9 +245,10 @@ class Loop:
 
 
 class _AsyncioLoop(asyncio.SelectorEventLoop):
-    """asyncio looks names up in an executor, and those refuse work once the main thread has ended.
+    """An asyncio loop that can still resolve host names after the main thread has ended.
 
-    Other threads may go on after that, so this loop uses anyio's threads.
+    asyncio resolves them in a `ThreadPoolExecutor`, which refuses work from that moment on. The
+    program's other threads may still be sending requests, so this loop uses anyio's threads.
     """
 
     _threads: anyio.CapacityLimiter | None = None
@@ -225,6 +258,6 @@ class _AsyncioLoop(asyncio.SelectorEventLoop):
     ) -> asyncio.Future[T]:
         if executor is not None:
             return super().run_in_executor(executor, func, *args)
-        self._threads = self._threads or anyio.CapacityLimiter(_MOST_THREADS)
+        self._threads = self._threads or anyio.CapacityLimiter(_MAX_THREADS)
         work = anyio.to_thread.run_sync(func, *args, abandon_on_cancel=True, limiter=self._threads)
         return self.create_task(work)

@@ -22,20 +22,21 @@ T = TypeVar("T")
 class SyncStream(Generic[T]):
     """A stream for blocking code, with the response's `status` and `headers`.
 
-    Each trip to the event loop fetches all that has arrived, and waits for no more than that.
+    Crossing to the event loop's thread is slow, so each trip fetches all the items that have
+    arrived. It never waits for more than one, so no item is delayed.
     """
 
     status: int
     headers: Sequence[tuple[str, str]]
 
     def __init__(self, client: object, loop: Loop, opening: Awaitable[Stream[T]]) -> None:
-        self._client = client  # kept alive
+        self._client = client  # a client that is garbage collected would close this stream
         self._loop = loop
         self._stream: Stream[T] | None = None
         # The loop's thread adds to `_items` and then to `_ending`, and only readers take from them.
         self._items: deque[T] = deque()
         self._ending: list[Exception] = []  # what the async stream raised right after the items
-        self._has_ended = False  # cleanly
+        self._has_ended = False  # the async stream ended without an error
         self._delivered: list[Any] = []  # events; bytes are not kept
         self._tally = Tally()
         self._is_closed = False
@@ -43,7 +44,7 @@ class SyncStream(Generic[T]):
         try:
             loop.run(partial(self._open, opening))
         except BaseException:
-            loop.start(self._aclose)  # the job may have won the race with its cancellation
+            loop.start(self._aclose)  # the stream may have opened before Ctrl-C cancelled the job
             raise
 
     def __iter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""The transport of a client that was given none: the first that is installed."""
+"""Choosing a transport for a client that was given none: the first one that is installed."""
 
 from contextlib import suppress
 from importlib import import_module

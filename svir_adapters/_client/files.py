@@ -10,7 +10,6 @@ import json
 from base64 import b64encode
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Self
 
 import anyio.to_thread
@@ -58,8 +57,11 @@ async def file_sizes(request: Request) -> dict[str, int]:
 
 async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan]:
     """Replace each attachment in an encoder's layout by a span with its encoded length."""
-    span_of = partial(anyio.to_thread.run_sync, _span, abandon_on_cancel=True)
-    return [item if isinstance(item, bytes) else await span_of(item) for item in layout]
+    return [item if isinstance(item, bytes) else await _measure_file(item) for item in layout]
+
+
+async def _measure_file(attachment: Attachment) -> FileSpan:
+    return await anyio.to_thread.run_sync(_span, attachment, abandon_on_cancel=True)
 
 
 class _Repeatable:

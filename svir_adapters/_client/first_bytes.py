@@ -1,4 +1,8 @@
-"""A successful response that is not labelled as a stream: its first bytes say what it is."""
+"""Finding out what a successful response is when its Content-Type is not `text/event-stream`.
+
+Some servers mislabel a stream, send one whole answer as JSON, or put an error under status 200.
+A lenient client tells these apart by the first bytes of the body.
+"""
 
 import math
 from codecs import BOM_UTF8
@@ -14,7 +18,8 @@ from svir_core._values.jsontext import parse
 from .._transport.progress import Progress
 from .._transport.reading import Reader
 
-_CHECKED_READS = 16  # an error's body comes in a few; to parse after each one of many would be slow
+# An error body arrives in a few reads. Parsing a long body after every read would be quadratic.
+_MAX_CHECKED_READS = 16
 
 
 class StartedResponse(NamedTuple):
@@ -24,19 +29,22 @@ class StartedResponse(NamedTuple):
     headers: Sequence[tuple[str, str]]
     reader: Reader[bytes]
     first_bytes: bytes = b""
-    kind: Literal["stream", "json", "other"] = "stream"  # of "json", all has been read
+    kind: Literal["stream", "json", "other"] = "stream"  # a "json" body has been read in full
 
 
 def may_be_an_answer(started: StartedResponse) -> bool:
-    """Say whether only its label keeps the response from being a stream."""
+    """Return whether the response would count as a stream if it had the right Content-Type."""
     relabelled = header_dict(started.headers) | {"content-type": "text/event-stream"}
     return is_event_stream(started.status, relabelled)
 
 
 async def sniff(
-    started: StartedResponse, progress: Progress, idle: float, most_bytes: int
+    started: StartedResponse, progress: Progress, idle: float, max_bytes: int
 ) -> StartedResponse:
-    """Read until it is plain what the body is, and JSON to its end. An error's body is "other"."""
+    """Read enough of the body to tell its kind, or all of it if it is JSON.
+
+    A JSON body that reports an error gets the kind "other", like anything else that is no answer.
+    """
     body, start, json_reads = bytearray(), b"", 0
     kind = None
     while data := await started.reader.read(math.inf, idle):
@@ -47,12 +55,12 @@ async def sniff(
             kind = first_bytes_say(start)
         if kind in ("stream", "other"):
             break
-        if len(body) > most_bytes:
-            detail = f"the response is no stream, and longer than {most_bytes} bytes"
+        if len(body) > max_bytes:
+            detail = f"the response is not a stream, and is longer than {max_bytes} bytes"
             raise Error("response_limit", f"{detail}; raise the limits to read it")
         json_reads += kind == "json"
-        if 0 < json_reads <= _CHECKED_READS and _is_an_error(started, body):
-            break  # without waiting for an end that may never come
+        if 0 < json_reads <= _MAX_CHECKED_READS and _is_an_error(started, body):
+            break  # the server may keep the response open after its error
     if kind is None or (kind == "json" and _is_an_error(started, body)):
         kind = "other"
     return started._replace(first_bytes=bytes(body), kind=kind)

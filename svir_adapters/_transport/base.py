@@ -1,4 +1,4 @@
-"""What the built-in transports share, so that they behave alike: each adds only its own calls."""
+"""The behaviour that all built-in transports share. A subclass adds only its library's calls."""
 
 import math
 import os
@@ -26,22 +26,30 @@ Pool = TypeVar("Pool")
 BLOCK = 3 * 64 * 1024
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 15.0  # how long a pool keeps a connection that is not used
-MOST_IDLE = 100
-HEADER_BYTES = 100 * 1024
-_RESENDS = 3
+MAX_IDLE = 100
+MAX_HEADER_BYTES = 100 * 1024
+_MAX_RESENDS = 3
 
 
 class Fault(Enum):
-    """What a library's exception means."""
+    """What an HTTP library's exception means, in terms that are the same for every library."""
 
     CONNECT = auto()
     CONNECT_TIMEOUT = auto()
     HANG_UP = auto()  # the connection ended before any byte of the response
-    BAD_REPLY = auto()
+    BAD_RESPONSE = auto()
 
 
 class Attempt:
-    """One attempt to send a request over one connection, and an iterator over its body."""
+    """One attempt to send a request over one connection.
+
+    The HTTP library iterates over this object to get the body, which is how svir sees the upload
+    advance. The subclass of `BaseTransport` fills in what it learns about the connection:
+
+    is_connected: writing has begun, so the server may have seen the request.
+    is_reused: the connection came from the pool, and has carried an earlier request.
+    has_response: at least one byte of the response has arrived.
+    """
 
     def __init__(
         self, request: HttpRequest, url: SplitResult, proxy: str | None, is_resend: bool
@@ -50,7 +58,7 @@ class Attempt:
         self.url = url
         self.proxy = proxy
         self.is_resend = is_resend
-        self.is_connected = self.is_reused = self.has_reply = False
+        self.is_connected = self.is_reused = self.has_response = False
         self.sent = 0
         self.body_error: Exception | None = None
         self._blocks: AsyncIterator[bytes] | None = None
@@ -61,7 +69,7 @@ class Attempt:
         progress_of(self.request).note_bytes()
 
     def __aiter__(self) -> Self:
-        self.sent, self._blocks = 0, None  # the auth of a caller's own client may send it again
+        self.sent, self._blocks = 0, None  # the auth flow of a user's client may send it twice
         return self
 
     async def __anext__(self) -> bytes:
@@ -70,7 +78,7 @@ class Attempt:
             if not (block := body[self.sent : self.sent + BLOCK]):
                 raise StopAsyncIteration
             if self.sent:
-                await anyio.lowlevel.checkpoint()  # so that an early answer is seen
+                await anyio.lowlevel.checkpoint()  # lets the library notice an early response
         else:
             self._blocks = self._blocks or aiter(body)
             try:
@@ -78,7 +86,7 @@ class Attempt:
             except StopAsyncIteration:
                 raise
             except Exception as error:
-                self.body_error = error  # kept, because a stack may wrap or swallow it
+                self.body_error = error  # kept, because the library may wrap or swallow it
                 raise
         self.begin()
         self.sent += len(block)
@@ -86,6 +94,8 @@ class Attempt:
 
 
 class Response(ABC):
+    """An `HttpResponse` that keeps raising once a read has failed or has been cancelled."""
+
     def __init__(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.status = status
         self.headers = [(k.decode("latin-1").lower(), v.decode("latin-1")) for k, v in headers]
@@ -93,7 +103,8 @@ class Response(ABC):
         self._is_closed = False
 
     async def read(self) -> bytes:
-        # After a failed or cancelled read, some stacks would report a clean end.
+        # After a failed or cancelled read, some libraries report a clean end of the body, which
+        # would make half an answer look complete. So assume the worst until the read returns.
         if self._problem is None:
             self._problem = "a read of the response was cancelled"
             try:
@@ -114,7 +125,7 @@ class Response(ABC):
                 await self._close()
 
     def reader(self) -> Reader[bytes]:
-        """A stack that has a cheaper way to keep a deadline overrides this."""
+        """Return a `Reader` of the body. A subclass may have a cheaper way to keep deadlines."""
         return ScopedReader(self.read, self.aclose)
 
     @abstractmethod
@@ -142,15 +153,29 @@ class BaseTransport(ABC, Generic[Pool]):
         self._inherited: list[object] = []
 
     async def send(self, request: HttpRequest) -> HttpResponse:
-        """Return when the response's headers have come."""
+        """Send the request, and return when the response's headers have arrived.
+
+        A server may close an idle connection at any time, and llama.cpp closes one after every
+        stream although it announces keep-alive. If that happens just as the pool hands the
+        connection out, the request fails through no fault of its own. Such a stale connection
+        shows in one of two ways: it ends before the first byte of a response, or it delivers the
+        408 with `Connection: close` that the server sent when it gave up waiting.
+
+        In both cases the request is sent again, but only if the connection was a reused one. The
+        same failure on a new connection is a real one, and whether to retry it is the user's
+        choice. Several pooled connections can be stale at once, so a few resends are allowed.
+
+        A stale connection looks just like a server that read the request and then died. That is
+        why an error after a resend never claims to be `unsent`.
+        """
         url, pool = urlsplit(request.url), self._pool_here()
         origin = url.scheme, url.netloc
         if origin not in self._proxies:
             self._proxies[origin] = proxy_for(url)
-        if request.body:  # which `Attempt` sees being written
+        if request.body:  # only with a body does `Attempt` always see the writing begin
             progress_of(request).note_nothing_sent()
         errors: list[Exception] = []
-        for resends in range(_RESENDS + 1):
+        for resends in range(_MAX_RESENDS + 1):
             attempt = Attempt(request, url, self._proxies[origin], is_resend=resends > 0)
             try:
                 response = await self._exchange(pool, attempt)
@@ -165,15 +190,17 @@ class BaseTransport(ABC, Generic[Pool]):
                 if not is_stale:
                     break
             else:
-                if resends == _RESENDS or not (attempt.is_reused and _is_idle_timeout(response)):
+                is_stale = attempt.is_reused and _is_idle_timeout(response)
+                if not is_stale or resends == _MAX_RESENDS:
                     return response
                 await response.aclose()
-        # Outside `except`, since the stack's own exception can quote the key; and under no name,
-        # since this frame would then hold the error that holds it, and with it the body.
+        # This is outside `except` so that the library's exception, which can quote the API key,
+        # is not chained. The error is popped so that no local variable refers to it: its traceback
+        # holds this frame, and that cycle would keep the request's body in memory.
         raise errors.pop()
 
     async def aclose(self) -> None:
-        """Close the connections. A later call opens new ones."""
+        """Close the connections. A later request opens new ones."""
         if self._pool is not None and self._owner == _here():
             pool, self._pool = self._pool, None
             with anyio.CancelScope(shield=True):
@@ -184,11 +211,15 @@ class BaseTransport(ABC, Generic[Pool]):
         return self._given_context or ssl.create_default_context()
 
     def _pool_here(self) -> Pool:
-        """A pool serves one event loop of one process."""
+        """Return the pool for this process and event loop, and open one if there is none.
+
+        After a fork, the parent's pool is kept alive but never used. If it were garbage collected,
+        its sockets would be removed from the epoll instance that the parent still uses.
+        """
         here = _here()
         if self._pool is None or self._owner != here:
             if self._owner and self._owner[0] != here[0]:
-                self._inherited.append(self._pool)  # to collect it would disturb the parent
+                self._inherited.append(self._pool)
             self._pool, self._owner = self._open_pool(), here
         return self._pool
 
@@ -205,9 +236,9 @@ class BaseTransport(ABC, Generic[Pool]):
             return Error("transport", f"could not connect to {host} ({name})", unsent=unsent)
         if fault is Fault.HANG_UP:
             is_long = attempt.sent > BLOCK
-            sent = f"after {attempt.sent} bytes of the request" if is_long else "unanswered"
+            sent = f"after {attempt.sent} bytes of the request" if is_long else "without a response"
             return Error("transport", f"the connection to {host} ended {sent} ({name})")
-        return Error("transport", f"the reply of {host} is not HTTP, or is cut short ({name})")
+        return Error("transport", f"the response of {host} is not HTTP, or is cut off ({name})")
 
     @abstractmethod
     def _open_pool(self) -> Pool: ...
@@ -229,7 +260,7 @@ def reader_of(response: HttpResponse) -> Reader[bytes]:
 
 
 def broken_by(failure: Exception) -> str:
-    return f"the connection broke in the response ({type(failure).__name__})"
+    return f"the connection broke during the response ({type(failure).__name__})"
 
 
 def _here() -> tuple[int, object]:
@@ -243,7 +274,11 @@ def _is_idle_timeout(response: Response) -> bool:
 
 
 def forget_frames(failure: BaseException) -> None:
-    """The libraries leave their exceptions in cycles, where the frames would keep the request."""
+    """Drop the tracebacks of an exception and of its causes.
+
+    HTTP libraries leave their exceptions in reference cycles. The frames in a traceback would keep
+    the request's body in memory until the garbage collector next runs.
+    """
     for link in _chain_of(failure):
         link.__traceback__ = None
 

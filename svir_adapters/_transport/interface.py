@@ -1,4 +1,4 @@
-"""The seam between the client and an HTTP stack. A transport moves bytes, and nothing else."""
+"""The contract between the client and an HTTP library. A transport only moves bytes."""
 
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,10 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class HttpRequest:
-    """`body` is bytes, or with files an async iterable of bytes that can be repeated.
+    """A request that is ready to be sent. Its headers include the Content-Length.
 
-    The headers have the body's length.
+    `body` is bytes, unless files are attached. Then it is an async iterable of bytes, which starts
+    again from the beginning each time that it is iterated.
     """
 
     method: str

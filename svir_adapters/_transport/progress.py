@@ -30,8 +30,9 @@ class Progress:
     def __init__(self, watchers: Sequence[Watcher] = (), *, is_pause: bool = False) -> None:
         self._watchers = watchers
         self.is_pause = is_pause
-        self._has_sent: bool | None = None  # None where the transport does not tell
-        # While the body of a failing status is read: makes the error from what has come.
+        self._has_sent: bool | None = None  # None if the transport does not report it
+        # This is set while the body of an error response is being read. If a deadline passes, it
+        # builds the server's error from what has arrived, which says more than a timeout would.
         self.status_error: Callable[[], Error] | None = None
 
     def __enter__(self) -> Self:
@@ -45,7 +46,7 @@ class Progress:
 
     @property
     def is_unsent(self) -> bool:
-        """Where nothing says otherwise, a request counts as sent."""
+        """Whether it is certain that the server has seen nothing of the request."""
         return self.is_pause or self._has_sent is False
 
     def note_nothing_sent(self) -> None:
@@ -61,7 +62,7 @@ class Progress:
 
 @dataclass(frozen=True, repr=False)
 class TrackedRequest(HttpRequest):
-    """What the client gives a transport. One that is not built in sees only an `HttpRequest`."""
+    """A request with its `Progress`. A user's own transport treats it as a plain `HttpRequest`."""
 
     progress: Progress = field(compare=False)
 

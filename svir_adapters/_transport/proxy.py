@@ -1,4 +1,4 @@
-"""The standard proxy variables, read once and alike for every stack."""
+"""Reading the standard proxy variables, so that they mean the same with every HTTP library."""
 
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
@@ -23,8 +23,8 @@ def proxy_for(url: SplitResult) -> str | None:
             return proxy
     raise Error(
         "transport",
-        "the proxy in the environment is no http:// or https:// URL; change it, or add the server "
-        "to NO_PROXY",
+        "the proxy in the environment is not an http:// or https:// URL; change it, or add the "
+        "server to NO_PROXY",
         unsent=True,
         retryable=False,
     )

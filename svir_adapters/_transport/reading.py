@@ -1,4 +1,4 @@
-"""Reading by a deadline, in a way that another task can cut short."""
+"""Reads that have a deadline, and that another task can interrupt."""
 
 from collections.abc import Awaitable, Callable
 from typing import Generic, Protocol, TypeVar
@@ -22,7 +22,8 @@ class Reader(Protocol[T_co]):
     async def read(self, deadline: float, idle: float) -> T_co | None:
         """Return what comes next, or None at `deadline` or if the read is interrupted.
 
-        Raise `timeout` if nothing comes for `idle` seconds. After that or None, only close it.
+        Raise `timeout` if nothing comes for `idle` seconds. After a timeout or None, the reader
+        must not be read again, only closed.
         """
         ...
 
@@ -31,12 +32,12 @@ class Reader(Protocol[T_co]):
         ...
 
     async def aclose(self) -> None:
-        """Close what is read, also in a task that is cancelled. It may be called twice."""
+        """Close the source, even if the task is being cancelled. It may be called twice."""
         ...
 
 
 class ScopedReader(Generic[T]):
-    """A `Reader` of anything, with a cancel scope around each read."""
+    """A `Reader` for any source. It keeps deadlines with a cancel scope around each read."""
 
     is_at_end = False
 

@@ -1,7 +1,7 @@
 """The transport on aiohttp, under asyncio.
 
 `_transport` makes the requests and reads their responses. `_connection` checks what aiohttp does
-not: that a connection from the pool has nothing left to say, and that a response's head is short.
+not: that a pooled connection holds no stray bytes, and that a response's headers are not too long.
 """
 
 from .._extras import needs

@@ -1,4 +1,12 @@
-"""Checks on one of aiohttp's connections, which it does not make itself."""
+"""Two checks on a connection that aiohttp does not make itself.
+
+A server may write to an idle connection, for instance a 408 before it closes it. aiohttp would
+take those stray bytes for the response to the next request, so a reused connection is checked
+before anything is written to it. And a response's headers must not grow without limit.
+
+aiohttp has no hook for either check. It shows the connection only to the request's body
+(`Upload.write`) and to the response (`CheckedResponse.start`), so the checks are made there.
+"""
 
 import asyncio
 import selectors
@@ -9,7 +17,7 @@ from weakref import WeakSet
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 
-from .._transport.base import HEADER_BYTES, Attempt
+from .._transport.base import MAX_HEADER_BYTES, Attempt
 
 _used: WeakSet[ResponseHandler] = WeakSet()  # the connections that have carried a request
 
@@ -23,13 +31,13 @@ class CheckedResponse(aiohttp.ClientResponse):
             return await super().start(connection)
         if protocol in _used and protocol.should_close:
             abort(transport)
-            raise aiohttp.ServerDisconnectedError  # for which aiohttp sends a GET again
+            raise aiohttp.ServerDisconnectedError  # this makes aiohttp send the GET again
         _used.add(protocol)
         guard = _HeadGuard(protocol, transport)
         try:
             return await super().start(connection)
         except aiohttp.ClientConnectionError:
-            if guard.received:  # no stale connection, so aiohttp is not to send it again
+            if guard.received:  # the server did respond, so aiohttp must not send it again
                 raise aiohttp.ClientPayloadError from None
             raise
         finally:
@@ -37,22 +45,23 @@ class CheckedResponse(aiohttp.ClientResponse):
 
 
 class Upload(aiohttp.Payload):
-    """The body. Writing it is the one moment at which aiohttp shows the connection."""
+    """A request's body, which checks the connection just before it is written."""
 
     def __init__(self, attempt: Attempt) -> None:
         super().__init__(attempt)
-        self.was_stale = False  # the connection had spoken unasked, so nothing was written to it
+        self.was_stale = False  # the connection held stray bytes, so nothing was written to it
         self._attempt = attempt
         self.transport: asyncio.Transport | None = None
         self._guard: _HeadGuard | None = None
-        attempt.is_reused = True  # until it is known: what was never written is safe to resend
+        # `write` finds out the truth. If it never runs, nothing was sent, and a resend is safe.
+        attempt.is_reused = True
 
     async def write(self, writer: Any) -> None:
         protocol, transport = writer.protocol, writer.transport
         self.transport = transport
         self._attempt.is_reused = protocol in _used
         try:
-            if transport is None or (protocol in _used and _has_unasked_bytes(protocol, transport)):
+            if transport is None or (protocol in _used and _has_stray_bytes(protocol, transport)):
                 self.was_stale = protocol in _used and not self._attempt.is_connected
                 raise ConnectionResetError
             _used.add(protocol)
@@ -67,21 +76,24 @@ class Upload(aiohttp.Payload):
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("the body can only be sent")
 
-    def is_answered_unasked(self, response: aiohttp.ClientResponse) -> bool:
-        """aiohttp hands over a response that waits on a connection before it calls `write`."""
+    def got_stray_response(self, response: aiohttp.ClientResponse) -> bool:
+        """Return whether the response was already on the connection before the request was sent.
+
+        aiohttp returns such a response at once, possibly before it has called `write`.
+        """
         if self.was_stale or self.transport is not None:
             return self.was_stale
         return response.connection is not None and response.connection.protocol in _used
 
     def end(self) -> None:
-        """The wait for the response's head is over."""
+        """Stop counting header bytes, because the headers have arrived or the attempt failed."""
         if self._guard:
-            self._attempt.has_reply = self._guard.received > 0
+            self._attempt.has_response = self._guard.received > 0
             self._guard.remove()
 
 
-def _has_unasked_bytes(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
-    """Say whether an idle connection has bytes, which would pass for the next request's answer."""
+def _has_stray_bytes(protocol: ResponseHandler, transport: asyncio.Transport) -> bool:
+    """Say whether an idle connection has bytes, which would pass for the next response."""
     if protocol.should_close or transport.is_closing():
         return True
     # If the event loop was busy, the bytes may still be in the socket, unseen by aiohttp.
@@ -109,8 +121,8 @@ class _HeadGuard:
     def data_received(self, data: bytes) -> None:
         self.received += len(data)
         self._protocol.data_received(data)
-        has_head = self._protocol.should_close  # as long as any of a response is unread
-        if self.received > HEADER_BYTES and self._is_on and not has_head:
+        has_head = self._protocol.should_close  # true while a parsed response is unread
+        if self.received > MAX_HEADER_BYTES and self._is_on and not has_head:
             abort(self._transport)
 
     def remove(self) -> None:
@@ -120,7 +132,7 @@ class _HeadGuard:
 
 
 def abort(transport: asyncio.Transport | None) -> None:
-    """aiohttp closes a connection politely, which waits for the peer."""
-    with suppress(AttributeError):  # from a TLS transport of asyncio that was closed twice
+    """Drop a connection at once. aiohttp's own close is graceful, so it waits for the peer."""
+    with suppress(AttributeError):  # asyncio raises it if a TLS transport is already closed
         if transport:
             transport.abort()

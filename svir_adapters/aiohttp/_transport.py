@@ -15,8 +15,8 @@ from svir_core._values.checks import check
 
 from .._transport.base import (
     CONNECT_SECONDS,
-    HEADER_BYTES,
     IDLE_SECONDS,
+    MAX_HEADER_BYTES,
     Attempt,
     BaseTransport,
     Fault,
@@ -31,8 +31,8 @@ from ._connection import CheckedResponse, Upload, abort
 class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
     """Sends with aiohttp.
 
-    session: your own. It is left open, and its settings apply, but for timeouts, redirects and
-        decompression.
+    session: your own `ClientSession`. It is left open, and its settings apply, except for
+        timeouts, redirects and decompression.
     ssl_context: by default, TLS is verified against the system's certificates.
     connect_timeout: the seconds to make a connection. None is no limit.
     """
@@ -47,7 +47,8 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
         super().__init__(ssl_context=ssl_context, connect_timeout=connect_timeout)
         check("session", session, aiohttp.ClientSession | None)
         self._session = session
-        # `connect` covers the name lookup too, but also the wait for room in a caller's own pool.
+        # `connect` also covers the name lookup and the wait for a free connection. A user's own
+        # session may limit its connections, and waiting for one of those is no failure to connect.
         self._timeout = (
             aiohttp.ClientTimeout(total=None, connect=self._connect_timeout)
             if session is None
@@ -70,7 +71,9 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
     async def _exchange(self, pool: aiohttp.ClientSession, attempt: Attempt) -> Response:
         if pool.closed:
             raise Error("config", "the transport's session is closed")
-        while True:  # each round that fails takes one connection out of the pool
+        # A connection with stray bytes is dropped before the request is written to it, so going
+        # round again is not a resend. The loop ends because each round removes a pooled connection.
+        while True:
             upload = Upload(attempt) if attempt.request.body else None
             try:
                 response = await self._request(pool, attempt, upload)
@@ -82,7 +85,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
                 forget_frames(failure)
             else:
                 transport = upload.transport if upload else None
-                if not (upload and upload.is_answered_unasked(response)):
+                if not (upload and upload.got_stray_response(response)):
                     return _AiohttpResponse(response, transport)
                 await _close(response, transport)
             finally:
@@ -105,9 +108,9 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
             allow_redirects=False,
             auto_decompress=False,
             raise_for_status=False,
-            max_line_size=HEADER_BYTES,
-            max_field_size=HEADER_BYTES,
-            max_headers=HEADER_BYTES // 16,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADER_BYTES // 16,
         )
 
     def _diagnose(self, failure: Exception, attempt: Attempt) -> Fault:
@@ -118,8 +121,8 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
             is_tunnel and not attempt.is_connected
         ):
             return Fault.CONNECT
-        is_hang_up = isinstance(failure, aiohttp.ClientConnectionError) and not attempt.has_reply
-        return Fault.HANG_UP if is_hang_up else Fault.BAD_REPLY
+        is_hang_up = isinstance(failure, aiohttp.ClientConnectionError) and not attempt.has_response
+        return Fault.HANG_UP if is_hang_up else Fault.BAD_RESPONSE
 
 
 class _AiohttpResponse(Response):
@@ -146,9 +149,20 @@ class _AiohttpResponse(Response):
 
 
 class _TimerReader:
-    """Keeps deadlines with one timer, since a cancel scope for each read costs as much as the read.
+    """A `Reader` that keeps all the deadlines of a response with one asyncio timer.
 
-    A read only notes when it is due. A timer that finds a later time noted sets itself again.
+    A stream makes one read for each token, and a cancel scope around a read costs as much as the
+    read itself. But deadlines almost never pass, and each is normally later than the one before.
+    So a read only records when it is due (`_due`), and leaves the timer alone unless that would
+    fire too late (`_timer_due`). When the timer fires, `_check` finds one of three cases:
+
+    - No read is waiting, or its bytes have just arrived. The next read sets the timer again.
+    - The waiting read is due later than the one that set the timer. The timer is set for then.
+    - The waiting read is late, and is woken.
+
+    Without a cancel scope, the way to wake a read is to set an exception on aiohttp's stream. That
+    ruins the stream, which is why a reader can only be closed afterwards. `_is_late` and
+    `_is_interrupted` tell `read` that the exception came from here and not from the network.
     """
 
     def __init__(
@@ -158,8 +172,8 @@ class _TimerReader:
         self._transport = transport
         self._content = response.content
         self._loop = asyncio.get_running_loop()
-        self._due = math.inf  # of the read that is under way
-        self._received = 0  # when that read began
+        self._due = math.inf  # when the current read is due
+        self._received = 0  # how many bytes had arrived when that read began
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
         self._is_reading = self._is_late = self._is_interrupted = self._is_closed = False
@@ -178,7 +192,7 @@ class _TimerReader:
             if not self._is_late and (data := _unread(self._content)):
                 return data  # the next read raises again
             problem = broken_by(failure)
-            failure.__traceback__ = None  # aiohttp keeps the exception, and it this frame
+            failure.__traceback__ = None  # aiohttp keeps the exception, which holds this frame
         finally:
             self._is_reading = False
         raise silence(idle) if self._is_late else Error("transport", problem)
@@ -220,13 +234,14 @@ class _TimerReader:
     def _wake(self) -> None:
         if self._is_reading:
             self._content.set_exception(TimeoutError())
-            # A read that the end of a chunk has just woken waits again without looking at that.
+            # If the end of an HTTP chunk has just woken the read, it goes back to waiting without
+            # looking at the exception. So repeat this until the read has ended.
             self._loop.call_soon(self._wake)
 
 
 async def _close(response: aiohttp.ClientResponse, transport: asyncio.Transport | None) -> None:
     """Close the connection at once, unless the response has ended and the pool keeps it."""
-    if connection := response.connection:  # which it has no more after a clean end
+    if connection := response.connection:  # None once the body has been read to its end
         abort(connection.transport)
         response.close()
     elif transport and transport.is_closing():

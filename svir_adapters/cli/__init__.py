@@ -3,7 +3,7 @@
 `main` parses the arguments (`_arguments`), and runs the module in `_commands` that has the
 command's name. A command reads the user's files through `_inputs`, makes its client with
 `_connect`, and shows what comes through `_terminal`. Under those, `_pipes` reads and writes the
-standard streams. What a command raises, `main` turns into a message (`_advice`) and an exit status.
+standard streams. `main` turns a command's exception into a message (`_advice`) and an exit status.
 """
 
 from argparse import Namespace
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: Namespace) -> int:
     try:
         extras = ["serve"] if arguments.command == "serve" else STACKS
-        with needs(*extras):  # which every command but `decode` does
+        with needs(*extras):  # every command except `decode` needs an extra
             command = import_module(f"._commands.{arguments.command}", __name__)
         status: int = command.run(arguments)
         return status
@@ -42,7 +42,8 @@ def _run(arguments: Namespace) -> int:
         note(f"svir: {describe(error, arguments)}")
         return 1
     except BrokenPipeError:
-        # The reader has all that it wants, as `head` has. But a verdict that was cut is no pass.
+        # A reader such as `head` closed the pipe because it has enough, which is not a failure. But
+        # if the exit status is a verdict, a command that did not finish must not report a pass.
         gives_verdict = arguments.command == "check" or vars(arguments).get("fail_incomplete")
         return 1 if gives_verdict else 0
     except (ImportError, OSError) as failure:

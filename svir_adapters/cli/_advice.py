@@ -1,4 +1,4 @@
-"""An error in the command line's terms: its advice names flags, where svir's own names Python."""
+"""Rewording an error for the command line, so that it names flags instead of Python arguments."""
 
 import re
 from argparse import Namespace
@@ -6,7 +6,7 @@ from argparse import Namespace
 from svir_core import Error
 
 _REWORDINGS = {
-    r" The server's own words are in server_message\.": "",
+    r" The server's [\w ]+ in server_message\.": "",
     r", as Retry\.\w+ does": "",
     r"; raise (Limits\.\w+|the limits)[^.]*": "",
     r"Timeout\.\w+": "--timeout",
@@ -19,7 +19,7 @@ _REWORDINGS = {
     r"`(seed|temperature)`": r"--\1",
 }
 
-# The flags that bear on each kind of error.
+# The flags that may help with each kind of error.
 _FLAGS = {
     "authentication": ["--api-key-env", "--key-header"],
     "invalid_request": ["--url", "--model", "--protocol"],
@@ -34,7 +34,7 @@ _FLAGS = {
 
 def describe(error: Error, arguments: Namespace) -> str:
     text = str(error)
-    if error.kind == "attachment":  # it quotes a file's name, which may hold any word
+    if error.kind == "attachment":  # it quotes a file's name, which must not be reworded
         text = text.replace("read it yourself and use from_bytes", "save its content in one")
     else:
         for python, plain in _REWORDINGS.items():

@@ -1,4 +1,4 @@
-"""The client and the model that the server options name."""
+"""Making the client, and choosing the model, from the command line's options."""
 
 from argparse import Namespace
 from typing import TypeVar, Unpack

@@ -29,7 +29,7 @@ def read_text(name: str) -> str:
     try:
         return _decode(b"".join(read_pieces(name)))
     except ValueError:
-        raise UsageError(f"{_called(name)} is not UTF-8 text; save it as that") from None
+        raise UsageError(f"{_source_name(name)} is not UTF-8 text; save it as that") from None
 
 
 def read_attachment(name: str) -> Image | Document | TextFile:
@@ -48,7 +48,7 @@ def read_attachment(name: str) -> Image | Document | TextFile:
         problem = "is not UTF-8 text, an image or a PDF; save it as one of those"
     except OSError as failure:
         problem = f"cannot be read ({failure.strerror}); check the path"
-    raise Error("attachment", f"{_called(name)} {problem}")
+    raise Error("attachment", f"{_source_name(name)} {problem}")
 
 
 def read_schema(name: str) -> Schema:
@@ -61,11 +61,11 @@ def read_schema(name: str) -> Schema:
             raise ValueError(f"save only what is under its key {min(wrappers)!r}")
         return Schema("answer", schema, strict=_suits_strict_servers(schema))
     except (ValueError, RecursionError) as failure:
-        raise UsageError(f"{_called(name)} is no JSON Schema: {failure}") from None
+        raise UsageError(f"{_source_name(name)} is not a JSON Schema: {failure}") from None
 
 
 def _suits_strict_servers(schema: object) -> bool:
-    """They refuse a schema unless each object requires all of its fields and allows no other."""
+    """Strict servers need every object to require all of its fields and to allow no other."""
     if isinstance(schema, list):
         return all(map(_suits_strict_servers, schema))
     if not isinstance(schema, dict):
@@ -87,5 +87,5 @@ def _decode(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
-def _called(name: str) -> str:
+def _source_name(name: str) -> str:
     return "standard input" if name == "-" else f"the file {name!r}"

@@ -1,7 +1,7 @@
 """Reading and writing the standard streams without losing a byte.
 
 A parent process may leave them non-blocking, and a signal may end a write halfway. Python's own
-text and buffer layers then report a false end of input, or drop output, so these go below them.
+text and buffer layers then report a false end of input, or drop output, so these bypass them.
 """
 
 import io
@@ -33,9 +33,9 @@ def has_unread_input() -> bool:
         return os.lseek(0, 0, os.SEEK_CUR) < status.st_size
     if not stat.S_ISFIFO(status.st_mode):
         return False
-    if sys.platform == "win32":  # which cannot poll a pipe
+    if sys.platform == "win32":  # Windows cannot poll a pipe
         return True
-    poll = select.poll()
+    poll = select.poll()  # `selectors` cannot tell a closed, empty pipe from one with data
     poll.register(0, select.POLLIN)
     is_closed_and_empty = poll.poll(0) == [(0, select.POLLHUP)]
     return not is_closed_and_empty

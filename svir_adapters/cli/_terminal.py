@@ -1,4 +1,4 @@
-"""Showing what a server said, without letting it drive the terminal."""
+"""Printing a server's text with control characters escaped, so it cannot drive the terminal."""
 
 import json
 import sys
@@ -39,7 +39,7 @@ def completion_of(events: Iterable[Event]) -> Completion:
 
 
 def show(events: Iterable[Event], *, with_reasoning: bool = True) -> Completion:
-    """Show an answer as it arrives: text and calls as results, and reasoning as a note."""
+    """Print an answer as it arrives: text and tool calls to stdout, and reasoning to stderr."""
     text_is_mid_line = reasoning_is_mid_line = False
     try:
         for event in events:
@@ -56,7 +56,7 @@ def show(events: Iterable[Event], *, with_reasoning: bool = True) -> Completion:
                 text_is_mid_line = not event.text.endswith("\n")
     except Exception:
         if text_is_mid_line:
-            with suppress(OSError):  # which must not hide why the answer failed
+            with suppress(OSError):  # a failed write must not hide why the answer failed
                 result("")
         raise
     finally:

@@ -1,7 +1,7 @@
 """The transport on raw h11, under trio.
 
-`_transport` keeps a pool of the connections of `_connection`, each of which speaks HTTP/1.1 on one
-socket, through a proxy if need be.
+`_connection` speaks HTTP/1.1 on one socket, through a proxy if there is one. `_transport` keeps a
+pool of those connections.
 """
 
 from .._extras import needs

@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import h11
 import trio
 
-from .._transport.base import HEADER_BYTES, Attempt
+from .._transport.base import MAX_HEADER_BYTES, Attempt
 
 _READ_BYTES = 64 * 1024
 
@@ -20,7 +20,7 @@ class TunnelDenied(Exception):
 
 class Connection:
     def __init__(self, tcp: trio.SocketStream) -> None:
-        self.has_reply = False  # whether any byte of the current response has come
+        self.has_response = False  # whether any byte of the current response has come
         self.idle_since = 0.0
         self._tcp = tcp
         self._stream: trio.abc.Stream = tcp
@@ -44,11 +44,11 @@ class Connection:
         return self
 
     def close(self) -> None:
-        """Close the socket itself: to close TLS properly would wait for the peer."""
+        """Close the socket directly, because a graceful TLS shutdown would wait for the peer."""
         self._tcp.socket.close()
 
     def is_usable(self) -> bool:
-        """An idle connection has nothing to say, unless it is being closed."""
+        """An idle connection is readable only if the server has closed it or sent stray bytes."""
         return not self._tcp.socket.is_readable()
 
     def make_idle(self) -> bool:
@@ -57,12 +57,17 @@ class Connection:
         if state.our_state is not h11.DONE or state.their_state is not h11.DONE:
             return False
         state.start_next_cycle()
-        self.has_reply, self.idle_since = False, trio.current_time()
+        self.has_response, self.idle_since = False, trio.current_time()
         return state.trailing_data == (b"", False)
 
     async def exchange(self, attempt: Attempt) -> h11.Response:
-        """Send the request while waiting for the response, so that an early answer is seen."""
-        # A nursery would raise a failure in a group, together with a deadline's cancellation.
+        """Send the request, and return the response's status and headers.
+
+        The upload runs in a task of its own, because a server may respond early (with a 413, for
+        instance) and stop reading. Writing first and reading afterwards would then hang.
+        """
+        # Failures are collected here, because a nursery would raise them in an exception group,
+        # possibly together with the cancellation from a deadline.
         failures: list[Exception] = []
 
         async def upload() -> None:
@@ -85,7 +90,7 @@ class Connection:
                 raise failures[0]
             return head
         finally:
-            failures.clear()  # they hold this frame, and with it the body
+            failures.clear()  # their tracebacks hold this frame, and so the request's body
 
     async def read(self) -> bytes:
         """Return all of the body that has arrived, waiting only if none has."""
@@ -115,7 +120,7 @@ class Connection:
         if attempt.proxy and url.scheme == "http":
             target, headers = request.url, headers + _credentials(urlsplit(attempt.proxy))
         data = self._h11.send(h11.Request(method=request.method, target=target, headers=headers))
-        # A failed write says little: the server may have answered. The reader will tell.
+        # A write can fail because the server responded early, so the reading side decides.
         with suppress(trio.BrokenResourceError):
             async for block in attempt:
                 await self._stream.send_all(data + self._h11.send(h11.Data(block)))
@@ -133,7 +138,7 @@ class Connection:
 
     async def _receive(self) -> None:
         data = bytes(await self._stream.receive_some(_READ_BYTES))
-        self.has_reply |= bool(data)
+        self.has_response |= bool(data)
         self._h11.receive_data(data)
 
     async def _start_tls(self, peer: SplitResult, context: ssl.SSLContext) -> None:
@@ -149,11 +154,11 @@ class Connection:
         await self._stream.send_all(head + self._h11.send(h11.EndOfMessage()))
         if not 200 <= (await self._receive_head()).status_code < 300:
             raise TunnelDenied
-        self._h11, self.has_reply = _new_state(), False
+        self._h11, self.has_response = _new_state(), False
 
 
 def _new_state() -> h11.Connection:
-    return h11.Connection(h11.CLIENT, max_incomplete_event_size=HEADER_BYTES)
+    return h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEADER_BYTES)
 
 
 def _port(url: SplitResult) -> int:

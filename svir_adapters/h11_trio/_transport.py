@@ -9,7 +9,7 @@ import trio
 
 from svir_core import Error
 
-from .._transport.base import IDLE_SECONDS, MOST_IDLE, Attempt, BaseTransport, Fault, Response
+from .._transport.base import IDLE_SECONDS, MAX_IDLE, Attempt, BaseTransport, Fault, Response
 from ._connection import Connection
 
 _Origin = tuple[str, str]
@@ -46,7 +46,7 @@ class _Pool:
     def _expire(self) -> None:
         while oldest := next(iter(self._idle), None):
             is_fresh = trio.current_time() - oldest.idle_since < IDLE_SECONDS
-            if is_fresh and len(self._idle) <= MOST_IDLE:
+            if is_fresh and len(self._idle) <= MAX_IDLE:
                 return
             del self._idle[oldest]
             oldest.close()
@@ -81,7 +81,7 @@ class H11TrioTransport(BaseTransport[_Pool]):
         try:
             head = await connection.exchange(attempt)
         except BaseException:
-            attempt.has_reply = connection.has_reply
+            attempt.has_response = connection.has_response
             pool.busy.discard(connection)
             connection.close()
             raise
@@ -91,7 +91,7 @@ class H11TrioTransport(BaseTransport[_Pool]):
         if not attempt.is_connected:
             is_timeout = isinstance(failure, trio.TooSlowError)
             return Fault.CONNECT_TIMEOUT if is_timeout else Fault.CONNECT
-        return Fault.BAD_REPLY if attempt.has_reply else Fault.HANG_UP
+        return Fault.BAD_RESPONSE if attempt.has_response else Fault.HANG_UP
 
 
 class _H11Response(Response):

@@ -1,4 +1,7 @@
-"""httpx2 is a fork of httpx with the same interface, so the module is a parameter."""
+"""Requests and responses on httpx or httpx2.
+
+httpx2 is a fork of httpx with the same interface, so the code takes the module as a value.
+"""
 
 import socket
 import ssl
@@ -15,7 +18,7 @@ from svir_core import Error
 from .._transport.base import (
     CONNECT_SECONDS,
     IDLE_SECONDS,
-    MOST_IDLE,
+    MAX_IDLE,
     Attempt,
     BaseTransport,
     Fault,
@@ -25,8 +28,9 @@ from .._transport.base import (
 # One of the library's transports for each pair of a scheme and a proxy.
 _Pool = dict[tuple[str, str | None], Any]
 
-_MOST_IDLE_ON_HTTPX = 20  # its pool takes time quadratic in its idle connections
-_MOST_BUFFERED_CHUNKS = 64 * 1024  # in one read from a socket; a mock may never wait at all
+_MAX_IDLE_ON_HTTPX = 20  # its pool takes time quadratic in its idle connections
+# No read from a socket holds more chunks. The bound is for a mock stream, which may never wait.
+_MAX_BUFFERED_CHUNKS = 64 * 1024
 
 
 def installed_library() -> Any:
@@ -38,8 +42,8 @@ def installed_library() -> Any:
 class HttpxTransport(BaseTransport[_Pool]):
     """Sends with httpx2 if it is installed, else with httpx.
 
-    client: your own `AsyncClient`, of either. It is left open, and its settings apply, but for
-        timeouts and redirects.
+    client: your own `AsyncClient`, of either library. It is left open, and its settings apply,
+        except for timeouts and redirects.
     ssl_context: by default, TLS is verified against the system's certificates.
     connect_timeout: the seconds to make a connection. None is no limit.
     """
@@ -67,9 +71,9 @@ class HttpxTransport(BaseTransport[_Pool]):
     async def _exchange(self, pool: _Pool, attempt: Attempt) -> Response:
         if self._client is not None and self._client.is_closed:
             raise Error("config", "the transport's client is closed")
-        watch = _Watch(attempt)
+        tracker = _ConnectionTracker(attempt)
         timeouts = {"connect": self._connect_timeout, "read": None, "write": None, "pool": None}
-        request = self._request(attempt, {"timeout": timeouts, "trace": watch.trace})
+        request = self._request(attempt, {"timeout": timeouts, "trace": tracker.trace})
         try:
             if self._client is not None:
                 response = await self._client.send(request, stream=True, follow_redirects=False)
@@ -79,7 +83,7 @@ class HttpxTransport(BaseTransport[_Pool]):
                     pool[route] = self._new_transport(*route)
                 response = await pool[route].handle_async_request(request)
         except BaseException:
-            await watch.close_unused_socket()
+            await tracker.close_unused_socket()
             raise
         return _HttpxResponse(response)
 
@@ -103,7 +107,7 @@ class HttpxTransport(BaseTransport[_Pool]):
         context = (
             self._ssl_context if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         )
-        max_idle = _MOST_IDLE_ON_HTTPX if httpx.__name__ == "httpx" else MOST_IDLE
+        max_idle = _MAX_IDLE_ON_HTTPX if httpx.__name__ == "httpx" else MAX_IDLE
         return httpx.AsyncHTTPTransport(
             verify=context,
             proxy=proxy and httpx.Proxy(proxy, ssl_context=proxy_context),
@@ -125,7 +129,7 @@ class HttpxTransport(BaseTransport[_Pool]):
             return Fault.CONNECT
         if isinstance(failure, httpx.NetworkError) or "Server disconnected" in str(failure):
             return Fault.HANG_UP
-        return Fault.BAD_REPLY
+        return Fault.BAD_RESPONSE
 
 
 def _library_of(client: object) -> Any:
@@ -140,7 +144,11 @@ def _library_of(client: object) -> Any:
 
 @cache
 def _upload_class(httpx: Any) -> Any:
-    """httpx's own bodies are async generators, which nothing closes when a write fails."""
+    """Return a class of request bodies for this library.
+
+    httpx wraps a body in an async generator, which nothing closes when a write fails. This class
+    hands over the `Attempt` itself, a plain iterator that needs no closing.
+    """
 
     class Upload(httpx.AsyncByteStream):  # type: ignore[misc]
         def __init__(self, attempt: Attempt) -> None:
@@ -152,8 +160,8 @@ def _upload_class(httpx: Any) -> Any:
     return Upload
 
 
-class _Watch:
-    """Follows httpcore's trace, which alone tells whether a connection is new."""
+class _ConnectionTracker:
+    """Follows httpcore's trace events, the only way to learn whether a connection is new."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -169,7 +177,7 @@ class _Watch:
             self._attempt.begin()
 
     async def close_unused_socket(self) -> None:
-        """httpcore forgets a socket when it is cancelled between connecting and sending."""
+        """Close the socket that httpcore leaks if it is cancelled just after connecting."""
         if self._socket is not None and not self._attempt.is_connected:
             with anyio.CancelScope(shield=True):
                 await self._socket.aclose()
@@ -192,19 +200,22 @@ class _HttpxResponse(Response):
         # inside it. A read that is cancelled unwinds them all.
         with anyio.CancelScope() as scope, suppress(Exception):
             scope.cancel()
-            for _ in range(_MOST_BUFFERED_CHUNKS):
+            for _ in range(_MAX_BUFFERED_CHUNKS):
                 await anext(self._chunks)
-        if _has_more(self._response):  # which httpcore would take for the next request's answer
-            with suppress(OSError):  # its pool drops a connection that has ended
+        # httpcore would take stray bytes for the response to the next request. Shutting the socket
+        # down makes its pool drop the connection.
+        if _has_trailing_bytes(self._response):
+            with suppress(OSError):
                 network = self._response.extensions["network_stream"]
                 network.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
         await self._response.aclose()
 
 
-def _has_more(response: Any) -> bool:
+def _has_trailing_bytes(response: Any) -> bool:
     """Say whether bytes came after the end of the response, in the same read.
 
-    These are the only private names of httpx that svir uses. Without them, that is not seen.
+    These are the only private names of httpx that svir uses. If a release changes them, such bytes
+    go unnoticed, and nothing else breaks.
     """
     with suppress(AttributeError):
         stream = getattr(response.stream, "_stream", response.stream)  # a client wraps it once more

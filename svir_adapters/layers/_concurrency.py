@@ -1,4 +1,4 @@
-"""A cap on the calls in flight."""
+"""Limiting how many requests are in flight at once."""
 
 from weakref import WeakKeyDictionary
 
@@ -14,24 +14,28 @@ from ._base import BaseLayer
 
 
 class Concurrency(BaseLayer):
-    """At most `n` calls in flight on an event loop, each until its stream closes.
+    """Allows at most `n` requests at once on an event loop. Each counts until its stream closes.
 
-    It belongs outside `Timeout`, or the wait for a slot counts against the deadline. A call
-    that passes it twice, as on a client and on its fallback, takes one slot. That fails, and can
-    deadlock, if a layer between the two calls on from another task or from within its stream.
+    List it before `Timeout`, or the wait for a slot counts against the deadline.
+
+    A request that passes the same instance twice, as on a client and on its fallback, takes only
+    one slot, because the second pass is recognized by its task. If a layer between the two calls
+    `call_next` from another task or from inside its stream, the request needs a second slot, and
+    can deadlock.
     """
 
     def __init__(self, n: int) -> None:
         check_number("n", n, least=1)
         self._n = n
-        # For each loop: after a fork, the parent's calls must not keep their slots in the child.
+        # Each loop has its own slots, so that a forked child does not inherit taken ones.
         self._slots: WeakKeyDictionary[object, anyio.Semaphore] = WeakKeyDictionary()
-        self._opening: set[tuple[object, int]] = set()  # the tasks that wait for a stream in a slot
+        # The tasks that hold a slot but have no stream yet.
+        self._opening: set[tuple[object, int]] = set()
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
         loop = anyio.lowlevel.current_token().native_token
         task = loop, anyio.get_current_task().id
-        if task in self._opening:  # to wait for a second slot could be to wait for itself
+        if task in self._opening:  # waiting for a second slot could deadlock
             return await call_next(request)
         if loop not in self._slots:
             self._slots[loop] = anyio.Semaphore(self._n)

@@ -1,4 +1,4 @@
-"""One span for each call, under OpenTelemetry's conventions for generative AI."""
+"""One span for each request, under OpenTelemetry's conventions for generative AI."""
 
 import weakref
 from time import monotonic
@@ -15,7 +15,9 @@ from ._base import BaseLayer
 
 
 class OpenTelemetry(BaseLayer):
-    """A span lasts until its stream closes, and holds no prompt, answer or server message.
+    """Records a span for each request, which lasts until its stream closes.
+
+    A span never holds a prompt, an answer or a server's error message.
 
     tracer_provider: by default, the global one.
     provider: the conventions' `gen_ai.provider.name`. By default, the vendor of the protocol.
@@ -57,14 +59,14 @@ class OpenTelemetry(BaseLayer):
             with trace.use_span(span, record_exception=False, set_status_on_exception=False):
                 stream = await call_next(request)
         except BaseException as failure:
-            if isinstance(failure, Exception):  # to be cancelled is no error
+            if isinstance(failure, Exception):  # a cancellation is not recorded as an error
                 see(failure)
             span.end()
             raise
         find_stream = weakref.ref(stream)  # a cycle would keep a dropped stream from closing
 
         def end() -> None:
-            if not has_ended and (left := find_stream()):  # the input is billed all the same
+            if not has_ended and (left := find_stream()):  # an abandoned request is billed too
                 span.set_attributes(_usage_attributes(left.partial.usage))
             span.end()
 

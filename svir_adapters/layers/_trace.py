@@ -1,4 +1,4 @@
-"""A record of every call on the `svir` logger, without any content."""
+"""Logging every request on the `svir` logger, without any prompt or answer text."""
 
 import logging
 
@@ -14,7 +14,10 @@ _logger = logging.getLogger("svir")
 
 
 class Trace(BaseLayer):
-    """Logs each call's start and, exactly once, its end. The fields are the records' attributes."""
+    """Logs the start of each request and, exactly once, its end.
+
+    Details such as `model` and `elapsed_ms` are attributes of the log records.
+    """
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
         started = anyio.current_time()

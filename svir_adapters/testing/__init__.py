@@ -1,4 +1,4 @@
-"""Servers for tests: `MockServer` on a real socket, and `ScriptedTransport` on none.
+"""Servers for tests: `MockServer` on a real socket, and `ScriptedTransport` in memory.
 
 A test writes `Reply`s. Both servers hand each `Received` request to a script, which picks the
 reply that is due and writes it as events, in the protocol that the request's path names. The

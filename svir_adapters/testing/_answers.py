@@ -1,4 +1,4 @@
-"""From a `Reply` to the bytes of a protocol, by the core's writers."""
+"""Writing a `Reply` in a protocol's wire format, with the same writers that the gateway uses."""
 
 import re
 
@@ -12,7 +12,7 @@ from ._reply import Reply
 
 
 def answer_body(role: ServerRole, model: str | None, reply: Reply, body: bytes) -> bytes:
-    """The request is not held to its protocol: a test may send anything."""
+    """Write a successful response. The request is not validated, so a test may send anything."""
     fields = parse(body.decode(errors="replace"))
     fields = fields if isinstance(fields, dict) else {}
     model = model or str(fields.get("model") or "mock")
@@ -22,10 +22,10 @@ def answer_body(role: ServerRole, model: str | None, reply: Reply, body: bytes) 
     completion = Completion(
         FinishReason(reply.finish or ("tool_calls" if reply.calls else "stop")),
         [*reasoning, *([Text(reply.text)] if reply.text else []), *reply.calls],
-        usage=reply.usage or Usage(1, sum(len(_words(text)) for text in texts)),
+        usage=reply.usage or Usage(1, sum(len(_split_into_words(text)) for text in texts)),
         id="mock",
     )
-    return write_scripted(role.Writer(request), completion, _words)
+    return write_scripted(role.Writer(request), completion, _split_into_words)
 
 
 def error_body(role: ServerRole, reply: Reply) -> bytes:
@@ -37,5 +37,5 @@ def models_body(names: list[str]) -> bytes:
     return to_json(write_models([*map(Model, names)])).encode()
 
 
-def _words(text: str) -> list[str]:
+def _split_into_words(text: str) -> list[str]:
     return re.findall(r"\s+\S*|\S+", text)

@@ -1,4 +1,4 @@
-"""What a test's server is told to say, and what it heard."""
+"""The responses that a test scripts, and the requests that its server received."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,16 @@ from svir_core._values.checks import assign, check, check_number, each, header_d
 
 @dataclass(frozen=True)
 class Reply:
-    """One response, written in whichever protocol is asked.
+    """One response, written in whichever protocol the client uses.
 
-    By default it is an answer: `reasoning`, `text` (a word to an event) and `calls`. With a failing
-    `status`, `text` is the error's message. With `body`, those bytes are sent in place of either.
-    `finish` and `usage` replace those that fit the answer, and `headers` are added.
+        Reply("Hello.")
+        Reply(calls=[ToolCall("call_1", "weather", '{"city": "Oslo"}')])
+        Reply("Slow down.", status=429, headers={"retry-after": "1"})
+        Reply("One two three four", cut_after=3)
+
+    By default it is an answer with `reasoning`, `text` (one word in each event) and tool `calls`.
+    With an error `status`, `text` is the error's message. With `body`, exactly those bytes are
+    sent. `finish` and `usage` override the values that svir works out, and `headers` are added.
 
     `delay` comes before the headers and `pace` before each event. After `cut_after` events the
     connection breaks; after `stall_after` events nothing more is sent.
@@ -50,7 +55,7 @@ class Reply:
         if self.finish is not None:
             assign(self, "finish", FinishReason(self.finish))
         if self.cut_after is not None and self.stall_after is not None:
-            raise ValueError("a reply is cut or stalled, not both")
+            raise ValueError("give a reply either cut_after or stall_after, not both")
 
 
 @dataclass(frozen=True)

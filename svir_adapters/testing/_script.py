@@ -1,4 +1,4 @@
-"""From a request to the response that is due, for both kinds of test server."""
+"""Choosing and writing the response to a request, for both kinds of test server."""
 
 import re
 import threading
@@ -22,7 +22,7 @@ class Play:
 
     reply: Reply
     headers: list[tuple[str, str]]
-    events: list[bytes]  # those that are sent, before a cut or a stall
+    events: list[bytes]  # only those that come before a cut or a stall
 
 
 class Script:

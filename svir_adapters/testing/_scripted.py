@@ -14,10 +14,15 @@ from ._script import Play, Script, Step
 
 
 class ScriptedTransport:
-    """Plays the replies in order, and then repeats the last. It sleeps on the event loop's clock.
+    """A transport that plays the replies in order, and then repeats the last one.
 
-    A reply may also be a function from a `Received` to a `Reply`. All that was asked is in
-    `requests`. `models` are the names that it lists.
+        transport = ScriptedTransport(Reply("Hello."))
+        with SyncClient.openai("http://models.test", transport=transport) as client:
+            assert client.complete(Request("my-model").user("Hi")).text == "Hello."
+
+    It opens no socket, and it sleeps on the event loop's clock, so it works under a virtual one.
+    A reply may also be a function from a `Received` to a `Reply`. `requests` has every request
+    that was received. `models` are the names that `list_models()` returns.
     """
 
     def __init__(self, *replies: Step, models: Sequence[str] = ("mock",)) -> None:
@@ -48,7 +53,7 @@ class _Response:
         if event := next(self._events, b""):
             await anyio.sleep(self._reply.pace)
         elif self._reply.cut_after is not None:
-            raise Error("transport", "the connection broke in the response, as scripted")
+            raise Error("transport", "the connection broke during the response, as scripted")
         elif self._reply.stall_after is not None:
             await anyio.sleep_forever()
         return event

@@ -16,11 +16,15 @@ from ._script import Play, Script, Step
 
 
 class MockServer:
-    """Plays the replies in order, and then repeats the last. Use it in `with` or `async with`.
+    """An HTTP server that plays the replies in order, and then repeats the last one.
 
-    A reply may also be a function from a `Received` to a `Reply`. All that was asked is in
-    `requests`. It runs in threads of its own, so it serves blocking and async code alike.
-    `models` are the names that it lists.
+        with MockServer(Reply("Hello.")) as server, SyncClient.openai(server.url) as client:
+            assert client.complete(Request("my-model").user("Hi")).text == "Hello."
+        assert server.requests[0].json()["model"] == "my-model"
+
+    Use it in `with` or `async with`. It runs in threads of its own, so it serves blocking and async
+    code alike. A reply may also be a function from a `Received` to a `Reply`. `requests` has every
+    request that was received. `models` are the names that `list_models()` returns.
 
     If a reply function raises, as a failed `assert` does, its client loses the connection. The
     traceback goes to standard error at once, and the exception is raised when the block ends.
@@ -77,7 +81,7 @@ class _Server(ThreadingTCPServer):
         self.script = script
         self.connections: set[socket.socket] = set()
         self.playing: set[object] = set()
-        self.failures: list[BaseException] = []  # of the test's own functions
+        self.failures: list[BaseException] = []  # what the test's reply functions raised
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self.connections.add(request)
@@ -98,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, format: str, *args: object) -> None:
-        """A test's output is no place for a server's log."""
+        """Log nothing, to keep the test's output clean."""
 
     def do_POST(self) -> None:
         self.close_connection = True  # unless the reply comes to its clean end

@@ -1,11 +1,11 @@
 """Tools from Python functions, and answers as Python values, through pydantic.
 
-`Tools` (`_tools`) wraps each function in a `Function` (`_function`), which knows its schema, checks
-a call's arguments and writes its result. A `CallBatch` (`_batch`) makes one answer's calls, and
-sees to their threads, failures and cancellation.
+`Tools` (`_tools`) wraps each function in a `Function` (`_function`), which knows its schema,
+validates a tool call's arguments and converts its result. A `CallBatch` (`_batch`) runs the tool
+calls of one answer, and handles their threads, failures and cancellation.
 
-`schema_of` and `parse` (`_answers`) are the two ends of a typed answer. `_problems` words what is
-wrong with one, without quoting it.
+`schema_of` (`_answers`) asks for an answer of a type, and `parse` reads it. `_problems` describes
+what is wrong with an invalid answer, without quoting it.
 """
 
 from .._extras import needs

@@ -1,4 +1,4 @@
-"""A schema for a type, and an answer as a value of that type."""
+"""Making a JSON Schema from a type, and parsing an answer into a value of that type."""
 
 import re
 from functools import lru_cache
@@ -58,7 +58,7 @@ def parse(completion: Completion, type: Any, /) -> Any:
 
 class _Reader(NamedTuple):
     adapter: TypeAdapter[Any]
-    wrapper: TypeAdapter[Any] | None  # of `{"value": ...}`, if the type is no object
+    wrapper: TypeAdapter[Any] | None  # of `{"value": ...}`, if the type is not an object
 
 
 def _reader(type: Any) -> _Reader:
@@ -66,7 +66,8 @@ def _reader(type: Any) -> _Reader:
         hash(type)
     except TypeError:
         return _make_reader.__wrapped__(type, "")
-    return _make_reader(type, repr(type))  # `int | float` equals `float | int`, but reads otherwise
+    # The repr is in the cache's key: `int | float` equals `float | int` but parses differently.
+    return _make_reader(type, repr(type))
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Making the calls of one answer: side by side or in turn, with their failures and cancellation."""
+"""Running the tool calls of one answer, and handling their failures and cancellation."""
 
 import asyncio
 import inspect
@@ -13,7 +13,7 @@ import anyio.to_thread
 
 from svir_core import ToolCall, ToolResult
 
-from ._function import BoundCall, Function, Mistake
+from ._function import BoundCall, Function, InvalidToolCall
 
 _Pending = Awaitable[object] | AsyncIterator[object]  # what an async function or generator returns
 
@@ -31,7 +31,7 @@ class _Outcome:
 
 
 class CallBatch:
-    """Await `make_calls`, and then ask for the `results`."""
+    """The tool calls of one answer. Await `make_calls`, and then ask for the `results`."""
 
     def __init__(self, functions: Mapping[str, Function], calls: Sequence[ToolCall]) -> None:
         self._functions = functions
@@ -61,14 +61,14 @@ class CallBatch:
         try:
             if (function := self._functions.get(call.name)) is None:
                 known = ", ".join(self._functions)
-                raise Mistake(f"There is no tool {call.name}. The tools are: {known}.")
+                raise InvalidToolCall(f"There is no tool {call.name}. The tools are: {known}.")
             outcome = await self._call(function, function.bind(call))
             if outcome.failure is None:
                 self._results[position] = function.result_of(call, outcome.value)
             else:
                 self._fail(position, outcome.failure)
-        except Mistake as mistake:
-            self._results[position] = ToolResult(call.id, str(mistake), is_error=True)
+        except InvalidToolCall as invalid:
+            self._results[position] = ToolResult(call.id, str(invalid), is_error=True)
         except Exception as failure:  # a validator raised, or the result cannot be written as JSON
             self._fail(position, failure)
 
@@ -76,8 +76,9 @@ class CallBatch:
         if function.is_async:
             outcome = _outcome_of(bound)
         else:
-            # anyio's default limiter is left to the client, which reads files in threads. Only a
-            # cancellation from outside abandons the thread: another call's failure waits for it.
+            # Slow tools must not use up anyio's default thread limiter, which the client needs to
+            # read files. The thread is abandoned only if the whole batch is cancelled: when another
+            # tool fails, `_fail` cancels just the async functions, and the batch waits for this.
             outcome = await anyio.to_thread.run_sync(
                 _outcome_of, bound, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
             )
@@ -87,12 +88,12 @@ class CallBatch:
                 if self._failures:
                     scope.cancel()
                 return await _await_with_cleanup(outcome.value)
-            return _Outcome()  # another call has failed, so no result will be asked for
+            return _Outcome()  # another tool has failed, so no result will be asked for
         return outcome
 
     def _fail(self, position: int, failure: BaseException) -> None:
         call = self._calls[position]
-        # This CancelledError is the function's own: it awaited a task that somebody cancelled.
+        # A CancelledError here means that the function awaited a task which somebody cancelled.
         can_be_result = isinstance(failure, Exception | asyncio.CancelledError)
         if self._functions[call.name].on_error == "result" and can_be_result:
             message = f"{type(failure).__name__}: {failure}".removesuffix(": ")

@@ -19,8 +19,8 @@ BoundCall: TypeAlias = Callable[[], object]
 _ATTACHMENT = Image | Document | TextFile
 
 
-class Mistake(Exception):
-    """The model's call cannot be made. The message tells it what to mend."""
+class InvalidToolCall(Exception):
+    """The model's tool call cannot be run. The message tells the model what to correct."""
 
 
 class Function:
@@ -29,23 +29,23 @@ class Function:
             raise TypeError("pass functions or other callables, one by one: Tools(f, g)")
         name = _name_of(function)
         if not name.replace("-", "_").isidentifier():
-            raise TypeError(f"a tool needs a name, and {name} is none; use def, or set __name__")
+            raise TypeError(f"{name} is not a valid name for a tool; use def, or set __name__")
         self.on_error = on_error
         self.is_async = any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
         self._binder = _make_binder(function, name)
         self.tool = Tool(name, _description_of(function), self._binder.json_schema())
 
     def bind(self, call: ToolCall) -> BoundCall:
-        """Return the function with the call's arguments in place, or raise `Mistake`."""
+        """Return the function with the call's arguments in place, or raise `InvalidToolCall`."""
         try:
             call.json()
         except Error:
-            raise Mistake("The arguments are not a JSON object. Send one.") from None
+            raise InvalidToolCall("The arguments are not a JSON object. Send one.") from None
         try:
             return self._binder.validate_json(call.arguments)
         except ValidationError as invalid:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
-            raise Mistake(f"Mend these arguments and call again. {'; '.join(faults)}") from None
+            raise InvalidToolCall(f"Fix these arguments and retry. {'; '.join(faults)}") from None
 
     def result_of(self, call: ToolCall, value: object) -> ToolResult:
         """Turn what the function returned into the call's result."""
@@ -162,9 +162,11 @@ def _open_parameters(function: Callable[..., object]) -> list[inspect.Parameter]
 
 
 def _make_binder(function: Callable[..., object], name: str) -> TypeAdapter[BoundCall]:
-    """Return what checks JSON arguments, and binds them to the function without calling it.
+    """Return an adapter that validates JSON arguments and binds them to the function.
 
-    So a ValidationError inside the function itself is not taken for the model's mistake.
+    pydantic validates arguments by calling a function. It is given a stand-in with the same
+    signature, which only binds them. If it called the real function, a ValidationError raised
+    inside that function would be mistaken for invalid arguments from the model.
     """
     parameters = _open_parameters(function)
     for parameter in parameters:

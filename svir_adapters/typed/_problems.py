@@ -11,9 +11,9 @@ from typing import Any, get_args
 from pydantic_core import ErrorDetails, PydanticKnownError, ValidationError
 from pydantic_core.core_schema import ErrorType
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 _KNOWN_ERRORS = frozenset(get_args(ErrorType))
-# What pydantic puts into a message that is a fact of the type, or a mere count.
+# These values in pydantic's messages come from the type or are counts, so they are safe to show.
 _HARMLESS_CONTEXT = frozenset(
     {"gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places", "whole_digits"}
     | {"min_length", "max_length", "actual_length", "field_type", "pattern", "expected"}
@@ -25,8 +25,8 @@ def why_invalid(invalid: ValidationError, answer: object, schema: object) -> str
     fields = _field_names(schema)
     found = (f"{_place(e['loc'], answer, fields)}: {_reason(e)}" for e in invalid.errors())
     problems = list(dict.fromkeys(found))
-    if len(problems) > _MOST_SHOWN:
-        problems[_MOST_SHOWN:] = [f"and {len(problems) - _MOST_SHOWN} more"]
+    if len(problems) > _MAX_SHOWN:
+        problems[_MAX_SHOWN:] = [f"and {len(problems) - _MAX_SHOWN} more"]
     return f"the answer does not fit the type: {'; '.join(problems)}. Ask again"
 
 
@@ -48,7 +48,7 @@ def _place(steps: Sequence[int | str], answer: Any, fields: set[str]) -> str:
         elif isinstance(answer, dict) and step in answer:
             place += f".{step if step in fields else '*'}"
             answer = answer[step]
-        elif step in fields:  # a missing one; any other step is the label of a union's member
+        elif step in fields:  # a missing field; any other step names a member of a union
             place += f".{step}"
     return place.removeprefix(".") or "the whole"
 
@@ -57,7 +57,7 @@ def _reason(error: ErrorDetails) -> str:
     kind: Any = error["type"]
     context = error.get("ctx", {})
     if kind in _KNOWN_ERRORS and context.keys() <= _HARMLESS_CONTEXT:
-        # Written anew, since a validator may have raised this kind with a message of its own.
+        # The message is rebuilt, since a validator may have raised this kind with its own text.
         with suppress(TypeError):
             return f"{PydanticKnownError(kind, context).message()} ({kind})"
     return str(kind)

@@ -15,16 +15,25 @@ from ._function import Function, OnError
 class Tools(Sequence[Tool]):
     """The tools for these functions, made from their names, docstrings and annotations.
 
-    Any callable with named parameters serves, plain or async: a function, a bound method, an object
+        def weather(city: str) -> str:
+            "Today's weather in a city."
+            return "Rain."
+
+        tools = Tools(weather)
+        request = Request("my-model", tools=tools).user("Do I need an umbrella in Oslo?")
+        answer = await client.complete(request)
+        request = request.assistant(answer).tool_results(await tools.run(answer.calls))
+
+    Any callable with named parameters works, plain or async: a function, a bound method, an object
     with `__call__`, or a `functools.partial`, whose bound arguments the model cannot see or set.
 
-    It may return a string, an `Image`, a `Document` or a `TextFile`, a list of those, or a
-    `ToolResult`. Any other value is sent as JSON.
+    It may return a string, an `Image`, a `Document` or a `TextFile`, a list or an iterator of
+    those, or a `ToolResult`. Any other value is sent as JSON.
 
-    `on_error` says what becomes of a function's exception. With "raise", `run` raises it. With
-    "result", the model gets its class and message as an error result, and the other calls go on.
+    `on_error` says what happens to a function's exception. With "raise", `run` raises it. With
+    "result", the model gets its class and message as an error result, and the other tools go on.
 
-    With `parallel=False`, the calls of an answer run one after another, in their order.
+    With `parallel=False`, the tool calls of an answer run one after another, in their order.
     """
 
     def __init__(
@@ -50,7 +59,10 @@ class Tools(Sequence[Tool]):
         return tuple(function.tool for function in self._functions.values())[index]
 
     def __add__(self, other: "Tools") -> "Tools":
-        """Join two. Each function keeps its `on_error`; the sum is `parallel` only if both are."""
+        """Join two sets of tools.
+
+        Each function keeps its `on_error`. The result is `parallel` only if both sets are.
+        """
         if not isinstance(other, Tools):
             return NotImplemented
         joined = Tools(parallel=self._parallel and other._parallel)
@@ -58,11 +70,12 @@ class Tools(Sequence[Tool]):
         return joined
 
     async def run(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
-        """Make the calls, plain functions in threads, and return a result for each, in order.
+        """Run the tool calls, and return a result for each, in order.
 
-        The model's mistakes become error results. Before a function's exception is raised, the
-        other async functions are cancelled, and all have ended. Only when `run` itself is cancelled
-        is a plain function left to end by itself.
+        Plain functions run in threads. An unknown tool or invalid arguments give an error result,
+        so that the model can correct itself. If a function raises, the async ones are cancelled,
+        and the exception is raised once all have ended. A thread is left running only if `run`
+        itself is cancelled.
         """
         batch = CallBatch(self._functions, each("calls", calls, ToolCall))
         await batch.make_calls(self._parallel)

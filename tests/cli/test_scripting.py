@@ -109,8 +109,8 @@ def test_a_schema_file_is_sent_as_the_response_format(svir, mock, tmp_path, sche
     [
         (b'{\n"type": "object",\n}', "line 3"),
         (b"[]", "a JSON object"),
-        (b'{"maximum": NaN}', "no JSON Schema"),
-        (b"[" * 100_000, "no JSON Schema"),
+        (b'{"maximum": NaN}', "not a JSON Schema"),
+        (b"[" * 100_000, "not a JSON Schema"),
         (json.dumps({"name": "city", "schema": CITY}).encode(), "under its key 'schema'"),
         (json.dumps(CITY).encode("utf-16"), "not UTF-8"),
     ],

@@ -1,4 +1,4 @@
-"""`svir ask`"""
+"""`svir ask` sends one prompt and prints the answer."""
 
 from argparse import Namespace
 from contextlib import suppress
@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> int:
         _check_whole(answer, arguments)
     except Error as error:
         if arguments.jsonl:
-            with suppress(BrokenPipeError):  # which must not hide the error
+            with suppress(BrokenPipeError):  # a closed pipe must not hide the error
                 _print_line(answer or error.partial or Partial(), arguments, error)
         raise
     if arguments.jsonl:
@@ -77,9 +77,9 @@ def _client_options(arguments: Namespace) -> Options:
     options: Options = {"layers": layers}
     if arguments.timeout:
         layers.append(Timeout.total(arguments.timeout))
-        options["idle_timeout"] = arguments.timeout  # for the list of models, which has no layers
+        options["idle_timeout"] = arguments.timeout  # listing the models bypasses the layers
     if arguments.retries:
-        # Until something is printed, a new try is safe.
+        # Until something is printed, a retry is safe.
         until: Literal["end", "first_token"] = "end" if _prints_json(arguments) else "first_token"
         layers.append(Retry.transient(arguments.retries, until=until))
     return options
@@ -91,7 +91,7 @@ def _prints_json(arguments: Namespace) -> bool:
 
 def _check_whole(answer: Completion, arguments: Namespace) -> None:
     if answer.finish not in ("stop", "tool_calls"):
-        problem = f"the answer is not whole: it finished with {answer.finish}"
+        problem = f"the answer is incomplete: it finished with {answer.finish}"
         if answer.finish == "length":
             problem += "; allow more with --max-tokens"
     elif arguments.schema and not _is_json(answer):

@@ -1,4 +1,4 @@
-"""`svir check`"""
+"""`svir check` sends a few requests to find out which features of a server work."""
 
 import json
 import time
@@ -30,7 +30,7 @@ _CITY = {
     "additionalProperties": False,
 }
 _WEATHER = Tool("get_weather", "Get the weather in a city.", _CITY)
-_ROOM = 512  # tokens: enough for a model that reasons first
+_MAX_TOKENS = 512  # tokens: enough for a model that reasons first
 
 # Says what is wrong with an answer, if anything is.
 _FindProblem = Callable[[Completion], str | None]
@@ -49,8 +49,8 @@ class Row:
 def run(arguments: Namespace) -> int:
     rows = []
     with connect(SyncClient, arguments, adapt=False) as client:
-        for name, request, find_problem in _trials(choose_model(arguments, client)):
-            rows.append(row := _try(client, name, request, find_problem, arguments))
+        for name, request, find_problem in _checks(choose_model(arguments, client)):
+            rows.append(row := _run_check(client, name, request, find_problem, arguments))
             if not arguments.json:
                 result(_line(row))
     if arguments.json:
@@ -58,16 +58,16 @@ def run(arguments: Namespace) -> int:
     return 0 if all(row.ok for row in rows) else 1
 
 
-def _trials(model: str) -> Iterator[tuple[str, Request, _FindProblem | None]]:
-    """A trial without a function to find problems is one that the server must refuse."""
-    base = Request(model, max_tokens=_ROOM)
+def _checks(model: str) -> Iterator[tuple[str, Request, _FindProblem | None]]:
+    """Yield each check. One without a function is a request that the server must refuse."""
+    base = Request(model, max_tokens=_MAX_TOKENS)
     hello = base.user("Say hello in one short sentence.")
     yield "text", hello, lambda answer: None if answer.text.strip() else "no text came"
     yield "usage", hello, lambda answer: None if answer.usage else "no usage came"
     story = base.replace(max_tokens=16).user("Write a story of 500 words about a lighthouse.")
     yield "length", story, lambda answer: _finishes(answer, "length")
     weather = base.replace(tools=[_WEATHER], tool_choice="required")
-    for city in "Rome", "Oslo":  # shown how, a weak model does not fail a good server
+    for city in "Rome", "Oslo":  # examples keep a weak model from failing a good server
         call = ToolCall(f"call1{city}", _WEATHER.name, json.dumps({"city": city}))
         weather = weather.user(f"What is the weather in {city}?")
         weather = weather.assistant(Completion(FinishReason.TOOL_CALLS, [call]))
@@ -96,7 +96,7 @@ def _fits(value: object) -> str | None:
     return "the JSON does not follow the schema"
 
 
-def _try(
+def _run_check(
     client: SyncClient,
     name: str,
     request: Request,

@@ -1,4 +1,4 @@
-"""`svir decode`, which needs nothing but the core."""
+"""`svir decode` prints the answer in a captured response. It needs nothing but the core."""
 
 from argparse import Namespace
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
         if error.kind in _CANNOT_READ and not _has_content(decoder.partial):
             for name, copy in zip(others, copies, strict=True):
                 if _reads_as(name, copy):
-                    note(f"svir: this is no capture of {arguments.protocol}; try --protocol {name}")
+                    note(f"svir: this is not a {arguments.protocol} capture; try --protocol {name}")
                     return 1
         raise
     if arguments.json:

@@ -1,4 +1,4 @@
-"""`svir demo`"""
+"""`svir demo` replays two recorded answers through the real client."""
 
 from argparse import Namespace
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""`svir models`"""
+"""`svir models` lists a server's models."""
 
 from argparse import Namespace
 from dataclasses import asdict
