@@ -31,14 +31,15 @@ class Call:
     at: float = 0
     cancel_at: float = math.inf
     request: Request | None = None
+    model: str = "m"
 
 
-def run(limit, *calls):
+def run(limit, *calls, protocol="chat"):
     """Return when each call got past the limit, or None."""
     starts = [None] * len(calls)
 
     async def note(request, call_next):
-        starts[number := int(request.model)] = trio.current_time()
+        starts[number := int(request.headers["x-number"])] = trio.current_time()
         if isinstance(failure := calls[number].reply, Error):
             await trio.sleep(1)
             raise failure
@@ -48,13 +49,15 @@ def run(limit, *calls):
         request = (call.request or HI.replace(messages=[])).replace(max_tokens=call.tokens)
         with trio.move_on_at(call.cancel_at):
             try:
-                await client.complete(request.replace(model=str(number)))
+                await client.complete(
+                    request.replace(model=call.model, headers={"x-number": str(number)})
+                )
             except Error as error:
-                assert error.retryable
+                assert error.retryable or error.status == 401
 
     async def main():
-        replies = [lambda received: calls[int(received.json()["model"])].reply]
-        client = scripted(limit, note, replies=replies)
+        replies = [lambda received: calls[int(received.headers["x-number"])].reply]
+        client = scripted(limit, note, replies=replies, protocol=protocol)
         async with client, trio.open_nursery() as tasks:
             for number, call in enumerate(calls):
                 await trio.sleep_until(call.at)
@@ -131,7 +134,7 @@ def test_a_request_that_cannot_be_written_returns_its_reservation(tmp_path):
 
 
 def test_a_call_larger_than_the_budget_goes_alone():
-    assert run(RateLimit(tokens=100), Call(1), Call(500), Call(1)) == [0, 60, 120]
+    assert run(RateLimit(tokens=100), Call(1), Call(request=HI.user(BIG)), Call(1)) == [0, 60, 120]
 
 
 def test_without_max_tokens_a_tenth_of_a_small_budget_is_reserved():
@@ -178,9 +181,45 @@ async def test_a_file_is_reserved_by_its_size(tmp_path):
         (Error("rate_limited", "from an inner layer", retry_after=7), 8),
     ],
 )
-def test_a_429_holds_back_every_call(reply, start):
+def test_a_429_holds_back_requests_for_its_model(reply, start):
     calls = Call(reply=reply), Call(at=2), Call(at=2)
     assert run(RateLimit(requests=100), *calls) == [0, start, start]
+
+
+HELD = Reply(status=429, headers={"retry-after": "7"}, delay=1)
+
+
+def test_other_models_pass_a_held_one_whose_requests_keep_their_order():
+    calls = Call(reply=HELD), *[Call(at=2)] * 4, Call(at=3, model="other")
+    assert run(RateLimit(requests=3), *calls) == [0, 8, 60, 63, 68, 3]
+
+
+def test_a_request_that_waits_for_room_steps_aside_when_its_model_is_held():
+    calls = Call(60, HELD), Call(60), Call(10, model="other")
+    assert run(RateLimit(tokens=100), *calls) == [0, 8, 1]
+
+
+def test_a_cancelled_request_for_a_held_model_holds_nobody_up():
+    calls = Call(reply=HELD), Call(at=2, cancel_at=3), Call(at=2)
+    assert run(RateLimit(requests=9), *calls) == [0, None, 8]
+
+
+def test_a_rejected_request_returns_its_tokens_and_still_counts_as_a_request():
+    calls = Call(100, Reply(status=401, delay=1)), Call(100)
+    assert run(RateLimit(tokens=100), *calls) == [0, 1]
+    assert run(RateLimit(requests=1), *calls) == [0, 60]
+
+
+@pytest.mark.parametrize("max_tokens", [199_990, 200_000, 999_999])
+def test_a_huge_max_tokens_makes_nobody_wait(max_tokens):
+    assert run(RateLimit(tokens=200_000), Call(50), Call(max_tokens), Call(50)) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("protocol", "start"), [("messages", 1), ("chat", 60), ("gemini", 60)])
+def test_cached_tokens_count_as_the_vendor_counts_them(protocol, start):
+    first = Call(1, Reply("a", usage=Usage(990, 5, cached=900)), request=HI)
+    calls = first, Call(500, Reply("a"), at=1, request=HI)
+    assert run(RateLimit(tokens=1000), *calls, protocol=protocol) == [0, start]
 
 
 def test_a_cancelled_waiter_holds_nobody_up():

@@ -1,7 +1,7 @@
 """Keeping to a server's limits on requests and tokens.
 
-`layer` has `RateLimit`, and the line in which calls wait. The first in line asks the `window`
-whether it has room for its estimated tokens.
+`layer` has `RateLimit`, which estimates what a request will cost. Requests wait their turn in a
+`line`, and the first of them asks the `window` of recent requests whether there is room for it.
 """
 
 from .layer import RateLimit

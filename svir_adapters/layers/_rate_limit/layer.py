@@ -1,38 +1,48 @@
-"""The layer: calls wait in line for room in the window, and are settled when they end."""
+"""The layer. A request reserves an estimate of its tokens, which is corrected when it ends."""
 
 import math
-import time
-from collections import OrderedDict
 from functools import partial
 from weakref import WeakKeyDictionary
 
-import anyio
 import anyio.lowlevel
 
 from svir_adapters import EventStream
-from svir_core import Completed, Error, Event, Request, estimate_tokens
+from svir_core import Completed, Error, Event, Request, Usage, estimate_tokens
 from svir_core._values.checks import check_duration, check_number
 
 from ..._client.call import Call
 from ..._client.files import file_sizes
 from .._base import BaseLayer
+from .._clock import SharedClock
+from .line import Line, Waiter
 from .window import Reservation, Window
 
 _USUAL_OUTPUT = 1000
+_LONG_OUTPUT = 4096
+# The kinds of error with which a server turns a request down before the model runs.
+_REJECTIONS = (
+    "authentication",
+    "context_overflow",
+    "invalid_request",
+    "quota_exceeded",
+    "rate_limited",
+)
 
 
 class RateLimit(BaseLayer):
-    """Makes calls wait, in order, so that no window of `per` seconds starts more than the limits.
+    """Makes requests wait, in order, so that no `per` seconds see more than the limits.
 
-    requests: the most calls in a window.
-    tokens: the most tokens, input and output. A call reserves an estimate of its input and its
-        `max_tokens`, and is settled by its usage. Without usage it keeps the reservation, and if
-        it was not sent it returns it. One that is larger than the whole budget goes alone.
+        Client.openai(url, layers=[Retry.transient(5), RateLimit(requests=500, tokens=200_000)])
+
+    requests: the most requests that may start in a window.
+    tokens: the most tokens in a window, input and output together. A request reserves an estimate,
+        which the answer's usage then replaces. One that the server rejects returns its tokens.
     per: the window's length in seconds.
 
-    A 429's `retry_after` holds back every call, for at most `per` seconds. Clients and threads may
-    share the layer; it counts in one process. It belongs inside `Retry`, so that it counts each
-    try, and outside `Timeout`, or the wait counts against the deadline.
+    After a 429 with a `retry_after`, requests for that model wait so long, but at most `per`
+    seconds. Clients and threads may share the layer; it counts within one process. Put it inside
+    `Retry`, so that it counts each attempt, and outside `Timeout`, or the wait counts against the
+    deadline.
     """
 
     def __init__(
@@ -49,98 +59,93 @@ class RateLimit(BaseLayer):
         self._tokens = tokens
         self._per = per
         self._window = Window(requests or math.inf, tokens or math.inf, per)
-        self._lines: WeakKeyDictionary[object, _Line] = WeakKeyDictionary()
-        # The first loop's clock minus the system's. By it, other loops tell the window's time.
-        self._clock_lead: float | None = None
-        self._has_one_loop = True
+        self._clock = SharedClock()
+        self._lines: WeakKeyDictionary[object, Line] = WeakKeyDictionary()  # by event loop
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
-        line = self._line()
-        reservation = await self._wait_for_room(line, request)
-        try:
-            stream = await call_next(request)
-        except Error as error:
-            self._record_end(line, reservation, error)
-            raise
-        return stream.inspect(partial(self._record_end, line, reservation))
-
-    def _line(self) -> "_Line":
-        loop = anyio.lowlevel.current_token().native_token
-        if loop not in self._lines:
-            lead = anyio.current_time() - time.monotonic()
-            if self._clock_lead is None:
-                self._clock_lead = lead
-            else:
-                self._has_one_loop = False
-            self._lines[loop] = _Line(self._clock_lead - lead)
-        return self._lines[loop]
-
-    async def _wait_for_room(self, line: "_Line", request: Request) -> Reservation:
-        reservation = Reservation(0)
-        line.join(reservation)
+        line = self._lines.setdefault(anyio.lowlevel.current_token().native_token, Line())
+        # A gateway's caller chooses the model's name, of any length, so only its hash is kept.
+        reservation = Reservation(hash(request.model))
+        waiter = line.join(reservation.model)
         try:
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self._tokens:
-                output = request.max_tokens or min(_USUAL_OUTPUT, self._tokens // 10)
-                sizes = await file_sizes(request)
-                reservation.tokens = estimate_tokens(request, file_sizes=sizes) + output
-            if not line.is_first(reservation):
-                await line.signal_for(reservation).wait()
-            while (due := self._window.admit(reservation, line.now())) is not None:
-                if not self._has_one_loop:  # another loop cannot wake this one when it settles
-                    due = min(due, line.now() + self._per / 60) + 0.001
-                with line.until(due):
-                    await line.signal_for(reservation).wait()
+                reservation.tokens = estimate_tokens(request, file_sizes=await file_sizes(request))
+                reservation.tokens += _expected_output(request.max_tokens, self._tokens)
+            await self._wait_for_room(line, waiter, reservation)
         finally:
-            line.leave(reservation)
-        return reservation
+            line.leave(waiter)
 
-    def _record_end(self, line: "_Line", reservation: Reservation, item: Event | Error) -> None:
+        settle = partial(self._settle, line, reservation, call_next)
+        try:
+            stream = await call_next(request)
+        except Error as error:
+            settle(error)
+            raise
+        return stream.inspect(settle)
+
+    async def _wait_for_room(self, line: Line, waiter: Waiter, reservation: Reservation) -> None:
+        while True:
+            now = self._clock.now()
+            due = self._window.held_until(waiter.model)
+            if now < due:
+                line.step_aside(waiter)
+            else:
+                line.bring_back(waiter.model)
+                if line.first() is not waiter:
+                    await waiter.wait()
+                    continue
+                if (room_at := self._window.admit(reservation, now)) is None:
+                    return
+                due = room_at
+                if not self._clock.has_one_loop:  # another loop cannot wake this one, so it polls
+                    due = min(due, now + self._per / 60) + 0.001
+            with self._clock.until(due):
+                await waiter.wait()
+
+    def _settle(
+        self, line: Line, reservation: Reservation, call: Call, item: Event | Error
+    ) -> None:
+        """Correct the reservation once the request has ended."""
         if isinstance(item, Completed):
             if usage := item.completion.usage:
-                self._window.set_tokens(reservation, usage.input + usage.output)
-                line.wake_first()
+                self._window.set_tokens(reservation, _counted(usage, call))
+            line.wake_first()
         elif isinstance(item, Error):
             if item.retry_after and (item.kind == "rate_limited" or item.status == 429):
-                self._window.hold(item.retry_after, line.now())
+                self._window.hold(reservation.model, item.retry_after, self._clock.now())
             if item.unsent:
                 self._window.give_back(reservation)
-                line.wake_first()
             elif item.partial and (usage := item.partial.usage):
-                so_far = usage.input + usage.output  # which may lag behind the text
+                so_far = _counted(usage, call)  # which may lag behind the text
                 self._window.set_tokens(reservation, max(so_far, reservation.tokens))
+            elif _was_rejected(item):
+                self._window.set_tokens(reservation, 0)
+            line.wake_first()
 
 
-class _Line:
-    """The calls that wait on one event loop. Only the first is ever woken."""
+def _expected_output(max_tokens: int | None, budget: int) -> int:
+    """Return how many tokens to reserve for the answer.
 
-    def __init__(self, clock_offset: float) -> None:
-        self._clock_offset = clock_offset  # from the loop's clock to the window's
-        self._waiting: OrderedDict[Reservation, anyio.Event | None] = OrderedDict()
+    A huge `max_tokens` says that the caller wants no limit, and little about the answer. If it
+    were reserved in full, that one request would make all others wait.
+    """
+    if not max_tokens:
+        return min(_USUAL_OUTPUT, budget // 10)
+    if max_tokens > budget:
+        return budget // 4
+    return min(max_tokens, max(budget // 4, _LONG_OUTPUT))
 
-    def now(self) -> float:
-        return anyio.current_time() + self._clock_offset
 
-    def join(self, call: Reservation) -> None:
-        self._waiting[call] = None
+def _counted(usage: Usage, call: Call) -> int:
+    """Anthropic's limits leave out what was read from the prompt cache. The others count it."""
+    free = (usage.cached or 0) if call.endpoint.vendor == "anthropic" else 0
+    return max(usage.input - free, 0) + usage.output
 
-    def is_first(self, call: Reservation) -> bool:
-        return next(iter(self._waiting)) is call
 
-    def signal_for(self, call: Reservation) -> anyio.Event:
-        """Return an event that is set when the call is first and should look for room."""
-        self._waiting[call] = woken = anyio.Event()
-        return woken
-
-    def until(self, due: float) -> anyio.CancelScope:
-        return anyio.CancelScope(deadline=due - self._clock_offset)
-
-    def leave(self, call: Reservation) -> None:
-        was_first = self.is_first(call)
-        del self._waiting[call]
-        if was_first:
-            self.wake_first()
-
-    def wake_first(self) -> None:
-        if woken := next(iter(self._waiting.values()), None):
-            woken.set()
+def _was_rejected(error: Error) -> bool:
+    if error.status:
+        return 400 <= error.status < 500 and error.kind != "timeout"
+    so_far = error.partial
+    has_output = so_far and (so_far.text or so_far.reasoning or so_far.cut_calls)
+    return error.kind in _REJECTIONS and not has_output

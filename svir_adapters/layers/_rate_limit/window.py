@@ -1,19 +1,22 @@
-"""The calls that started in the last so many seconds. It is told the time, and never waits."""
+"""The requests that started recently. The window is told the time, and never waits."""
 
 import math
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 
+_MOST_HELD_MODELS = 1024
+
 
 @dataclass(eq=False, slots=True)
 class Reservation:
-    tokens: int
+    model: int  # the hash of its name
+    tokens: int = 0
     expires: float = math.inf
 
 
 class Window:
-    """Not a token bucket, which lets twice the limit start in the window around a refill."""
+    """A sliding window. A token bucket would let twice the limit start around a refill."""
 
     def __init__(self, most_requests: float, most_tokens: float, seconds: float) -> None:
         self._most_requests = most_requests
@@ -21,17 +24,15 @@ class Window:
         self._seconds = seconds
         self._started: OrderedDict[Reservation, None] = OrderedDict()
         self._tokens = 0
-        self._held_until = -math.inf
+        self._held_until: dict[int, float] = {}  # by model, with the latest 429 last
         self._lock = threading.Lock()  # loops in several threads may share a limit
 
     def admit(self, reservation: Reservation, now: float) -> float | None:
-        """Count the call and return None, or else return when there may be room for it."""
+        """Count the request and return None, or else return when there may be room for it."""
         with self._lock:
-            if now < self._held_until:
-                return self._held_until
             while self._started and (oldest := next(iter(self._started))).expires <= now:
                 self._remove(oldest)
-            # A call that is larger than the whole budget goes when it has the window to itself.
+            # A request that is larger than the whole budget goes when the window is empty.
             has_tokens = self._tokens + reservation.tokens <= self._most_tokens or not self._tokens
             if not has_tokens or len(self._started) >= self._most_requests:
                 return oldest.expires
@@ -51,10 +52,17 @@ class Window:
             if reservation in self._started:
                 self._remove(reservation)
 
-    def hold(self, seconds: float, now: float) -> None:
-        """Admit no call for so long, but for at most one window."""
+    def hold(self, model: int, seconds: float, now: float) -> None:
+        """Note that a model's requests must wait so long, but for at most one window."""
         with self._lock:
-            self._held_until = max(self._held_until, now + min(seconds, self._seconds))
+            until = now + min(seconds, self._seconds)
+            self._held_until[model] = max(self._held_until.pop(model, until), until)
+            if len(self._held_until) > _MOST_HELD_MODELS:
+                del self._held_until[next(iter(self._held_until))]
+
+    def held_until(self, model: int) -> float:
+        with self._lock:
+            return self._held_until.get(model, -math.inf)
 
     def _remove(self, reservation: Reservation) -> None:
         del self._started[reservation]
