@@ -14,8 +14,7 @@ import anyio
 import trio.testing
 
 from svir_adapters import Client, EventStream
-from svir_adapters.layers import Cache, RateLimit
-from svir_adapters.layers._cache.sqlite import SqliteStore
+from svir_adapters.layers import Cache, RateLimit, Store
 from svir_core import Completion, Request, Text, Usage
 
 from .measure import Table, cpu, take_turns
@@ -42,9 +41,16 @@ def filled(store, size, asked):
     others = (f"svir:{hashlib.sha256(b'%d' % n).hexdigest()}" for n in range(size - asked))
     keys, text = [*real, *others], json.dumps(ANSWER.to_dict())
     random.Random(0).shuffle(keys)
-    entries = store if isinstance(store, dict) else SqliteStore(str(store))
-    for key in keys:
-        entries[key] = text
+
+    async def fill(entries, share):
+        for key in share:
+            await entries.set(key, text)
+
+    async def fill_together():  # a burst of writes shares one connection to SQLite
+        entries = Store(store)
+        await asyncio.gather(*(fill(entries, keys[n::8]) for n in range(8)))
+
+    asyncio.run(fill_together())
     return Cache(store, offline=True)
 
 

@@ -13,7 +13,7 @@ from .._extras import STACKS, needs
 
 with needs(*STACKS, "otel"):
     from .._client.call import Call, Layer
-    from ._cache import Cache
+    from ._cache import Cache, Store
     from ._concurrency import Concurrency
     from ._fallback import Fallback
     from ._rate_limit import RateLimit
@@ -37,6 +37,7 @@ __all__ = [
     "RateLimit",
     "Retry",
     "Rewrite",
+    "Store",
     "Timeout",
     "Trace",
 ]

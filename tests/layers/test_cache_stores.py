@@ -18,7 +18,7 @@ import pytest
 import trio
 import trio.testing
 
-from svir_adapters.layers import Cache, Timeout
+from svir_adapters.layers import Cache, Store, Timeout
 from svir_core import Error
 
 from ..sockets import eventually
@@ -58,8 +58,7 @@ def gated():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("svir_adapters.layers._cache.store._PATIENCE_SECONDS", 0.1)
-    monkeypatch.setattr("svir_adapters.layers._cache.store._PATIENCE_WHILE_HUNG", 0.02)
+    monkeypatch.setitem(Store.__init__.__kwdefaults__, "timeout", 0.1)
 
 
 async def test_a_store_that_is_down_costs_a_warning_for_each_outage(gated, caplog):

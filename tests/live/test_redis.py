@@ -9,7 +9,7 @@ import anyio
 import pytest
 import redis
 
-from svir_adapters.layers import Cache
+from svir_adapters.layers import Cache, Store
 
 from ..layers.prompts import ask_all
 from ..manual.batches import Batch, check_that_dask_survives_a_workers_death, numbered
@@ -62,6 +62,15 @@ def test_clients_share_the_answers(server, store, decode_responses):
     with redis.Redis.from_url(server.url, decode_responses=decode_responses) as other:
         assert hits(Cache(other, offline=True), range(200)) == 200
     assert len(store.keys("svir:*")) == store.dbsize() == 200
+
+
+def test_redis_itself_expires_an_entry_with_a_time_to_live(store):
+    async def use(entries):
+        assert await entries.set("a", "Zürich", ttl=60) and await entries.get("a") == "Zürich"
+        assert 0 < store.pttl("a") <= 60_000
+        assert await entries.delete("a") and await entries.get("a") is None
+
+    anyio.run(use, Store(store))
 
 
 def test_damaged_entries_are_replaced(store):

@@ -1,10 +1,12 @@
 """Answering a request that has been answered before.
 
-`layer` has `Cache`. It names each call by the hash that `key` makes, and reads and writes answers
-through `store`, which keeps the trouble of any store away from the call. `sqlite` is the store
-that a path stands for.
+`layer` has `Cache`, which turns answers into text and back, under the hash that `key` makes.
+`store` has `Store`, which reads and writes that text without blocking the event loop or waiting for
+long. `entries` gives every kind of storage the same three methods, and `sqlite` is the storage that
+a path stands for.
 """
 
 from .layer import Cache
+from .store import Store
 
-__all__ = ["Cache"]
+__all__ = ["Cache", "Store"]

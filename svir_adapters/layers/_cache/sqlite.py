@@ -1,6 +1,6 @@
-"""A store in an SQLite file, which threads and processes may share.
+"""Entries in an SQLite file, which threads and processes may share.
 
-Later versions must read this table. SQLite does not notice a changed byte in a value, so each row
+Later versions must read these tables. SQLite does not notice a changed byte in a value, so each row
 has a checksum.
 """
 
@@ -11,8 +11,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _BUSY_SECONDS = 4.0
@@ -25,37 +24,72 @@ _SET_UP = """
     CREATE TABLE IF NOT EXISTS svir_cache (
         key TEXT PRIMARY KEY, completion TEXT NOT NULL, crc32 INTEGER NOT NULL
     );
+    CREATE TABLE IF NOT EXISTS svir_expiring (
+        key TEXT PRIMARY KEY, expires REAL NOT NULL, crc32 INTEGER NOT NULL, text TEXT NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS svir_expiring_by_time ON svir_expiring (expires);
 """
-_SELECT = "SELECT CAST(completion AS BLOB), crc32 FROM svir_cache WHERE key = ?"
-_REPLACE = "REPLACE INTO svir_cache VALUES (?, ?, ?)"
+_SELECT_LASTING = "SELECT CAST(completion AS BLOB), crc32 FROM svir_cache WHERE key = :key"
+_SELECT_ANY = f"""
+    {_SELECT_LASTING} UNION ALL
+    SELECT CAST(text AS BLOB), crc32 FROM svir_expiring WHERE key = :key AND expires > :now
+"""
+# Each write frees a bounded number of rows, so that none is slow after a long pause.
+_FREE_EXPIRED = """
+    DELETE FROM svir_expiring
+    WHERE rowid IN (SELECT rowid FROM svir_expiring WHERE expires <= ? LIMIT 100)
+"""
 
 
-class SqliteStore:
-    """Only a write makes the file or changes it."""
+class SqliteEntries:
+    """A key is in `svir_cache` or, if it expires, in `svir_expiring`. Reading makes no file."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._reader = _Connection(partial(_open_to_read, path))
-        self._writer = _Connection(partial(_open_to_write, path))
-        # The last connection to close moves the log into the file, which is then complete alone.
-        weakref.finalize(self, self._reader.close)
-        weakref.finalize(self, self._writer.close)
+        self._reader = _Connection(path, _open_to_read)
+        self._writer = _Connection(path, _open_to_write)
 
-    def get(self, key: str) -> bytes | None:
+    def get(self, key: str) -> str | None:
         if not os.path.exists(self._path):
             return None
         with self._reader.use() as database:
-            try:
-                rows = database.execute(_SELECT, [key]).fetchall()
-            except sqlite3.OperationalError as error:
-                if "no such table" in str(error):
-                    return None
-                raise
-        return next((data for data, crc in rows if data and crc == _checksum(key, data)), None)
+            rows = _select(database, key)
+        sound = (data for data, crc in rows if data is not None and crc == _checksum(key, data))
+        return next(map(bytes.decode, sound), None)
 
-    def __setitem__(self, key: str, text: str) -> None:
-        with self._writer.use() as database:
-            database.execute(_REPLACE, [key, text, _checksum(key, text.encode())])
+    def set(self, key: str, text: str, ttl: float | None) -> None:
+        crc = _checksum(key, text.encode())
+        with self._replacing(key) as database:
+            if ttl is None:
+                database.execute("INSERT INTO svir_cache VALUES (?, ?, ?)", [key, text, crc])
+            else:
+                row = [key, time.time() + ttl, crc, text]
+                database.execute("INSERT INTO svir_expiring VALUES (?, ?, ?, ?)", row)
+
+    def delete(self, key: str) -> None:
+        with self._replacing(key):
+            pass
+
+    @contextmanager
+    def _replacing(self, key: str) -> Iterator[sqlite3.Connection]:
+        """Open a transaction in which the key's entry, and expired ones, are already deleted."""
+        with self._writer.use() as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            database.execute(_FREE_EXPIRED, [time.time()])
+            database.execute("DELETE FROM svir_cache WHERE key = ?", [key])
+            database.execute("DELETE FROM svir_expiring WHERE key = ?", [key])
+            yield database
+
+
+def _select(database: sqlite3.Connection, key: str) -> list[tuple[bytes | None, int]]:
+    """A file from an earlier release has only the first table, and a new one has neither."""
+    for query in _SELECT_ANY, _SELECT_LASTING:
+        try:
+            return database.execute(query, {"key": key, "now": time.time()}).fetchall()
+        except sqlite3.OperationalError as error:
+            if "no such table" not in str(error):
+                raise
+    return []
 
 
 def _checksum(key: str, data: bytes) -> int:
@@ -94,32 +128,62 @@ def _open_to_write(path: str) -> sqlite3.Connection:
         time.sleep(0.01)
 
 
-class _Connection:
-    """Opened when it is needed, for one thread at a time."""
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
-    def __init__(self, open: Callable[[], sqlite3.Connection]) -> None:
+
+class _Connection:
+    """A connection for one thread at a time, which stays open only while threads wait for it.
+
+    An open connection goes on using a file that was deleted. It also keeps the write-ahead log
+    alive, which SQLite would apply to any other file that is put at the path. The last connection
+    to close moves the log into the file, so an idle store is one file that is safe to copy, delete
+    or replace. In a burst, the threads share the cost of opening and closing.
+    """
+
+    def __init__(self, path: str, open: Callable[[str], sqlite3.Connection]) -> None:
+        self._path = path
         self._open = open
         self._database: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None
         self.lock = threading.RLock()
+        self.users: set[int] = set()  # the threads that hold the lock or wait for it
         with _fork_lock:
             _connections.add(self)
 
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
+        self.users.add(thread := threading.get_ident())
         if not self.lock.acquire(timeout=_BUSY_SECONDS):
+            self.users.discard(thread)
             raise TimeoutError
         try:
-            self._database = self._database or self._open()
+            if _identity(self._path) != self._file:
+                self.close()
+            if not self._database:
+                self._database = self._open(self._path)
+                self._file = _identity(self._path)
             yield self._database
         except sqlite3.Error:
-            self.close()  # the file may be mended or replaced before the next use
+            self.close()  # the file may be mended before the next use
             raise
         finally:
+            self.users.discard(thread)
+            if not self.users:
+                self.close()
             self.lock.release()
 
     def close(self) -> None:
         with self.lock:
             if self._database:
+                if _identity(self._path) != self._file:
+                    # SQLite leaves the log of a file that is gone. Its successor must not get it.
+                    with suppress(sqlite3.Error):
+                        self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 self._database.close()
                 self._database = None
 
@@ -145,7 +209,13 @@ def _after_fork() -> None:
     _fork_lock.release()
 
 
+def _after_fork_in_child() -> None:
+    for connection in _held_for_fork:
+        connection.users.clear()  # those threads exist only in the parent
+    _after_fork()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
     )

@@ -1,175 +1,155 @@
-"""Answers in a store that may be slow, hung, down or damaged, none of which may cost a call."""
+"""Async access to a blocking storage that may be slow, hung or down."""
 
-import inspect
-import json
 import logging
 import math
 import os
-import threading
-import time
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from svir_core import Completion
+from svir_core import Error
+from svir_core._values.checks import check, check_duration
 
-T = TypeVar("T")
+from .entries import KeyValueStore, entries_of
 
 _THREADS = 8  # for reading, and as many for writing, on each event loop
-_PATIENCE_SECONDS = 2.0
-_PATIENCE_WHILE_HUNG = 0.2  # enough to find that the store is back
-_MOST_HUNG_THREADS = 32
-
-
-class KeyValueStore(Protocol):
-    def get(self, key: str, /) -> Any: ...
-
-    def __setitem__(self, key: str, text: str, /) -> object: ...
+_TOO_SLOW = "it takes too long"
 
 
 class Store:
-    """`is_only_source` says that there is no server to turn to, so a slow store is waited for."""
+    """Text by key, in any storage that `Cache` takes, without blocking the event loop.
 
-    def __init__(self, given: object, *, is_only_source: bool) -> None:
-        self._entries = entries = _entries_of(given)
-        # Such mappings as a shelf or an LRU cache break when two threads use them at once.
-        is_fragile = isinstance(entries, Mapping) and not isinstance(entries, dict)
-        self._lock = threading.Lock() if is_fragile else nullcontext()
-        threads = 0 if type(entries) is dict else 1 if is_fragile else _THREADS
-        # Apart, because a store that is full or locked still has its answers.
-        self._reading = _Access("read", threads, is_patient=is_only_source)
-        self._writing = _Access("write to", threads, is_patient=False)
+        store = Store("notes.db")
+        await store.set("greeting", "Hello", ttl=3600)
+        text = await store.get("greeting")
 
-    async def read(self, key: str) -> Completion | None:
-        return await self._reading.attempt(partial(self._read, key))
+    store: the path of an SQLite file, a dict, a `diskcache.Cache`, a `redis.Redis`, or anything
+        else with `.get(key)` and `store[key] = text`. `delete` also needs `del store[key]`.
+    timeout: the seconds for which one operation is waited. Under a deadline, it is at most half of
+        the time that is left. `math.inf` waits for as long as it takes.
 
-    async def write(self, key: str, completion: Completion) -> None:
-        await self._writing.attempt(partial(self._write, key, completion))
+    Each outage is logged once, as a warning on the `svir` logger. A write that took too long is
+    reported as failed, but it runs on and may still take effect.
+    """
 
-    def _read(self, key: str) -> Completion | None:
-        with self._lock:
-            text = self._entries.get(key)
-        try:
-            return None if text is None else Completion.from_dict(json.loads(text))
-        except (TypeError, ValueError, RecursionError):  # damaged, and soon to be replaced
-            return None
+    def __init__(
+        self, store: str | os.PathLike[str] | KeyValueStore, *, timeout: float = 2.0
+    ) -> None:
+        check_duration("timeout", timeout)
+        self._entries = entries_of(store)
+        can_block = type(store) is not dict
+        # These are apart, because a storage that is full or locked can still be read.
+        self._reading = _Access("read", timeout, can_block)
+        self._writing = _Access("write to", timeout, can_block)
 
-    def _write(self, key: str, completion: Completion) -> None:
-        text = json.dumps(completion.to_dict(), separators=(",", ":"))
-        with self._lock:
-            self._entries[key] = text
+    async def get(self, key: str) -> str | None:
+        """Return the text, or None if there is none. A failure is the error `unavailable`."""
+        check("key", key, str)
+        job = await self._reading.run(partial(self._entries.get, key))
+        if job.failure:
+            raise Error("unavailable", f"the store cannot be read ({job.failure})")
+        return job.result
 
+    async def set(self, key: str, text: str, *, ttl: float | None = None) -> bool:
+        """Store the text, for `ttl` seconds or else for good. Return whether that succeeded."""
+        check("key", key, str)
+        check("text", text, str)
+        if ttl is not None:
+            check_duration("ttl", ttl)
+        work = partial(self._entries.set, key, text, None if ttl == math.inf else ttl)
+        return not (await self._writing.run(work)).failure
 
-def _entries_of(given: Any) -> KeyValueStore:
-    if isinstance(given, str | os.PathLike):
-        from .sqlite import SqliteStore  # here, since most programs need no sqlite3
-
-        path = os.fsdecode(given)
-        if path in ("", ":memory:") or "://" in path or "\0" in path:
-            raise ValueError("store is no path of a file; give a path, a dict or a redis.Redis")
-        return SqliteStore(os.path.abspath(os.path.expanduser(path)))
-    get = getattr(given, "get", None)
-    if isinstance(given, type) or not (callable(get) and hasattr(given, "__setitem__")):
-        raise ValueError("store must be a path, or an object with .get(key) and store[key] = text")
-    if inspect.iscoroutinefunction(get) or hasattr(given, "__aenter__"):
-        raise ValueError("store must not be async: Cache calls it in a thread")
-    entries: KeyValueStore = given
-    return entries
-
-
-class _Access:
-    """Reading a store, or writing to it. With no `threads`, the work is done on the loop."""
-
-    def __init__(self, verb: str, threads: int, *, is_patient: bool) -> None:
-        self._verb = verb
-        self._threads = threads
-        self._is_patient = is_patient
-        # For each loop: the child of a fork must not wait for its parent's threads.
-        self._pools: WeakKeyDictionary[object, _Pool] = WeakKeyDictionary()
-        self._last_failure: type | None = None
-
-    async def attempt(self, work: Callable[[], T]) -> T | None:
-        """Return what `work` gives, or None if it fails or takes too long."""
-        job = _Job(work)
-        if self._threads:
-            loop = anyio.lowlevel.current_token().native_token
-            if loop not in self._pools:
-                self._pools[loop] = _Pool(self._threads)
-            await self._pools[loop].run(job, self._is_patient)
-        else:
-            job.run()
-            await anyio.lowlevel.checkpoint()
-        result, failure = job.outcome
-        self._report(failure)
-        return result
-
-    def _report(self, failure: Exception | None) -> None:
-        """Warn once for each outage. A store's own message may quote an answer or a password."""
-        is_new = type(failure) is not self._last_failure
-        self._last_failure = type(failure)
-        if failure is not None and is_new:
-            name = getattr(failure, "sqlite_errorname", type(failure).__name__)
-            is_late = isinstance(failure, _LateError)
-            logging.getLogger("svir").warning(
-                "the cache cannot %s its store (%s)",
-                self._verb,
-                "it takes too long" if is_late else name,
-                extra={"store_error": None if is_late else name},
-            )
+    async def delete(self, key: str) -> bool:
+        """Remove the entry. Return whether it is gone, as it also is if there was none."""
+        check("key", key, str)
+        return not (await self._writing.run(partial(self._entries.delete, key))).failure
 
 
-class _LateError(Exception):
-    """The outcome of a job that has not ended."""
-
-
-class _Job(Generic[T]):
+class _Job:
     """It keeps its own outcome, since a busy loop may hear of the timeout before the result."""
 
-    def __init__(self, work: Callable[[], T]) -> None:
+    def __init__(self, work: Callable[[], str | None]) -> None:
         self._work = work
-        self.outcome: tuple[T | None, Exception | None] = None, _LateError()
+        self.result: str | None = None
+        self.failure: str | None = _TOO_SLOW  # until it has ended
 
     def run(self) -> None:
         try:
-            self.outcome = self._work(), None
-        except Exception as failure:
-            self.outcome = None, failure.with_traceback(None)
+            self.result = self._work()
+            self.failure = None
+        except Exception as error:
+            # Only the name is kept, because the message may quote an entry or a password.
+            self.failure = getattr(error, "sqlite_errorname", type(error).__name__)
 
 
-class _Pool:
-    """Threads that one event loop waits for, but not for long. A job that is late runs on."""
+class _Access:
+    """Runs the reads of a store, or its writes, and warns when they begin to fail."""
 
-    def __init__(self, size: int) -> None:
-        self._turns = anyio.Semaphore(size, fast_acquire=True)
+    def __init__(self, verb: str, timeout: float, can_block: bool) -> None:
+        self._verb = verb
+        self._timeout = timeout
+        self._can_block = can_block
+        # Each loop has its own, so that the child of a fork never waits for its parent's threads.
+        self._threads: WeakKeyDictionary[Any, _Threads] = WeakKeyDictionary()
+        self._last_failure: str | None = None
+
+    async def run(self, work: Callable[[], str | None]) -> _Job:
+        job = _Job(work)
+        if self._can_block:
+            loop = anyio.lowlevel.current_token().native_token
+            if loop not in self._threads:
+                self._threads[loop] = _Threads(self._timeout)
+            await self._threads[loop].run(job)
+        else:
+            job.run()
+            await anyio.lowlevel.checkpoint()
+        failure = job.failure
+        if failure and failure != self._last_failure:
+            logging.getLogger("svir").warning(
+                "the cache cannot %s its store (%s)",
+                self._verb,
+                failure,
+                extra={"store_error": None if failure == _TOO_SLOW else failure},
+            )
+        self._last_failure = failure
+        return job
+
+
+class _Threads:
+    """Runs jobs in threads, a few at a time.
+
+    A thread cannot be stopped, so one that is late is left behind. Once `_THREADS` of them are
+    stuck, further jobs fail at once, until one returns. That bounds both the threads and the time
+    that a hung storage can cost.
+    """
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._turns = anyio.Semaphore(_THREADS, fast_acquire=True)
         self._unlimited = anyio.CapacityLimiter(math.inf)  # the default one is the program's
-        self._started: dict[_Job[Any], float] = {}
+        self._running: dict[_Job, float] = {}  # with the time at which each is late
 
-    async def run(self, job: _Job[Any], is_patient: bool) -> None:
-        # Under a deadline, half of the time that is left is kept for the call itself.
-        time_left = anyio.current_effective_deadline() - anyio.current_time()
-        with anyio.move_on_after(math.inf if is_patient else max(time_left / 2, 0)):
-            async with self._turns:  # the wait for a turn is no fault of the store
-                if patience := math.inf if is_patient else self._patience():
-                    with anyio.move_on_after(patience):
-                        await anyio.to_thread.run_sync(
-                            self._work, job, abandon_on_cancel=True, limiter=self._unlimited
-                        )
+    async def run(self, job: _Job) -> None:
+        # Under a deadline, half of the time is kept for whatever the caller does instead.
+        time_left = max(anyio.current_effective_deadline() - anyio.current_time(), 0)
+        with anyio.move_on_after(math.inf if self._timeout == math.inf else time_left / 2):
+            async with self._turns:  # a large batch waits here, which is no fault of the storage
+                now = anyio.current_time()
+                if sum(due <= now for due in self._running.copy().values()) >= _THREADS:
+                    return
+                with anyio.CancelScope(deadline=(due := now + self._timeout)):
+                    await anyio.to_thread.run_sync(
+                        self._work, job, due, abandon_on_cancel=True, limiter=self._unlimited
+                    )
 
-    def _patience(self) -> float:
-        started = self._started.copy().values()
-        if time.monotonic() - min(started, default=math.inf) < _PATIENCE_SECONDS / 2:
-            return _PATIENCE_SECONDS
-        return _PATIENCE_WHILE_HUNG if len(started) < _MOST_HUNG_THREADS else 0
-
-    def _work(self, job: _Job[Any]) -> None:
-        self._started[job] = time.monotonic()
+    def _work(self, job: _Job, due: float) -> None:
+        self._running[job] = due
         try:
             job.run()
         finally:
-            del self._started[job]
+            del self._running[job]
