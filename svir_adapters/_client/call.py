@@ -7,6 +7,7 @@ layer, the `Sender` sends the request.
 """
 
 import math
+import sys
 import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ from typing import Any, Protocol, TypeAlias
 
 import anyio
 
-from svir_core import Endpoint, Error, Event, Partial, Request
+from svir_core import Endpoint, Event, Request
 from svir_core._values.checks import check, check_choice, check_duration
 
 from .._streams import EventStream
 from .._streams.deadline import Deadline, DeadlineKind
 from .._streams.events import ReadAhead
 from .._streams.made import IterableSource
+from .._streams.rewriting import forget_partials
 from .._transport.progress import Progress
 from .sender import Sender
 
@@ -121,7 +123,7 @@ class Call:
         deadlines = (*self._deadlines, deadline)
         inner = Call(self._stack, self._until, self._position, deadlines, self._opened)
         stream = await deadline.wait(partial(inner, request))
-        stream._report_to(self._deadlines)
+        stream._outer_deadlines = self._deadlines  # the new one now guards the stream instead
         stream._guard(deadline)
         return stream
 
@@ -188,23 +190,12 @@ async def rewrite(
     then holds text that `fn` has had no chance to see, so that text is removed. The same goes for
     the error that a deadline further out will raise, if it is what ended the wait.
     """
+    earlier = sys.exception()
     try:
         stream = await call_next(request)
     except BaseException as failure:
         for deadline in call_next._deadlines:
             deadline.forget_partial()
-        _forget_partials(failure)
+        forget_partials(failure, earlier)
         raise
     return stream._rewritten(fn)
-
-
-def _forget_partials(failure: BaseException) -> None:
-    """Empty the `partial` of an exception, and of those that it is chained to or groups."""
-    waiting, seen = [failure], set()
-    while waiting:
-        if id(link := waiting.pop()) not in seen:
-            seen.add(id(link))
-            if isinstance(link, Error) and link.partial:
-                link.partial = Partial(usage=link.partial.usage)
-            waiting += filter(None, [link.__cause__, link.__context__])
-            waiting += link.exceptions if isinstance(link, BaseExceptionGroup) else ()

@@ -165,7 +165,7 @@ class Sender:
                 b"" if body is None else payload(body, progress.note_bytes),
                 progress,
             )
-            response = await idle.wait(partial(self.transport.send, request))
+            response = await idle.wait(partial(self.transport.send, request), progress)
             started = StartedResponse(response.status, response.headers, reader_of(response))
             progress.note_bytes()
             if body is None and 200 <= started.status < 300:

@@ -23,7 +23,6 @@ import weakref
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from contextvars import copy_context
-from operator import attrgetter
 from typing import Any
 
 import anyio
@@ -143,14 +142,16 @@ class EventBuffer(Stream[Event]):
             self._is_reading = False
 
     def _store(self, items: list[Any]) -> None:
-        listeners = self._token_listeners()
-        if (listeners or not self._has_token) and any(isinstance(item, DELTAS) for item in items):
-            self._note_token()
+        if self._deadlines or self._outer_deadlines or not self._has_token:
+            for item in items:
+                if isinstance(item, DELTAS):
+                    self._note_token()
+                    break
         if isinstance(items[-1], (Completed, Error)):
             self._has_read_all = True
             if isinstance(items[-1], Error):
                 self._failure = items.pop()
-            for deadline in listeners:
+            for deadline in self._token_listeners():
                 deadline.answer_ended(None)
         self._events += items
 
@@ -159,18 +160,32 @@ class EventBuffer(Stream[Event]):
         for deadline in self._token_listeners():
             deadline.token_came(self)
 
+    def _note_held_token(self) -> None:
+        """Count a token that the source holds back, here and in the streams that this one feeds.
+
+        A `Rewrite` holds a tool call's deltas until the end. The streams further out get no event
+        meanwhile, so their deadlines would take a long tool call for a stall.
+        """
+        self._note_token()
+        if owner := self._owner and self._owner():
+            owner._note_held_token()
+
     def _keep_deadlines(self, items: list[Any] | None) -> None:
         """Report the read that gave `items`, and fail the answer if a deadline has passed."""
         if items is HELD_TOKEN:
-            self._note_token()
+            self._note_held_token()
         if items is not None:
-            for deadline in (*self._deadlines, *self._outer_deadlines):
+            for deadline in self._outer_deadlines:
                 deadline.bytes_moved()
-        if self._deadlines and not self._has_read_all:
-            nearest = min(self._deadlines, key=_DUE)
-            # The clock is read too, because under a flood no read waits and so no timer rings.
-            if items is None or nearest.has_passed:
-                self._store([self._source.abort(nearest.error())])
+        nearest = None  # found by hand, since `min` with a key is slow and this runs for each read
+        for deadline in self._deadlines:
+            if items is not None and deadline.kind == "idle":
+                deadline.bytes_moved()
+            if nearest is None or deadline.due < nearest.due:
+                nearest = deadline
+        # The clock is read too, because under a flood no read waits and so no timer rings.
+        if nearest and not self._has_read_all and (items is None or nearest.has_passed):
+            self._store([self._source.abort(nearest.error())])
 
     # When nobody is reading.
 
@@ -187,17 +202,22 @@ class EventBuffer(Stream[Event]):
         the caller is merely slow, its events are kept for the caller. If not, the answer fails:
         the connection is closed and the hooks are called, which frees a `Concurrency` slot. The
         caller finds the events and the error when it comes back.
+
+        One read is enough to show that the server is alive. But the whole answer may be waiting in
+        the socket or in the streams that feed this one, and a `total` deadline allows no later
+        chance to find it. In those cases, reading goes on to the end for a short period of grace.
         """
         if self._is_reading or self._unattended_read or self._is_closed:
             return
         self._unattended_read = done = anyio.Event()
         try:
-            if is_only_caller_late := self._has_all_input():
+            is_out_of_time = any(d.kind == "total" and d.has_passed for d in self._deadlines)
+            if reads_to_end := is_out_of_time or self._has_all_input():
                 for deadline in self._deadlines:
                     deadline.allow_grace()
             while not self._has_read_all:
                 await self._read_source()
-                if not is_only_caller_late:
+                if not reads_to_end:
                     break
             if self._has_read_all and not self._is_closed:
                 await self._release()
@@ -212,10 +232,11 @@ class EventBuffer(Stream[Event]):
         finally:
             self._unattended_read = None
             done.set()
-        # The stream that this one feeds may hold resources too, and must learn of the failure.
-        owner = self._owner() if self._owner and self._failure else None
-        while owner and not (owner._has_read_all or owner._is_reading or owner._unattended_read):
-            await owner._read_unattended()
+        # The stream that this one feeds may hold resources too, and must learn of the end.
+        owner = self._owner and self._owner()
+        if owner and (self._failure or owner._has_all_input()):
+            while not (owner._has_read_all or owner._is_reading or owner._unattended_read):
+                await owner._read_unattended()
 
     def _has_all_input(self) -> bool:
         """Say whether the server's whole answer has arrived, here or in the streams that feed."""
@@ -255,6 +276,3 @@ class EventBuffer(Stream[Event]):
             for stream in self._owned:
                 stack.push_async_callback(stream.aclose)
             await self._source.aclose()
-
-
-_DUE = attrgetter("due")

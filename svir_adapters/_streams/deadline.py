@@ -54,7 +54,7 @@ class Guarded(Protocol):
 
 class Deadline:
     def __init__(self, kind: DeadlineKind, seconds: float) -> None:
-        self._kind = kind
+        self.kind = kind
         self._seconds = seconds
         self._now, self._make_scope = timekeeping()
         self.due = math.inf if kind == "stall" else self._now() + seconds
@@ -74,8 +74,9 @@ class Deadline:
 
     # Waiting.
 
-    async def wait(self, start: Callable[[], Awaitable[T]]) -> T:
-        """Return what `start` gives, or raise `timeout`."""
+    async def wait(self, start: Callable[[], Awaitable[T]], *under_way: Progress) -> T:
+        """Return what `start` gives, or raise `timeout`. `under_way` has attempts already begun."""
+        self._attempts += under_way
         self._scope = self._make_scope(deadline=self.due)
         try:
             with self._scope:
@@ -88,7 +89,7 @@ class Deadline:
     def attempt_began(self, progress: Progress) -> None:
         if self._scope:
             self._attempts.append(progress)
-            if self._kind == "first_token" and self._has_token and not progress.is_pause:
+            if self.kind == "first_token" and self._has_token and not progress.is_pause:
                 self._has_token = False  # that answer failed, and this one gets the whole time
                 self._move_to(self._now() + self._seconds)
 
@@ -101,16 +102,16 @@ class Deadline:
         """A layer further in has returned a stream, perhaps one that it made from another."""
         if self._scope and self._has_token and not has_token:
             self._has_token = False
-            if self._kind == "first_token":
+            if self.kind == "first_token":
                 self._move_to(self._now() + max(self._time_left, _GRACE_SECONDS))
-            elif self._kind == "stall":
+            elif self.kind == "stall":
                 self._move_to(math.inf)
 
     def answer_ended(self, failure: Error | None) -> None:
         """A stream further in has ended. A retry may follow, whose answer has not yet begun."""
         if self._scope and self._scope.cancel_called:
             self._interrupted = failure
-        elif self._scope and self._kind == "stall":
+        elif self._scope and self.kind == "stall":
             self._move_to(math.inf)
 
     def forget_partial(self) -> None:
@@ -120,15 +121,15 @@ class Deadline:
     # Progress, in both phases.
 
     def bytes_moved(self) -> None:
-        if self._kind == "idle":
+        if self.kind == "idle":
             self._move_to(self._now() + self._seconds)
 
     def token_came(self, stream: Guarded) -> None:
         if self._stream and self._stream() is not stream:
             return  # it is only on its way to the guarded stream
-        if self._kind == "stall":
+        if self.kind == "stall":
             self._move_to(self._now() + self._seconds)
-        elif self._kind == "first_token" and not self._has_token:
+        elif self.kind == "first_token" and not self._has_token:
             self._time_left = self.due - self._now()
             self._move_to(math.inf)
         self._has_token = True
@@ -143,12 +144,12 @@ class Deadline:
         self.read_began()
 
     def read_began(self) -> None:
-        """The caller's time between reads does not count as the server's silence."""
-        if self._kind == "idle" or (self._kind == "stall" and self._has_token):
+        """Restart the count of the server's silence, which leaves out the time between reads."""
+        if self.kind == "idle" or (self.kind == "stall" and self._has_token):
             self._move_to(self._now() + self._seconds)
-        elif self._kind == "first_token":
+        elif self.kind == "first_token" and not self._has_token:
             self.allow_grace()
-        else:
+        elif self.due < self._timer_due:  # no timer is set yet, or it has rung
             self._move_to(self.due)
 
     def allow_grace(self) -> None:
@@ -184,11 +185,11 @@ class Deadline:
     # The error.
 
     def error(self) -> Error:
-        if self._kind == "idle":
+        if self.kind == "idle":
             what = "the server was silent for"
-        elif self._kind == "stall":
+        elif self.kind == "stall":
             what = "the answer stalled for"
-        elif self._kind == "total":
+        elif self.kind == "total":
             what = "the answer was not complete within Timeout.total,"
         else:
             what = "no answer began within Timeout.first_token,"

@@ -163,15 +163,18 @@ class EventStream(EventBuffer):
         position, room = self._delivered, self._read_ahead_limit
         if until == "first_token" and any(isinstance(e, DELTAS) for e in self._events[:position]):
             return self  # it has been delivered already
+        counts_bytes = isinstance(self._source, IterableSource)  # a decoder keeps the limit itself
         while not self._has_ended:
             while position >= len(self._events):
                 await self._read()
             event = self._events[position]
             position += 1
             is_last = isinstance(event, Completed)
-            if is_last:
+            if is_last and self._outer_deadlines:
                 with anyio.CancelScope(shield=True):  # no deadline may end an answer that is whole
                     await self._release()
+            elif is_last:
+                await self._release()
             if is_last or self._hooks.inspectors:
                 try:
                     self._hooks.show(event, position)
@@ -180,7 +183,7 @@ class EventStream(EventBuffer):
                     raise
             if is_last or (until != "end" and isinstance(event, DELTAS)):
                 return self
-            if isinstance(self._source, IterableSource):  # a decoder keeps the limit itself
+            if counts_bytes:
                 room -= _size_of(event)
             if room < 0:
                 del self._events[position:]

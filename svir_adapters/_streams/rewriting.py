@@ -5,6 +5,7 @@ pass on a `PartCompleted` that still has the original text. This source checks w
 yields, so that a mistake in a redaction is an error and never a leak.
 """
 
+import sys
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -25,6 +26,7 @@ from svir_core._values.rewritten import may_repeat_reasoning, without_old_text
 
 from .deltas import add_up, call_deltas
 from .made import IterableSource
+from .source import Items
 
 
 class Original(Protocol):
@@ -56,6 +58,19 @@ class RewritingSource(IterableSource):
     @property
     def usage(self) -> Usage | None:
         return self._original.partial.usage
+
+    async def read(self) -> Items | None:
+        """The function may raise from the original's error, whose `partial` has the old text."""
+        earlier = sys.exception()
+        try:
+            items = await super().read()
+        except BaseException as failure:
+            forget_partials(failure, earlier)
+            raise
+        if items and isinstance(error := items[-1], Error):
+            forget_partials(error, earlier)
+            self.abort(error)  # which gives it the new text
+        return items
 
     def _early_end(self) -> Error:
         return self._original._raised() or super()._early_end()
@@ -102,7 +117,7 @@ class RewritingSource(IterableSource):
                 "a Rewrite's deltas do not add up to the text and reasoning of its completion; "
                 "change both alike",
             )
-        has_same_calls = not original or completion.calls == original.calls
+        has_same_calls = not original or _calls(completion) == _calls(original)
         if has_same_calls and _texts(completion) == _texts(original or went_in):
             return completion
         return without_old_text(completion, original.parts if original else ())
@@ -110,3 +125,23 @@ class RewritingSource(IterableSource):
 
 def _texts(answer: Completion | Partial) -> tuple[str, str]:
     return answer.text, answer.reasoning
+
+
+def _calls(answer: Completion) -> list[object]:
+    return [*answer.calls, *answer.cut_calls]
+
+
+def forget_partials(failure: BaseException, earlier: BaseException | None) -> None:
+    """Empty the `partial` of an exception, and of those that it is chained to or groups.
+
+    `earlier` is the exception that the caller was already handling, if any. Python chains that one
+    too, but it belongs to another request, so it is left alone.
+    """
+    waiting, seen = [failure], {id(earlier)}
+    while waiting:
+        if id(link := waiting.pop()) not in seen:
+            seen.add(id(link))
+            if isinstance(link, Error) and link.partial:
+                link.partial = Partial(usage=link.partial.usage)
+            waiting += filter(None, [link.__cause__, link.__context__])
+            waiting += link.exceptions if isinstance(link, BaseExceptionGroup) else ()

@@ -70,7 +70,8 @@ class ResponseSource(Source):
         self._decoder = decoder
         self._restore = fitted.restore
         self._restores_deltas = bool(fitted.tool_names)
-        self._may_drain = False
+        self._restores_answer = bool(fitted.adjustments)
+        self._may_drain = self._is_closed = False
 
     async def read(self) -> Items | None:
         decoder = self._decoder
@@ -86,7 +87,7 @@ class ResponseSource(Source):
             return [self.abort(as_cut(error))]
         if self._restores_deltas:
             items[:] = map(self._restore, items)
-        elif items and decoder.is_done:
+        elif self._restores_answer and items:
             items[-1] = self._restore(items[-1])
         self._may_drain = bool(items) and type(items[-1]) is Completed
         return items
@@ -95,12 +96,15 @@ class ResponseSource(Source):
         self._reader.interrupt()
 
     async def aclose(self) -> None:
+        if self._is_closed:
+            return
         try:
             if self._may_drain and not self._reader.is_at_end:
                 self._may_drain = False
                 await self._drain()
         finally:
             await self._reader.aclose()
+            self._is_closed = True
 
     def abort(self, error: Error) -> Error:
         return self._decoder.abort(error)

@@ -6,6 +6,7 @@ import trio
 from trio.testing import MockClock
 
 from svir_adapters import Client
+from svir_adapters._transport.progress import progress_of
 from svir_adapters.layers import Cache, Concurrency, Retry, Rewrite, Timeout
 from svir_adapters.testing import Reply
 from svir_core import Completed, Error, Request, TextDelta, ToolCall
@@ -127,5 +128,50 @@ def test_by_default_a_retry_covers_all_that_the_caller_has_not_seen(how):
         else:
             async with client.stream(REQUEST) as stream:
                 assert (await failure(stream.completion())).partial.text == "One"
+
+    in_virtual_time(test)
+
+
+@pytest.mark.parametrize("between", [Rewrite(unchanged), Cache({})])
+@pytest.mark.parametrize("timeout", [Timeout.first_token, Timeout.stall])
+def test_a_long_tool_call_under_a_rewrite_is_no_stall_further_out(timeout, between):
+    async def test():
+        reply = Reply(calls=[ToolCall("c", "f", '{"a": "' + "x " * 20 + '"}')], pace=1)
+        client = scripted(reply, layers=[timeout(5), between, Rewrite(unchanged)])
+        assert (await client.complete(REQUEST.user(str(timeout)))).calls == reply.calls
+
+    in_virtual_time(test)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [Timeout.total(5)],
+        [Timeout.total(5), Rewrite(unchanged)],
+        [Rewrite(unchanged), Timeout.total(5)],
+    ],
+)
+def test_an_unread_answer_that_arrived_in_time_is_kept_and_frees_its_slot(layers):
+    async def test():
+        replies = Reply("One two three"), Reply("Fine.")
+        client = scripted(*replies, layers=[Concurrency(1), *layers])
+        async with client.stream(REQUEST) as unread:
+            with anyio.fail_after(6):
+                assert (await client.complete(REQUEST)).text == "Fine."
+            assert (await unread.completion()).text == "One two three"
+
+    in_virtual_time(test)
+
+
+def test_a_request_is_unsent_if_the_idle_timeout_passes_while_connecting():
+    class Connecting:
+        async def send(self, request):
+            progress_of(request).note_nothing_sent()  # as every built-in transport does
+            await anyio.sleep_forever()
+
+    async def test():
+        client = Client("http://models.test", transport=Connecting(), idle_timeout=5)
+        error = await failure(client.complete(REQUEST))
+        assert (error.kind, error.unsent) == ("timeout", True)
 
     in_virtual_time(test)

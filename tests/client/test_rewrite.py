@@ -12,6 +12,7 @@ from svir_adapters.testing import Reply
 from svir_core import (
     Completed,
     Completion,
+    CutCall,
     Error,
     Opaque,
     PartCompleted,
@@ -252,3 +253,43 @@ async def test_a_deadline_that_passes_during_a_read_ahead_keeps_only_rewritten_t
     client = scripted(Reply("a secret here", stall_after=3), layers=[Timeout.total(0.3), *layers])
     error = await failure(client.complete(REQUEST))
     assert (error.kind, error.partial.text if error.partial else "") == ("timeout", kept)
+
+
+@pytest.mark.parametrize("make", [RuntimeError, lambda: Error("config", "the redaction failed")])
+async def test_an_exception_that_the_function_chains_to_the_error_has_no_old_text(make):
+    async def redact(events):
+        try:
+            async for event in redacting()(events):
+                yield event
+        except Error as error:
+            raise make() from error
+
+    client = scripted(Reply("a secret and more", cut_after=4), layers=[Rewrite(redact)])
+    with pytest.raises(type(make())) as caught:
+        await client.complete(REQUEST)
+    assert caught.value.__cause__.kind == "truncated_stream"
+    assert "secret" not in caught.value.__cause__.partial.text
+
+
+async def test_rewriting_only_a_cut_tool_call_removes_what_repeats_it():
+    async def redact(events):
+        async for event in events:
+            if isinstance(event, Completed):
+                cut = [CutCall("c", "f", '{"a": "***')]
+                event = Completed(dataclasses.replace(event.completion, cut_calls=cut))
+            yield event
+
+    cut = [CutCall("c", "f", '{"a": "secret')]
+    original = Completion("length", [], cut_calls=cut, logprobs=ANSWER.logprobs)
+    assert "secret" not in json.dumps((await answer_of(original, redact)).to_dict())
+
+
+@pytest.mark.parametrize("inner", [[], [Retry.transient(0)]])
+async def test_an_earlier_error_that_the_caller_is_handling_keeps_its_partial(inner):
+    cut = Reply("One two", cut_after=2)
+    try:
+        await scripted(cut).complete(REQUEST)
+    except Error as error:
+        earlier = error
+        await failure(scripted(cut, layers=[Rewrite(unchanged), *inner]).complete(REQUEST))
+    assert earlier.partial.text == "One"
