@@ -113,7 +113,7 @@ class Call:
         return stream
 
     async def within(self, kind: DeadlineKind, seconds: float, request: Request) -> EventStream:
-        """Go on under a deadline, which covers the wait for the stream and then the stream.
+        """Run the next layer under a deadline that covers the wait for its stream and the stream.
 
         `kind` is "first_token", "idle", "stall" or "total", as in `Timeout`.
         """
@@ -128,7 +128,7 @@ class Call:
         return stream
 
     def via(self, client: AnyClient) -> "Call":
-        """Return the way through another client and its layers, under the same deadlines.
+        """Return a `Call` through another client and its layers, under the same deadlines.
 
         Give a `Client` a `Client`, and a `SyncClient` a `SyncClient`; else this raises `config`.
         """
@@ -163,14 +163,14 @@ class _Opened:
         self._made: weakref.ref[EventStream] | None = None
 
     def add(self, stream: EventStream) -> None:
-        # The generator behind a made stream may call on long after the layer has returned.
+        # The generator behind a made stream may open streams after its layer has returned.
         if made := self._made and self._made():
             made._own(stream)
         else:
             self.streams.append(stream)
 
     def keep_for(self, returned: EventStream) -> None:
-        """Take out the stream that the layer returned, or those that may feed it."""
+        """Keep open the stream that the layer returned, or those that may feed it."""
         if returned in self.streams:
             self.streams.remove(returned)
         elif isinstance(returned._source, IterableSource):

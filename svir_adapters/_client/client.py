@@ -1,4 +1,4 @@
-"""The client: its options, its calls, and closing what they leave open."""
+"""The client: its options, and the methods that start a request."""
 
 import hashlib
 import math
@@ -63,10 +63,10 @@ class Client(Constructors):
     base_url: the server's root, its path with the version, or the whole endpoint.
     protocol: a name such as "messages", or a protocol package's `PROTOCOL`. The named
         constructors choose it for you.
-    api_key: a string, or a plain or async function that is called for each try.
+    api_key: a string, or a plain or async function that is called for each attempt.
     api_key_env: the environment variable that holds the key. None is read unasked.
     key_header: the name of the key's header. "authorization" means a bearer token.
-    headers: sent with every call.
+    headers: sent with every request.
     allow_http: lets a key go unencrypted to another machine.
     transport: by default, the first HTTP stack that is installed.
     layers: wrap each `complete` and `stream`, the first outermost. Without them, none is retried.
@@ -107,7 +107,7 @@ class Client(Constructors):
         endpoint = Endpoint(
             base_url,
             protocol=protocol,
-            # A function's key replaces this stand-in on every try, and is held to the same rules.
+            # A function's key replaces this stand-in on every attempt, under the same rules.
             api_key="-" if callable(key) else key,
             key_header=key_header,
             headers=headers,
@@ -156,11 +156,11 @@ class Client(Constructors):
 
     @property
     def endpoint(self) -> Endpoint:
-        """Where the calls go, with its `protocol`."""
+        """Where requests go, with its `protocol`."""
         return self._sender.endpoint
 
     async def aclose(self) -> None:
-        """Close the client's streams and its transport. Calls that are under way raise `Error`."""
+        """Close the client's streams and its transport. Requests under way raise `Error`."""
         await self._sender.aclose()
 
     async def complete(self, request: Request) -> Completion:

@@ -136,7 +136,12 @@ class EventBuffer(Stream[Event]):
                     self._keep_deadlines(items)
                 if self._failure:
                     await self._release()
-                if items or self._has_read_all:
+                if self._has_read_all:
+                    return
+                for deadline in self._outer_deadlines:
+                    if deadline.has_passed:
+                        await deadline.take_effect()
+                if items:
                     return
         finally:
             self._is_reading = False

@@ -30,6 +30,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 import anyio
+import anyio.lowlevel
 
 from svir_core import Error
 
@@ -99,7 +100,11 @@ class Deadline:
             self._has_sent |= not progress.is_unsent
 
     def follow(self, has_token: bool) -> None:
-        """A layer further in has returned a stream, perhaps one that it made from another."""
+        """Take up the stream that a layer further in has returned.
+
+        The layer may have made it from another stream, whose token this deadline has counted. If
+        the new stream has no token yet, that one has not come through, and the wait for it resumes.
+        """
         if self._scope and self._has_token and not has_token:
             self._has_token = False
             if self.kind == "first_token":
@@ -108,7 +113,11 @@ class Deadline:
                 self._move_to(math.inf)
 
     def answer_ended(self, failure: Error | None) -> None:
-        """A stream further in has ended. A retry may follow, whose answer has not yet begun."""
+        """Note that a stream further in has ended.
+
+        If this deadline ended it, `failure` has the `partial` for the timeout. Otherwise a retry
+        may follow, and an answer that has not yet begun cannot stall.
+        """
         if self._scope and self._scope.cancel_called:
             self._interrupted = failure
         elif self._scope and self.kind == "stall":
@@ -125,11 +134,13 @@ class Deadline:
             self._move_to(self._now() + self._seconds)
 
     def token_came(self, stream: Guarded) -> None:
+        if self._has_token and self.kind != "stall":
+            return  # only the first one matters
         if self._stream and self._stream() is not stream:
             return  # it is only on its way to the guarded stream
         if self.kind == "stall":
             self._move_to(self._now() + self._seconds)
-        elif self.kind == "first_token" and not self._has_token:
+        elif self.kind == "first_token":
             self._time_left = self.due - self._now()
             self._move_to(math.inf)
         self._has_token = True
@@ -159,6 +170,16 @@ class Deadline:
     @property
     def has_passed(self) -> bool:
         return self.due <= self._now()
+
+    async def take_effect(self) -> None:
+        """End a read further in, now that the deadline has passed.
+
+        The deadline does that by cancelling, which only reaches a task that waits. Under a flood
+        no read waits, so the stream that is being read awaits this between its reads.
+        """
+        if self._scope:
+            self._scope.cancel()
+        await anyio.lowlevel.checkpoint()
 
     def stop(self) -> None:
         if self._cancel_timer:

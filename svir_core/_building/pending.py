@@ -120,4 +120,9 @@ class Announcer:
 
 
 def _announce(pending: PendingPart, part: Finished | None) -> list[PartCompleted]:
-    return [PartCompleted(part, part_id=pending.part_id)] if part else []
+    if not part:
+        return []
+    event = object.__new__(PartCompleted)  # the constructor's checks are for values that users make
+    object.__setattr__(event, "part", part)
+    object.__setattr__(event, "part_id", pending.part_id)
+    return [event]

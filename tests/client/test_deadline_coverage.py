@@ -175,3 +175,26 @@ def test_a_request_is_unsent_if_the_idle_timeout_passes_while_connecting():
         assert (error.kind, error.unsent) == ("timeout", True)
 
     in_virtual_time(test)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("between", [RETRY, Rewrite(unchanged)])
+@pytest.mark.parametrize("timeout", [Timeout.total, Timeout.first_token])
+async def test_a_deadline_further_out_ends_a_flood_in_which_no_read_waits(timeout, between):
+    class Flood:
+        status, headers = 200, [("content-type", "text/event-stream")]
+
+        async def send(self, request):
+            self.ends_at = anyio.current_time() + 5
+            return self
+
+        async def read(self):
+            return b": keep-alive\n\n" if anyio.current_time() < self.ends_at else b""
+
+        async def aclose(self):
+            pass
+
+    flood = Flood()
+    client = Client("http://models.test", transport=flood, layers=[timeout(0.05), between])
+    assert (await failure(client.complete(REQUEST))).kind == "timeout"
+    assert anyio.current_time() < flood.ends_at
