@@ -16,6 +16,7 @@ _NAMES_A_SECRET = re.compile(
     r"(api.?key|jwt)$|authoriz|authentic|(^|[^a-z])auth($|[^a-z])|secret|passw|credential"
 )
 _NOT_A_SECRET = re.compile(r"idempotency|cache|routing|shard|partition|affinity")
+_SIGNED_URL_PARAMETERS = ("sig", "signature", "code")
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
 _OWN_HEADERS = {"accept", "content-type", "host", *_FRAMING_HEADERS}
 _URL_PUNCTUATION = "%/?:@!$&'()*+,;="
@@ -117,6 +118,20 @@ class Endpoint:
         headers |= {name: value.strip(" \t") for name, value in given.items()}
         self._check(headers)
         return headers
+
+    def secrets_in(self, headers: Headers) -> list[str]:
+        """Return the credentials in a request with these headers, and those in the URL's query."""
+        secrets = []
+        for name, value in header_dict(headers).items():
+            if name == "cookie":
+                secrets += [pair.split("=", 1)[-1].strip() for pair in value.split(";")]
+            elif name == self._key_header or is_key_header(name):
+                secrets += value.split(maxsplit=1)[-1:]  # without a scheme such as "Bearer"
+        # A plus sign in a key is seldom escaped, and must not be read as a space.
+        for name, values in parse_qs(self._base.query.replace("+", "%2B")).items():
+            if is_key_header(name) or name.lower().endswith(_SIGNED_URL_PARAMETERS):
+                secrets += values
+        return secrets
 
     def _check(self, headers: dict[str, str]) -> None:
         for name, value in headers.items():

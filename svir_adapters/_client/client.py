@@ -39,7 +39,8 @@ from .._streams import ByteStream, EventStream, Opening
 from .._transport import Transport
 from .call import Call, Layer, LayerStack
 from .files import file_sizes
-from .sender import Sender
+from .secrets import Secrets
+from .sender import Sender, work_on
 
 _MOST_PAGES = 100
 # Not taken from the protocols: the keys of stored caches depend on it, so it must not change.
@@ -186,28 +187,42 @@ class Client(Constructors):
     def send(self, request: Request) -> Opening[ByteStream]:
         """Like `stream`, but yield the server's bytes unchanged. It passes through no layer."""
         check("request", request, Request)
-        return Opening(partial(self._open_bytes, request))
+        open_bytes = partial(self._sender.open_bytes, request)
+        return Opening(partial(self._sender.open_streams.open, open_bytes))
 
     async def count_tokens(self, request: Request) -> int:
         """Return the request's input tokens, without asking the server.
 
         The count is that of the `count_tokens` option, or else an estimate that errs high.
         """
-        request = self._sender.fit(request).request
+        request = (await work_on(request, self._sender.fit, request)).request
         if self._count_tokens is None:
-            return estimate_tokens(request, high=True, file_sizes=await file_sizes(request))
-        count = self._count_tokens(request)
+            estimate = partial(estimate_tokens, high=True, file_sizes=await file_sizes(request))
+            return await work_on(request, estimate, request)
+        count = await work_on(request, self._count_tokens, request)
         check_number("what count_tokens returns", count)
         return count
 
     async def list_models(self) -> list[Model]:
         """Return the server's models. It passes through no layer."""
+        secrets_used: list[Secrets] = []
+        try:
+            return await self._read_models(secrets_used)
+        except Error as error:
+            for secrets in secrets_used:
+                secrets.scrub_error(error)
+            raise
+
+    async def _read_models(self, secrets_used: list[Secrets]) -> list[Model]:
         models: list[Model] = []
         cursors: list[str | None] = [None]
         room = self._sender.limits.wire_bytes  # for all pages together
         while len(cursors) <= _MOST_PAGES:
             url = self.endpoint.models_url(cursors[-1])
-            value, size = await self._get_json(url, min(room, self._sender.limits.event_bytes))
+            stream = await self._sender.open_streams.open(
+                partial(self._sender.get, url, secrets_used)
+            )
+            value, size = await self._read_json(stream, min(room, self._sender.limits.event_bytes))
             page, cursor = self.endpoint.protocol.api.read_models(value)
             models += page
             room -= size
@@ -221,13 +236,10 @@ class Client(Constructors):
     def _layer_stack(self) -> LayerStack:
         return self._stack
 
-    async def _open_bytes(self, target: Request | str) -> ByteStream:
-        return await self._sender.open_streams.open(partial(self._sender.open_bytes, target))
-
-    async def _get_json(self, url: str, most_bytes: int) -> tuple[object, int]:
+    async def _read_json(self, stream: ByteStream, most_bytes: int) -> tuple[object, int]:
         """Return the value and its size."""
         body = bytearray()
-        async with await self._open_bytes(url) as stream:
+        async with stream:
             async for data in stream:
                 body += data
                 if len(body) > most_bytes:

@@ -17,6 +17,7 @@ from svir_core._values.jsontext import parse
 
 from .._transport.progress import Progress
 from .._transport.reading import Reader
+from .secrets import Secrets
 
 # An error body arrives in a few reads. Parsing a long body after every read would be quadratic.
 _MAX_CHECKED_READS = 16
@@ -28,6 +29,7 @@ class StartedResponse(NamedTuple):
     status: int
     headers: Sequence[tuple[str, str]]
     reader: Reader[bytes]
+    secrets: Secrets  # of the request, to be removed from any error
     first_bytes: bytes = b""
     kind: Literal["stream", "json", "other"] = "stream"  # a "json" body has been read in full
 

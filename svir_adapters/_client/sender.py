@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
-import anyio
+import anyio.to_thread
 
 from svir_core import Body, Endpoint, Error, Limits, Request, error_for, is_event_stream
 from svir_core._decoding.decoder import BaseDecoder
@@ -29,6 +30,9 @@ from .default import default_transport
 from .files import measure, payload
 from .first_bytes import StartedResponse, may_be_an_answer, sniff
 from .open_streams import OpenStreams, closed_error
+from .secrets import Secrets
+
+T = TypeVar("T")
 
 _ERROR_BODY_SECONDS = 2.0
 # Stacks differ in what they add and in how they fail on compressed bodies, so neither is left to
@@ -53,6 +57,7 @@ class Sender:
         self.open_streams = OpenStreams()
         # Most requests' headers differ only in the length, and checking the rest anew is slow.
         self._usual_headers = _HEADERS | self.endpoint.headers(b"")
+        self._usual_secrets = Secrets(self.endpoint.secrets_in(self._usual_headers))
         self._last_model = self._last_url = ""
 
     async def aclose(self) -> None:
@@ -75,11 +80,18 @@ class Sender:
         """Send a request, and return the stream of its answer."""
         if self.open_streams.is_closed:  # a layer has kept its `call_next`
             raise closed_error()
-        fitted = self.fit(request)
+        fitted = await work_on(request, self.fit, request)
         sniff_limit = 0 if self.is_strict else min(self.limits.event_bytes, self.limits.wire_bytes)
         started = await self.post(fitted.request, deadlines, sniff_limit)
         decoder = self.make_decoder(max_tokens=fitted.request.max_tokens, headers=started.headers)
-        source = ResponseSource(started.reader, started.first_bytes, self.idle, decoder, fitted)
+        source = ResponseSource(
+            started.reader,
+            started.first_bytes,
+            self.idle,
+            decoder,
+            fitted,
+            started.secrets.scrub_error,
+        )
         stream = EventStream(source, started.status, started.headers, fitted.adjustments)
         if started.kind == "json":  # JSON that is no answer fails here, like any other response
             try:
@@ -89,12 +101,18 @@ class Sender:
                 raise
         return self.open_streams.add(stream, started)
 
-    async def open_bytes(self, target: Request | str) -> ByteStream:
-        """POST a request or GET a URL, and return the response's body as it comes."""
-        if isinstance(target, Request):
-            started = await self.post(self.fit(target).request)
-        else:
-            started = await self._attempt(target, await self._headers(None))
+    async def open_bytes(self, request: Request) -> ByteStream:
+        """POST a request, and return the response's body as it comes."""
+        fitted = await work_on(request, self.fit, request)
+        return self._byte_stream(await self.post(fitted.request))
+
+    async def get(self, url: str, secrets_used: list[Secrets]) -> ByteStream:
+        """GET a URL, and return the response's body. The caller must scrub any error."""
+        headers = await self._headers(None)
+        secrets_used.append(secrets := Secrets(self.endpoint.secrets_in(headers)))
+        return self._byte_stream(await self._attempt(url, headers, secrets))
+
+    def _byte_stream(self, started: StartedResponse) -> ByteStream:
         stream = ByteStream(started.reader, started.status, started.headers, self.idle)
         return self.open_streams.add(stream, started)
 
@@ -108,25 +126,35 @@ class Sender:
         """
         tries = self.adjuster.tries(request)
         failure, has_tried = None, False
+        secrets_used = []  # an `api_key` function may give another key for each try
         try:
             while failure is None:
                 try:
-                    segments = await measure(tries.lay_out())
-                    body = self.adjuster.encoder.make_body(request, segments)
+                    segments = await measure(await work_on(request, tries.lay_out))
+                    body = await work_on(
+                        request, self.adjuster.encoder.make_body, request, segments
+                    )
                     if self.get_key or request.headers:
                         headers = await self._headers(body, request.headers)
+                        secrets = Secrets(self.endpoint.secrets_in(headers))
                     else:
                         headers = self._usual_headers | {"content-length": str(len(body))}
+                        secrets = self._usual_secrets
+                    secrets_used.append(secrets)
                     url = self._url_for(request)
                     has_tried = True
-                    started = await self._attempt(url, headers, body, deadlines, sniff_limit)
+                    started = await self._attempt(
+                        url, headers, secrets, body, deadlines, sniff_limit
+                    )
                 except Error as error:
                     # What cannot be written as a request has reached no server.
                     error.unsent |= not (has_tried or error.retryable)
-                    failure = tries.rejected(error)
+                    failure = await work_on(request, tries.rejected, error)
                 else:
                     _log_adjustments(request, tries.accepted())
                     return started
+            for secrets in secrets_used:  # only now, since adjusting needs the exact message
+                secrets.scrub_error(failure)
             raise failure
         finally:
             del failure, tries  # they hold errors, which hold this frame and the body
@@ -149,6 +177,7 @@ class Sender:
         self,
         url: str,
         headers: dict[str, str],
+        secrets: Secrets,
         body: Body | None = None,
         deadlines: Sequence[Deadline] = (),
         sniff_limit: int = 0,
@@ -166,7 +195,12 @@ class Sender:
                 progress,
             )
             response = await idle.wait(partial(self.transport.send, request), progress)
-            started = StartedResponse(response.status, response.headers, reader_of(response))
+            started = StartedResponse(
+                response.status,
+                secrets.scrub_headers(response.headers),
+                reader_of(response),
+                secrets,
+            )
             progress.note_bytes()
             if body is None and 200 <= started.status < 300:
                 return started
@@ -191,13 +225,13 @@ class Sender:
 
     async def _error_of(self, started: StartedResponse, progress: Progress) -> Error:
         """The status is known, so nothing that happens to the body may hide it or hold it up."""
-        status, headers, reader, first_bytes, _ = started
+        status, headers, reader, secrets, first_bytes, _ = started
         body = bytearray(first_bytes)
 
         def make_error() -> Error:
             return error_for(status, headers, bytes(body))
 
-        progress.status_error = make_error
+        progress.status_error = lambda: secrets.scrub_error(make_error())
         deadline = anyio.current_time() + min(_ERROR_BODY_SECONDS, self.idle)
         try:
             with suppress(Error):
@@ -208,6 +242,16 @@ class Sender:
         finally:
             await reader.aclose()
         return make_error()
+
+
+async def work_on(request: Request, work: Callable[..., T], *arguments: object) -> T:
+    """Do work that grows with the request. A gateway's large ones get a thread.
+
+    On the event loop, such a request would stall every other caller's stream.
+    """
+    if request.origin and request.origin.is_large:
+        return await anyio.to_thread.run_sync(work, *arguments)
+    return work(*arguments)
 
 
 def _log_adjustments(request: Request, new: Sequence[str]) -> None:

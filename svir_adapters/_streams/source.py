@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -54,6 +55,7 @@ class ResponseSource(Source):
 
     first_bytes: those that have already been read, to see what kind of response it is.
     idle: the client's `idle_timeout`, which limits each read as a socket's timeout would.
+    scrub: removes the request's credentials from an error.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class ResponseSource(Source):
         idle: float,
         decoder: BaseDecoder,
         fitted: Fitted,
+        scrub: Callable[[Error], Error],
     ) -> None:
         self._reader = reader
         self._first_bytes = first_bytes
@@ -72,6 +75,7 @@ class ResponseSource(Source):
         self._restores_deltas = bool(fitted.tool_names)
         self._restores_answer = bool(fitted.adjustments)
         self._may_drain = self._is_closed = False
+        self._scrub = scrub
 
     async def read(self) -> Items | None:
         decoder = self._decoder
@@ -89,6 +93,8 @@ class ResponseSource(Source):
             items[:] = map(self._restore, items)
         elif self._restores_answer and items:
             items[-1] = self._restore(items[-1])
+        if items and isinstance(items[-1], Error):
+            self._scrub(items[-1])
         self._may_drain = bool(items) and type(items[-1]) is Completed
         return items
 
@@ -107,7 +113,7 @@ class ResponseSource(Source):
             self._is_closed = True
 
     def abort(self, error: Error) -> Error:
-        return self._decoder.abort(error)
+        return self._scrub(self._decoder.abort(error))
 
     @property
     def usage(self) -> Usage | None:

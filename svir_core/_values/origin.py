@@ -31,11 +31,13 @@ class Origin:
     demands: the paths of options that another protocol lacks, and that cannot be left out.
     allowed_tools: the caller's limit on which tools the model may call.
     content_paths: where each `Opaque` part of content stood in the body, for error messages.
+    is_large: whether the body was so large that a client should fit and encode it in a thread.
     """
 
     protocol: str
     headers: Sequence[str] = ()
     default_max_tokens: int | None = None
+    is_large: bool = False
     references: Sequence[str] = ()
     hints: Sequence[str] = ()
     lost: Sequence[str] = ()
