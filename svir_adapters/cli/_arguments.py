@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -61,7 +62,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 
     check = command(
         "check",
-        "hold a server to its protocol",
+        "check that a server follows its protocol",
         "It tries text, usage, a length cut, a tool call, a schema and an unknown model, and exits "
         "with 1 if a row fails.",
     )
@@ -71,7 +72,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     serve = command(
         "serve",
         "serve the clients of every protocol from one server",
-        "It logs a line for each call, with no content. It needs the extra svir[serve].",
+        "It logs a line for each request, with no content. It needs the extra svir[serve].",
     )
     _add_gateway_options(serve)
     _add_server_options(serve, "replaces the model of every request (default: $SVIR_MODEL)")
@@ -114,7 +115,7 @@ def _add_script_options(parser: ArgumentParser) -> None:
         metavar="N",
         type=_number(int, least=0),
         default=0,
-        help="try up to N more times after a passing failure (default: 0)",
+        help="try up to N more times after a temporary failure (default: 0)",
     )
     group.add_argument(
         "--fail-incomplete",
@@ -155,6 +156,14 @@ def _add_gateway_options(parser: ArgumentParser) -> None:
         type=_number(int, least=1),
         default=DEFAULT_MAX_TOKENS,
         help="the limit, if the server needs one and the caller gave none (default: %(default)s)",
+    )
+    add(
+        "--max-body",
+        metavar="SIZE",
+        type=_size,
+        default="64MiB",
+        help="the largest request body: a number of bytes, or of KiB, MiB or GiB "
+        "(default: %(default)s)",
     )
 
 
@@ -205,6 +214,13 @@ def _number(kind: type[int] | type[float], *, least: float) -> Callable[[str], f
         raise ArgumentTypeError(f"must be {what}, {least} or more")
 
     return convert
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"([1-9][0-9]{0,17}) ?(?:([kmg])(?:i?b)?)?", text.lower())
+    if not found:
+        raise ArgumentTypeError("must be a size above 0, such as 1000000 or 16MiB")
+    return int(found[1]) << {None: 0, "k": 10, "m": 20, "g": 30}[found[2]]
 
 
 class _ShowVersion(Action):

@@ -1,9 +1,11 @@
 """An ASGI app that serves every protocol from one backend, or from several.
 
-For each HTTP request the `Gateway` (`_gateway`) checks the key, finds the route, and has
-`svir_core.server` read the body. An `Exchange` (`_exchange`) sends the request through a `Client`,
-writes the answer or the error, keeps a quiet stream alive, and stops everything when the caller
-leaves. `_asgi` reads the HTTP request.
+For each HTTP request the `Gateway` (`_gateway`) checks the key and finds the route. `_body`
+receives the body within the limits, of which `_memory` keeps the one that all callers share, and
+`_reading` turns it into a `Request`. An `Exchange` (`_exchange`) sends that through a `Client`,
+writes the answer or the error to a `Response` (`_response`), keeps a quiet stream alive, and stops
+everything when the caller disconnects or stops reading. The limits on connections belong to the
+HTTP server, and are in `uvicorn`.
 
 This package uses only svir's public names, so it is also an example of a server of your own.
 """

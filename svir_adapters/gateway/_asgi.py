@@ -1,11 +1,10 @@
-"""Reading an HTTP request from an ASGI server."""
+"""The ASGI interface: its types, and reading a request's head from its scope."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, TypeAlias
 
 from svir_core import Error
-from svir_core.server import parse_body
 
 Message: TypeAlias = MutableMapping[str, Any]
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -14,7 +13,7 @@ Send: TypeAlias = Callable[[Message], Awaitable[None]]
 
 
 class CallerLeft(Exception):
-    """There is nobody to answer."""
+    """The caller has disconnected, so there is nobody to answer."""
 
 
 def http_error(status: int, detail: str) -> Error:
@@ -34,25 +33,6 @@ def path_of(scope: Scope) -> str:
     path: str = scope["path"]
     root = scope.get("root_path", "").rstrip("/")
     return path.removeprefix(root) if path.startswith(f"{root}/") else path
-
-
-async def read_json(receive: Receive, headers: dict[str, str], most_bytes: int) -> Any:
-    too_large = f"the body is larger than {most_bytes} bytes"
-    declared = headers.get("content-length", "").lstrip("0")
-    if declared.isdecimal() and (len(declared) > 18 or int(declared) > most_bytes):
-        raise http_error(413, too_large)
-    if headers.get("content-encoding", "identity").lower() != "identity":
-        raise http_error(415, "the body is compressed; send it plain")
-    body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise CallerLeft
-        if len(body) + len(piece := message.get("body", b"")) > most_bytes:
-            raise http_error(413, too_large)
-        body += piece
-        if not message.get("more_body"):
-            return parse_body(body)
 
 
 async def serve_lifespan(receive: Receive, send: Send) -> None:

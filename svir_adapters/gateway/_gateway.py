@@ -1,12 +1,13 @@
-"""The app: from an HTTP request to a call of the backend."""
+"""The app: from an HTTP request to a request for the backend."""
 
+import hashlib
 import inspect
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from svir_adapters import Client
 from svir_core import Error, Model, Request
@@ -16,13 +17,15 @@ from svir_core.server import (
     all_roles,
     find_key,
     find_route,
-    refuse_references,
     role_named,
     write_models,
 )
 
-from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, read_json, serve_lifespan
-from ._exchange import Exchange, without_secrets
+from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, serve_lifespan
+from ._body import receive_body
+from ._exchange import Exchange, for_the_caller
+from ._memory import BodyMemory, Charge
+from ._reading import RequestReader
 
 Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
 Authenticate: TypeAlias = Callable[[str | None], object]
@@ -36,21 +39,32 @@ _NO_ROUTE = (
 _log = logging.getLogger("svir.gateway")
 
 
+class _Caller(NamedTuple):
+    key_digest: str  # empty if the gateway asks for no key
+    context: Mapping[str, Any]
+
+
 class Gateway:
     """An ASGI app that answers the clients of every protocol. It keeps no state between requests.
 
-        app = Gateway(Client.openai("http://localhost:8080/v1"))  # uvicorn module:app
+        app = Gateway(Client.openai("http://localhost:8080/v1"))
 
-    backend: a `Client`, or a plain or async function from a `Request` to one. Calls pass through
+    backend: a `Client`, or a plain or async function from a `Request` to one. Requests pass through
         its layers. For the list of models, the function gets a request for the model "*". The
         clients stay yours to close.
     authenticate: a plain or async function that gets the caller's key, or None, before the body is
-        read. It returns a mapping, which becomes `request.context`; anything else is a 401. Compare
-        keys with `hmac.compare_digest`. Without it, anyone may call, except that requests from
+        read. It returns a mapping, which becomes `request.context`; anything else is a 401. Unless
+        the mapping has a `cache_scope`, the key's digest is added as that. Compare keys with
+        `hmac.compare_digest`. Without this function anyone may call, except that requests from
         browsers, which have an Origin header, are refused.
-    max_body: the most bytes of a request.
+    accept_host: a function that gets the name in the Host header, in lower case and without the
+        port. If it returns false, the request is a 403. By default any name is accepted.
+    max_body: the most bytes of a request's body.
+    body_memory: the most bytes that all requests in progress may hold together. One caller gets
+        half. The default is 512 MiB, or four times `max_body` if that is more.
+    caller_timeout: the seconds for which a caller may stop sending its body, or stop reading.
     keep_alive: the seconds after which a quiet stream gets a keep-alive. It is also the longest
-        that the status waits for the backend's.
+        that a stream's status waits for the backend's.
     max_tokens: the limit for a backend that needs one, where the caller gave none.
     """
 
@@ -59,22 +73,32 @@ class Gateway:
         backend: Backend,
         *,
         authenticate: Authenticate | None = None,
+        accept_host: Callable[[str], bool] | None = None,
         max_body: int = 64 * 2**20,
+        body_memory: int | None = None,
+        caller_timeout: float = 30,
         keep_alive: float = 15,
         max_tokens: int = 4096,
     ) -> None:
         if not (isinstance(backend, Client) or callable(backend)):
             raise TypeError("backend must be a Client, or a function that returns one")
-        if not (authenticate is None or callable(authenticate)):
-            raise TypeError("authenticate must be a function")
-        if not (max_body > 0 and keep_alive > 0 and max_tokens > 0):
-            raise ValueError("max_body, keep_alive and max_tokens must be more than 0")
+        if not all(each is None or callable(each) for each in (authenticate, accept_host)):
+            raise TypeError("authenticate and accept_host must be functions")
+        if not (max_body > 0 and caller_timeout > 0 and keep_alive > 0 and max_tokens > 0):
+            raise ValueError("max_body, caller_timeout, keep_alive and max_tokens must be above 0")
+        if body_memory is None:
+            body_memory = max(512 * 2**20, 4 * max_body)
+        elif body_memory < 4 * max_body:
+            raise ValueError("body_memory must be at least four times max_body")
         self._backend = backend
         self._authenticate = authenticate
+        self._accept_host = accept_host
         self._max_body = max_body
+        self._memory = BodyMemory(body_memory)
+        self._reader = RequestReader(max_tokens)
+        self._caller_timeout = caller_timeout
         self._keep_alive = keep_alive
-        self._max_tokens = max_tokens
-        list(all_roles())  # imports them now, and not during the first call
+        list(all_roles())  # imports them now, and not during the first request
         self._exchanges: set[Exchange] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,7 +109,13 @@ class Gateway:
         else:
             route = find_route(path_of(scope))
             route = route if route and _VERSION.fullmatch(route.prefix) else None
-            exchange = Exchange(route.role if route else role_named("chat"), receive, send)
+            exchange = Exchange(
+                route.role if route else role_named("chat"),
+                receive,
+                send,
+                keep_alive=self._keep_alive,
+                caller_timeout=self._caller_timeout,
+            )
             self._exchanges.add(exchange)
             try:
                 await exchange.run(partial(self._serve, exchange, route, scope, receive))
@@ -93,9 +123,9 @@ class Gateway:
                 self._exchanges.remove(exchange)
 
     def end_calls(self) -> None:
-        """End every call that is under way with an error, as a server that shuts down must.
+        """End every request in progress with an error, as a server that shuts down must.
 
-        Call it on the app's event loop. A call whose task the server cancels ends in the same way.
+        Call it on the app's event loop. A request that the server cancels ends in the same way.
         """
         for exchange in self._exchanges:
             exchange.stop()
@@ -104,14 +134,16 @@ class Gateway:
         self, exchange: Exchange, route: Route | None, scope: Scope, receive: Receive
     ) -> None:
         headers = headers_of(scope)
-        context = await self._admit(headers, scope, route.role if route else None)
+        caller = await self._admit(headers, scope, route.role if route else None)
         if route:
-            await self._serve_route(exchange, route, scope, receive, headers, context)
+            _require_method(exchange, scope, "POST")
+            with Charge(self._memory, caller.key_digest) as charge:
+                await self._serve_route(exchange, route, receive, headers, caller, charge)
         elif _is_the_list_of_models(path_of(scope)):
             _require_method(exchange, scope, "GET")
             exchange.action = "models"
             exchange.watch_caller()
-            await exchange.send_json(write_models(await self._models(context)))
+            await exchange.send_json(write_models(await self._models(caller.context)))
         else:
             raise http_error(404, _NO_ROUTE)
 
@@ -119,50 +151,43 @@ class Gateway:
         self,
         exchange: Exchange,
         route: Route,
-        scope: Scope,
         receive: Receive,
         headers: dict[str, str],
-        context: Mapping[str, Any],
+        caller: _Caller,
+        charge: Charge,
     ) -> None:
-        _require_method(exchange, scope, "POST")
-        body = await read_json(receive, headers, self._max_body)
+        data = await receive_body(receive, headers, charge, self._max_body, self._caller_timeout)
         exchange.watch_caller()
-        request = route.role.read(body, route.model, headers)
-        is_stream = route.role.wants_stream(route, body)
-        del body  # it may be large, and the call long
+        request, is_stream, writer = await self._reader.read(
+            route, headers, data, charge, caller.context
+        )
         form = "stream" if is_stream else "whole"
         exchange.action = "count" if route.action == "count" else form
-        refuse_references(request)
-        writer = route.role.Writer(request)
-        request = request.replace(
-            context=context,
-            origin=request.origin and replace(request.origin, default_max_tokens=self._max_tokens),
-            # A caller may want no usage in its own stream, but the layers and the log need it.
-            include_usage=request.include_usage or None,
-        )
         client = await self._choose(request)
         if route.action == "count":
             await exchange.send_json(route.role.write_count(await client.count_tokens(request)))
         elif is_stream:
-            await exchange.send_stream(client, request, writer, self._keep_alive)
+            await exchange.send_stream(client, request, writer)
         else:
             await exchange.send_whole(client, request, writer)
 
     async def _admit(
         self, headers: dict[str, str], scope: Scope, role: ServerRole | None
-    ) -> Mapping[str, Any]:
-        """Return the caller's context."""
+    ) -> _Caller:
+        if self._accept_host and not self._accept_host(_host_name(headers)):
+            raise http_error(403, "this gateway does not answer to the name in the Host header")
         if self._authenticate is None:
             if "origin" in headers:
                 raise http_error(403, "a gateway that asks for no key serves no web page")
-            return {}
+            return _Caller("", {})
         key = find_key(headers, scope.get("query_string", b""), role)
         context = await _result(self._authenticate(key))
         if not isinstance(context, Mapping):
             if context:  # it was meant as a yes, and the 401 alone would not say what is wrong
                 _log.warning("to admit a caller, authenticate must return a mapping, such as {}")
             raise http_error(401, "the API key is wrong or missing")
-        return context
+        digest = hashlib.sha256((key or "").encode()).hexdigest()
+        return _Caller(digest, {"cache_scope": digest, **context})
 
     async def _choose(self, request: Request) -> Client:
         if isinstance(self._backend, Client):
@@ -180,12 +205,17 @@ class Gateway:
         try:
             models = await client.list_models()
         except Error as error:
-            raise without_secrets(error) from None
+            raise for_the_caller(error) from None
         return [replace(model, name=model.name or model.id) for model in models]
 
 
 async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+def _host_name(headers: dict[str, str]) -> str:
+    without_port = re.sub(r":\d*\Z", "", headers.get("host", ""))
+    return without_port.lower().removeprefix("[").removesuffix("]")
 
 
 def _is_the_list_of_models(path: str) -> bool:
@@ -194,5 +224,5 @@ def _is_the_list_of_models(path: str) -> bool:
 
 def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:
     if scope["method"] != method:
-        exchange.headers["allow"] = method
+        exchange.response.headers["allow"] = method
         raise http_error(405, f"this route takes {method}")

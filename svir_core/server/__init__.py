@@ -22,7 +22,7 @@ describes an error. A signature for which the caller's protocol has no place tra
 
 from .._encoding.fitted import Fitted
 from .._values.origin import Origin
-from ._http import find_key, parse_body
+from ._http import count_values, find_key, parse_body
 from ._references import refuse_references
 from ._role import Route, ServerRole, all_roles, find_route, role_named, write_models
 from ._translation import fit_request
@@ -35,6 +35,7 @@ __all__ = [
     "Route",
     "ServerRole",
     "all_roles",
+    "count_values",
     "find_key",
     "find_route",
     "fit_request",

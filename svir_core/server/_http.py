@@ -1,5 +1,6 @@
 """Reading the HTTP around a request: the caller's key, and the JSON of the body."""
 
+import json
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -7,8 +8,14 @@ from urllib.parse import parse_qs
 
 from .._protocol import protocol_named
 from .._values.errors import Error
-from .._values.jsontext import parse
+from .._values.jsontext import PARSER
 from ._role import ServerRole, all_roles
+
+_SLICE = 2**20
+_BEFORE_A_VALUE = b",[{"
+_ALL_OTHER_BYTES = bytes(set(range(256)) - set(_BEFORE_A_VALUE))
+# Converting an integer takes quadratic time. The largest float has 309 digits.
+_MOST_DIGITS = 400
 
 
 def find_key(headers: Mapping[str, str], query: bytes, role: ServerRole | None) -> str | None:
@@ -35,12 +42,58 @@ def _key_header(role: ServerRole) -> str:
     return protocol_named(role.name).api.key_header
 
 
+def count_values(data: bytes | bytearray, limit: int) -> int:
+    """Estimate the number of JSON values in a body, far more cheaply than by parsing it.
+
+    Every value but the outermost follows a comma or an opening bracket, so those are counted, and
+    an empty list or object counts twice. The estimate is never too low. It may include the commas
+    and brackets inside strings, but never so that they take it over `limit`.
+    """
+    # Working in slices keeps each step short, so that other threads can run in between.
+    starts = range(0, len(data), _SLICE)
+    count = 1 + sum(_count_marks(data[start : start + _SLICE]) for start in starts)
+    if count <= limit:
+        return count
+    count, quotes, is_escaped = 1, 0, False
+    for start in starts:
+        text = data[start + is_escaped : start + _SLICE].replace(b"\\\\", b"")
+        is_escaped = text.endswith(b"\\")
+        pieces = text.replace(b'\\"', b"").split(b'"')
+        count += _count_marks(b"".join(pieces[quotes % 2 :: 2]))  # those outside strings
+        quotes += len(pieces) - 1
+        if (count := max(count, quotes // 4)) > limit:  # a value and its key have four at most
+            break
+    return count
+
+
+def _count_marks(data: bytes | bytearray) -> int:
+    return len(data.translate(None, _ALL_OTHER_BYTES))
+
+
 def parse_body(data: bytes | bytearray) -> Any:
     """Return the JSON value of a request's body, or raise `invalid_request`."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Error("invalid_request", "the body is not UTF-8") from None
-    if (value := parse(text, default=...)) is ...:
-        raise Error("invalid_request", "the body is not JSON, or nests too deeply")
-    return value
+    try:
+        return (_YIELDING_PARSER if len(data) > _SLICE else _PARSER).decode(text)
+    except (ValueError, RecursionError):
+        pass
+    raise Error("invalid_request", "the body is not JSON, or nests too deeply")
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > _MOST_DIGITS:
+        raise Error("invalid_request", f"the body has a number of more than {_MOST_DIGITS} digits")
+    return int(digits)
+
+
+_PARSER = json.JSONDecoder(parse_constant=PARSER.parse_constant, parse_int=_integer)
+# The parser is written in C, and lets another thread run only when it calls a Python function.
+_YIELDING_PARSER = json.JSONDecoder(
+    parse_constant=PARSER.parse_constant,
+    parse_int=_integer,
+    parse_float=lambda digits: float(digits),
+    object_hook=lambda value: value,
+)

@@ -168,3 +168,17 @@ def test_serve_handles_many_callers_while_some_leave_or_are_slow(size):
 
     memory = asyncio.run(main())
     assert memory[-1] < memory[len(memory) // 2 - 1] * 1.15, memory
+
+
+def test_serve_without_a_key_answers_only_to_a_loopback_host_and_limits_bodies():
+    with MockServer() as server, svir_serve("--url", server.url, "--max-body", "1KiB") as process:
+
+        def status(host, padding=0):
+            url, body = f"{process.url}/v1/chat/completions", json.dumps(body_of("chat", HI))
+            return HTTP.post(url, content=body + " " * padding, headers={"host": host}).status_code
+
+        for host in "localhost", "LocalHost:8000", "127.0.0.1:1", "[::1]", "[::1]:8000":
+            assert status(host) == 200
+        for host in "page.test", "localhost.page.test:8000", "127.0.0.1.page.test", "":
+            assert status(host) == 403
+        assert status("localhost", padding=1024) == 413

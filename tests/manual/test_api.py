@@ -28,6 +28,7 @@ MODULES = [
     "svir_adapters.typed",
     "svir_adapters.testing",
     "svir_adapters.gateway",
+    "svir_adapters.gateway.uvicorn",
 ]
 HERE = Path(__file__).parent
 

@@ -10,10 +10,12 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import httpx
 import uvicorn
 
+from svir_adapters.gateway.uvicorn import HttpProtocol
 from svir_core import Endpoint
 
 from ..recordings import PACKAGES, PROTOCOLS
@@ -22,13 +24,21 @@ from ..recordings import PACKAGES, PROTOCOLS
 class Host:
     """One uvicorn in a thread, on which each app is mounted under a path of its own."""
 
+    def __init__(self, protocol=HttpProtocol):
+        self.protocol = protocol
+
     def __enter__(self):
         self.apps = {}
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.loop = asyncio.new_event_loop()
         config = uvicorn.Config(
-            self.dispatch, interface="asgi3", lifespan="off", ws="none", log_config=None
+            self.dispatch,
+            interface="asgi3",
+            http=self.protocol,
+            lifespan="off",
+            ws="none",
+            log_config=None,
         )
         self.server = uvicorn.Server(config)
         serving = self.server.serve([self.listener])
@@ -83,6 +93,16 @@ def url_for(base, protocol, request):
 
 
 HTTP = httpx.Client(trust_env=False, timeout=30, limits=httpx.Limits(max_keepalive_connections=0))
+
+
+@contextmanager
+def raw_call(served, *headers, body=b"", path="/v1/chat/completions"):
+    """Send a request's head and as much of its body, and yield the socket."""
+    url = urlsplit(served.url)
+    with socket.create_connection((url.hostname, url.port), timeout=20) as sock:
+        lines = [f"POST {url.path}{path} HTTP/1.1", "host: h", *headers, "", ""]
+        sock.sendall("\r\n".join(lines).encode() + body)
+        yield sock
 
 
 def wait_until(condition):

@@ -2,9 +2,6 @@
 
 import json
 import logging
-import socket
-from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import anyio
 import httpx
@@ -19,7 +16,7 @@ from svir_core import Error, Image, Request
 from ..recordings import PROTOCOLS
 from ..sockets import STREAM_HEAD, framed
 from ..wire import sse, text
-from .hosting import HTTP, body_of, url_for, wait_until
+from .hosting import HTTP, body_of, raw_call, url_for, wait_until
 
 HI = Request("m", max_tokens=9).user("Hi")
 CHAT = body_of("chat", HI)
@@ -34,16 +31,6 @@ def failure(served, protocol):
     with client, pytest.raises(Error) as caught:
         client.complete(HI)
     return caught.value
-
-
-@contextmanager
-def raw_call(served, *headers, body=b"", path="/v1/chat/completions"):
-    """Send a request's head and as much of its body, and yield the socket."""
-    url = urlsplit(served.url)
-    with socket.create_connection((url.hostname, url.port), timeout=20) as sock:
-        lines = [f"POST {url.path}{path} HTTP/1.1", "host: h", *headers, "", ""]
-        sock.sendall("\r\n".join(lines).encode() + body)
-        yield sock
 
 
 def whole_call(served, fields=()):

@@ -1,4 +1,4 @@
-"""`svir serve`"""
+"""`svir serve`: the gateway on uvicorn, in front of the backend that the options name."""
 
 import asyncio
 import hmac
@@ -15,12 +15,13 @@ from svir_core._endpoint import is_loopback
 
 from ... import Client, EventStream
 from ...gateway import Gateway
+from ...gateway.uvicorn import HttpProtocol
 from ...layers import Call, Layer, Timeout
 from .._arguments import UsageError
 from .._connect import connect
 from .._terminal import note
 
-_GRACE_SECONDS = 3  # for the calls that are under way at a signal
+_GRACE_SECONDS = 3  # for the requests in progress at a signal
 _STALL_SECONDS = 600  # our keep-alives would hide a backend that sends only its own
 
 
@@ -30,8 +31,14 @@ def run(arguments: Namespace) -> int:
     if arguments.model:
         layers.insert(0, partial(_use_model, arguments.model))
     client = connect(Client, arguments, layers=layers)
-    authenticate = partial(_check_key, key) if key else None
-    gateway = Gateway(client, authenticate=authenticate, max_tokens=arguments.max_tokens)
+    gateway = Gateway(
+        client,
+        authenticate=partial(_check_key, key) if key else None,
+        # A web page can point its own domain at 127.0.0.1. Only the Host header gives that away.
+        accept_host=None if key else is_loopback,
+        max_body=arguments.max_body,
+        max_tokens=arguments.max_tokens,
+    )
 
     if arguments.port > 65535:
         raise UsageError("--port must be at most 65535")
@@ -80,11 +87,12 @@ def _show_directions(arguments: Namespace, port: int) -> None:
 
 
 class _Server(uvicorn.Server):
-    """At a signal, it ends the calls that do not finish soon, and then closes the client."""
+    """At a signal, it ends the requests that do not finish soon, and then closes the client."""
 
     def __init__(self, gateway: Gateway, client: Client) -> None:
         config = uvicorn.Config(
             gateway,
+            http=HttpProtocol,
             lifespan="off",
             ws="none",
             log_config=None,

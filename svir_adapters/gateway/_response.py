@@ -1,0 +1,56 @@
+"""Writing an HTTP response to an ASGI server."""
+
+from collections.abc import Mapping
+
+import anyio
+
+from ._asgi import CallerLeft, Message, Send
+
+# A large body is written in pieces, so that a caller who reads it slowly is seen to make progress.
+_PIECE = 256 * 1024
+
+
+class Response:
+    """One response, and how far it has come. A write raises `CallerLeft` if the server says so.
+
+    headers: sent with the status, beside those that describe the body.
+    status: None until it has been sent.
+    is_over: whether nothing more will be written, because all is sent or the caller is gone.
+    is_writing: whether a write is waiting for the caller to read.
+    last_write: when the latest write began, on `anyio.current_time()`.
+    """
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.headers: dict[str, str] = {}
+        self.status: int | None = None
+        self.is_over = False
+        self.is_writing = False
+        self.last_write = anyio.current_time()
+
+    async def send_whole(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        await self.send_status(status, {**headers, "content-length": str(len(body))})
+        await self.send_body(body, is_last=True)
+
+    async def send_status(self, status: int, headers: Mapping[str, str]) -> None:
+        fields = [(n.encode(), v.encode()) for n, v in {**headers, **self.headers}.items()]
+        self.status = status
+        await self._write({"type": "http.response.start", "status": status, "headers": fields})
+
+    async def send_body(self, body: bytes, is_last: bool) -> None:
+        for start in range(0, len(body) or 1, _PIECE):
+            if self.is_over:
+                return
+            piece = body[start : start + _PIECE]
+            has_more = not is_last or start + _PIECE < len(body)
+            await self._write({"type": "http.response.body", "body": piece, "more_body": has_more})
+        self.is_over |= is_last
+
+    async def _write(self, message: Message) -> None:
+        self.is_writing, self.last_write = True, anyio.current_time()
+        try:
+            await self._send(message)
+        except OSError:
+            raise CallerLeft from None
+        finally:
+            self.is_writing = False
