@@ -14,8 +14,10 @@ from ._role import ServerRole, all_roles
 _SLICE = 2**20
 _BEFORE_A_VALUE = b",[{"
 _ALL_OTHER_BYTES = bytes(set(range(256)) - set(_BEFORE_A_VALUE))
-# Converting an integer takes quadratic time. The largest float has 309 digits.
-_MOST_DIGITS = 400
+# Converting an integer takes quadratic time. Even one of 256 bits has only 78 digits.
+_MOST_DIGITS = 100
+# Writing a float again is slow, and the encoder lets no other thread run meanwhile.
+_MOST_FLOATS = 100_000
 
 
 def find_key(headers: Mapping[str, str], query: bytes, role: ServerRole | None) -> str | None:
@@ -77,7 +79,7 @@ def parse_body(data: bytes | bytearray) -> Any:
     except UnicodeDecodeError:
         raise Error("invalid_request", "the body is not UTF-8") from None
     try:
-        return (_YIELDING_PARSER if len(data) > _SLICE else _PARSER).decode(text)
+        return (_parser_for_a_large_body() if len(data) > _SLICE else _PARSER).decode(text)
     except (ValueError, RecursionError):
         pass
     raise Error("invalid_request", "the body is not JSON, or nests too deeply")
@@ -90,10 +92,21 @@ def _integer(digits: str) -> int:
 
 
 _PARSER = json.JSONDecoder(parse_constant=PARSER.parse_constant, parse_int=_integer)
-# The parser is written in C, and lets another thread run only when it calls a Python function.
-_YIELDING_PARSER = json.JSONDecoder(
-    parse_constant=PARSER.parse_constant,
-    parse_int=_integer,
-    parse_float=lambda digits: float(digits),
-    object_hook=lambda value: value,
-)
+
+
+def _parser_for_a_large_body() -> json.JSONDecoder:
+    floats = 0
+
+    def counted_float(digits: str) -> float:
+        nonlocal floats
+        if (floats := floats + 1) > _MOST_FLOATS:
+            raise Error("invalid_request", f"the body has more than {_MOST_FLOATS} floats")
+        return float(digits)
+
+    return json.JSONDecoder(
+        parse_constant=PARSER.parse_constant,
+        parse_int=_integer,
+        parse_float=counted_float,
+        # The parser is written in C, and lets another thread run only when it calls into Python.
+        object_hook=lambda value: value,
+    )

@@ -143,9 +143,12 @@ def test_the_count_of_values_is_never_too_low_or_wrongly_over_the_limit(value):
     assert true <= count_values(data, 2 * true) <= 2 * true
 
 
-def test_a_number_that_is_slow_to_convert_is_refused(gateway):
-    response = HTTP.post(f"{gateway('chat').url}/v1/chat/completions", json=ASK | {"x": 10**500})
-    assert response.status_code == 400 and "digits" in response.text
+@pytest.mark.parametrize(
+    ("numbers", "named"), [([10**100], "digits"), ([0.123456789] * 100_001, "floats")]
+)
+def test_numbers_that_are_slow_to_convert_are_refused(gateway, numbers, named):
+    response = HTTP.post(f"{gateway('chat').url}/v1/chat/completions", json=ASK | {"x": numbers})
+    assert response.status_code == 400 and named in response.text
 
 
 @pytest.mark.parametrize(("turns", "is_on_the_loop"), [(1, True), (5000, False)])
