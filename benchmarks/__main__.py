@@ -5,7 +5,17 @@ import os
 import tempfile
 from importlib import import_module
 
-PARTS = ["decoder", "traffic", "gemini", "client", "footprint", "growth", "gateway", "layers"]
+PARTS = [
+    "decoder",
+    "traffic",
+    "gemini",
+    "client",
+    "footprint",
+    "growth",
+    "gateway",
+    "bodies",
+    "layers",
+]
 
 parser = argparse.ArgumentParser(prog="benchmarks", description=__doc__)
 parser.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")

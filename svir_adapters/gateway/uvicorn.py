@@ -7,6 +7,9 @@
 An app hears of a request only once its head has been parsed, and it cannot close a socket. uvicorn
 waits for a head for ever and, with its fast parser, buffers one of any size. This subclass leaves
 all parsing and writing to uvicorn, and decides only when to give up on a connection.
+
+uvicorn's other parser, h11, limits a head's size and ignores `Upgrade: h2c` by itself. But it costs
+the gateway a sixth more CPU for each request and each event, as `benchmarks/bodies.py` shows.
 """
 
 import asyncio
