@@ -8,6 +8,7 @@ from typing import Self, TypeAlias, TypedDict, Unpack
 from svir_core import Limits, Request, WireProtocol
 from svir_core._building.think import Think
 from svir_core._decoding.decoder import Mode
+from svir_core._fitting.fitted import Adapt
 from svir_core._protocol import protocol_named
 from svir_core._values.checks import Headers
 
@@ -30,7 +31,7 @@ class Options(TypedDict, total=False):
     think: Think
     include_usage: bool
     lean: bool
-    adapt: bool
+    adapt: Adapt
     context_tokens: int | None
     idle_timeout: float | None
     count_tokens: Callable[[Request], int] | None

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 from svir_core import (
     Completion,
@@ -20,12 +20,13 @@ from svir_core import (
 )
 from svir_core._building.think import Think
 from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
-from svir_core._encoding.adjustments import Adjuster
 from svir_core._endpoint import is_key_header
+from svir_core._fitting.fitted import Adapt
 from svir_core._http.error_body import is_failure
 from svir_core._values.checks import (
     Headers,
     check,
+    check_choice,
     check_duration,
     check_number,
     each,
@@ -76,7 +77,8 @@ class Client(Constructors):
     think: what becomes of `<think>` tags in the text, as on the decoders.
     include_usage: asks a chat server for token counts, where the request does not say.
     lean: leaves out the optional fields that small servers reject.
-    adapt: sends a request again, adjusted, when the server rejects a field of svir's own.
+    adapt: what svir may change so that a server accepts a request. True allows changes that keep
+        its meaning, "all" also lets preferences be given up, and False allows none.
     context_tokens: raises `context_overflow`, before sending, for a request that cannot fit.
     count_tokens: a function from a request to its tokens, for `context_tokens`.
     idle_timeout: the longest silence in seconds, in the upload too. None is no limit.
@@ -99,7 +101,7 @@ class Client(Constructors):
         think: Think = "leading",
         include_usage: bool = True,
         lean: bool = False,
-        adapt: bool = True,
+        adapt: Adapt = True,
         context_tokens: int | None = None,
         count_tokens: Callable[[Request], int] | None = None,
         idle_timeout: float | None = 300.0,
@@ -124,11 +126,13 @@ class Client(Constructors):
         decoder()  # so that wrong options fail here
         idle = math.inf if idle_timeout is None else idle_timeout
         check_duration("idle_timeout", idle)
-        check("adapt", adapt, bool)
+        if not isinstance(adapt, bool):
+            check_choice("adapt, if not a bool,", adapt, Literal["all"])
         self._count_tokens = count_tokens
         self._sender = Sender(
             endpoint=endpoint,
-            adjuster=Adjuster(encoder, enabled=adapt),
+            encoder=encoder,
+            adapt=adapt,
             make_decoder=decoder,
             limits=limits,
             get_key=key if callable(key) else None,

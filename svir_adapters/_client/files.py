@@ -10,15 +10,18 @@ import json
 from base64 import b64encode
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import anyio.to_thread
 
-from svir_core import Body, Request, TextFile
+from svir_core import Body, Document, Error, Image, Request, TextFile
 from svir_core._encoding.body import FileSpan
 from svir_core._encoding.encoder import BaseEncoder
 from svir_core._values.checks import check
+from svir_core._values.media import document_type, image_type
 from svir_core._values.parts import Attachment
+from svir_core._values.request import map_attachments
 from svir_core._values.tokens import parts_of
 
 from .._embedding import BLOCK, NOT_UTF8, file_error, read_blocks, stamp_of
@@ -53,6 +56,24 @@ async def file_sizes(request: Request) -> dict[str, int]:
             with suppress(OSError, ValueError):
                 sizes[part.path] = (await anyio.Path(part.path).stat()).st_size
     return sizes
+
+
+async def with_true_types(request: Request) -> Request:
+    """Let the first bytes of each attached image and document decide its type, over its label."""
+
+    def relabelled(file: Any) -> Any:
+        if not (isinstance(file, Image | Document) and file.path):
+            return file
+        with suppress(Error):  # measuring the file reports that
+            start = next(read_blocks(file.path, stamp_of(file.path)))
+            true_type = image_type if isinstance(file, Image) else document_type
+            return replace(file, media_type=true_type(start, file.media_type or ""))
+        return file
+
+    def relabel() -> Request:
+        return request.replace(messages=[map_attachments(m, relabelled) for m in request.messages])
+
+    return await anyio.to_thread.run_sync(relabel, abandon_on_cancel=True)
 
 
 async def measure(layout: Sequence[bytes | Attachment]) -> list[bytes | FileSpan]:

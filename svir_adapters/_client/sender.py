@@ -14,10 +14,14 @@ import anyio.to_thread
 
 from svir_core import Body, Endpoint, Error, Limits, Request, error_for, is_event_stream
 from svir_core._decoding.decoder import BaseDecoder
-from svir_core._encoding.adjustments import Adjuster
-from svir_core._encoding.fitted import Fitted
+from svir_core._encoding.context import Layout
+from svir_core._encoding.encoder import BaseEncoder
+from svir_core._fitting.attempts import Attempts
+from svir_core._fitting.fitted import Adapt, Fitted
+from svir_core._fitting.memory import Memory
 from svir_core._http.error_body import MAX_BODY
 from svir_core._http.status import add_headers
+from svir_core._prepare import adapt_level, fit_request
 from svir_core._values.checks import Headers, check
 
 from .._streams import ByteStream, EventStream
@@ -27,7 +31,7 @@ from .._transport import Transport
 from .._transport.base import reader_of
 from .._transport.progress import Progress, TrackedRequest
 from .default import default_transport
-from .files import measure, payload
+from .files import measure, payload, with_true_types
 from .first_bytes import StartedResponse, may_be_an_answer, sniff
 from .open_streams import OpenStreams, closed_error
 from .secrets import Secrets
@@ -45,7 +49,8 @@ class Sender:
     """Sends requests to one server. The fields are the client's options, checked."""
 
     endpoint: Endpoint
-    adjuster: Adjuster
+    encoder: BaseEncoder
+    adapt: Adapt
     make_decoder: Callable[..., BaseDecoder]
     limits: Limits
     get_key: Callable[[], str | Awaitable[str]] | None
@@ -55,6 +60,7 @@ class Sender:
 
     def __post_init__(self) -> None:
         self.open_streams = OpenStreams()
+        self._memory = Memory()
         # Most requests' headers differ only in the length, and checking the rest anew is slow.
         self._usual_headers = _HEADERS | self.endpoint.headers(b"")
         self._usual_secrets = Secrets(self.endpoint.secrets_in(self._usual_headers))
@@ -69,20 +75,19 @@ class Sender:
                     await self.transport.aclose()
 
     def fit(self, request: Request) -> Fitted:
-        """Fit a caller's request to this server's protocol. A program's own needs no fitting."""
-        if request.origin is None:
-            return Fitted(request)
-        from svir_core.server import fit_request  # here, since most programs play no server
+        return fit_request(request, self.endpoint.protocol, self.adapt)
 
-        return fit_request(request, self.endpoint.protocol)
+    def _first_attempt(self, request: Request) -> tuple[Attempts, Layout]:
+        adapt = adapt_level(request, self.adapt)
+        attempts = Attempts(self.fit(request), self.encoder, self._memory, adapt)
+        return attempts, attempts.lay_out()
 
     async def open_events(self, request: Request, deadlines: Sequence[Deadline]) -> EventStream:
         """Send a request, and return the stream of its answer."""
         if self.open_streams.is_closed:  # a layer has kept its `call_next`
             raise closed_error()
-        fitted = await work_on(request, self.fit, request)
         sniff_limit = 0 if self.is_strict else min(self.limits.event_bytes, self.limits.wire_bytes)
-        started = await self.post(fitted.request, deadlines, sniff_limit)
+        started, fitted = await self.post(request, deadlines, sniff_limit)
         decoder = self.make_decoder(max_tokens=fitted.request.max_tokens, headers=started.headers)
         source = ResponseSource(
             started.reader,
@@ -103,8 +108,13 @@ class Sender:
 
     async def open_bytes(self, request: Request) -> ByteStream:
         """POST a request, and return the response's body as it comes."""
-        fitted = await work_on(request, self.fit, request)
-        return self._byte_stream(await self.post(fitted.request))
+        started, fitted = await self.post(request)
+        stream = self._byte_stream(started)
+        if fitted.stops or fitted.is_json_prompted or fitted.prompted_choice:
+            await stream.aclose()
+            detail = "the server cannot do all that the request demands; use `stream` or `complete`"
+            raise Error("unsupported", detail)
+        return stream
 
     async def get(self, url: str, secrets_used: list[Secrets]) -> ByteStream:
         """GET a URL, and return the response's body. The caller must scrub any error."""
@@ -118,46 +128,50 @@ class Sender:
 
     async def post(
         self, request: Request, deadlines: Sequence[Deadline] = (), sniff_limit: int = 0
-    ) -> StartedResponse:
+    ) -> tuple[StartedResponse, Fitted]:
         """Send a request. If the server rejects it and an adjustment may help, send it again.
+
+        Return the response, and the request as it was accepted.
 
         If a successful response is not labelled as a stream, up to `sniff_limit` bytes are read to
         see what it is. With a limit of 0, such a response is an error.
         """
-        tries = self.adjuster.tries(request)
-        failure, has_tried = None, False
-        secrets_used = []  # an `api_key` function may give another key for each try
+        attempts, layout = await work_on(request, self._first_attempt, request)
+        if not all(isinstance(segment, bytes) for segment in layout):
+            attempts, layout = self._first_attempt(await with_true_types(request))
+        failure, has_sent = None, False
+        secrets_used = []  # an `api_key` function may give another key for each attempt
         try:
             while failure is None:
+                sent = attempts.fitted.request
                 try:
-                    segments = await measure(await work_on(request, tries.lay_out))
-                    body = await work_on(
-                        request, self.adjuster.encoder.make_body, request, segments
-                    )
-                    if self.get_key or request.headers:
-                        headers = await self._headers(body, request.headers)
+                    layout = await work_on(request, attempts.lay_out) if has_sent else layout
+                    segments = await measure(layout)
+                    body = await work_on(request, self.encoder.make_body, sent, segments)
+                    if self.get_key or sent.headers:
+                        headers = await self._headers(body, sent.headers)
                         secrets = Secrets(self.endpoint.secrets_in(headers))
                     else:
                         headers = self._usual_headers | {"content-length": str(len(body))}
                         secrets = self._usual_secrets
                     secrets_used.append(secrets)
-                    url = self._url_for(request)
-                    has_tried = True
+                    url = self._url_for(sent)
+                    has_sent = True
                     started = await self._attempt(
                         url, headers, secrets, body, deadlines, sniff_limit
                     )
                 except Error as error:
                     # What cannot be written as a request has reached no server.
-                    error.unsent |= not (has_tried or error.retryable)
-                    failure = await work_on(request, tries.rejected, error)
+                    error.unsent |= not (has_sent or error.retryable)
+                    failure = await work_on(request, attempts.rejected, error)
                 else:
-                    _log_adjustments(request, tries.accepted())
-                    return started
+                    _log_adjustments(request, attempts.accepted())
+                    return started, attempts.fitted
             for secrets in secrets_used:  # only now, since adjusting needs the exact message
                 secrets.scrub_error(failure)
             raise failure
         finally:
-            del failure, tries  # they hold errors, which hold this frame and the body
+            del failure, attempts  # they hold errors, which hold this frame and the body
 
     def _url_for(self, request: Request) -> str:
         if self._last_model != request.model:
@@ -258,6 +272,6 @@ def _log_adjustments(request: Request, new: Sequence[str]) -> None:
     if new:
         logging.getLogger("svir").warning(
             "the server refused a request for the model %r; from now on svir adjusts: %s",
-            request.model,
-            ", ".join(new),
+            request.model[:200],
+            ", ".join(name[:64] for name in new),
         )

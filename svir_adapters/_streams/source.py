@@ -10,7 +10,8 @@ import anyio
 
 from svir_core import Completed, Error, Event, Usage
 from svir_core._decoding.decoder import BaseDecoder
-from svir_core._encoding.fitted import Fitted
+from svir_core._fitting.answers import AnswerFilter
+from svir_core._fitting.fitted import Fitted
 
 from .._transport.reading import Reader
 
@@ -71,9 +72,7 @@ class ResponseSource(Source):
         self._first_bytes = first_bytes
         self._idle = idle
         self._decoder = decoder
-        self._restore = fitted.restore
-        self._restores_deltas = bool(fitted.tool_names)
-        self._restores_answer = bool(fitted.adjustments)
+        self._filter = AnswerFilter(fitted, decoder.so_far)
         self._may_drain = self._is_closed = False
         self._scrub = scrub
 
@@ -89,13 +88,11 @@ class ResponseSource(Source):
             items: Items = decoder.push(data) if data else [*decoder.finish()]
         except Error as error:
             return [self.abort(as_cut(error))]
-        if self._restores_deltas:
-            items[:] = map(self._restore, items)
-        elif self._restores_answer and items:
-            items[-1] = self._restore(items[-1])
+        if items and (self._filter.changes_deltas or decoder.is_done):
+            self._may_drain = type(items[-1]) is Completed
+            items = self._filter.push(items) or HELD_TOKEN
         if items and isinstance(items[-1], Error):
             self._scrub(items[-1])
-        self._may_drain = bool(items) and type(items[-1]) is Completed
         return items
 
     def interrupt(self) -> None:

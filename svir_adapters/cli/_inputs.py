@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from svir_core import Document, Error, Image, Schema, TextFile
-from svir_core._values.parts import IMAGE_TYPES
+from svir_core._values.media import IMAGE_TYPES
 
 from ._arguments import UsageError
 from ._pipes import read_standard_input

@@ -123,7 +123,8 @@ class Fallback(BaseLayer):
     def _for_other(self, request: Request) -> Request:
         passed = request.origin.headers if request.origin else ()
         headers = {name: value for name, value in request.headers.items() if name in passed}
-        request = request.replace(model=self._model or request.model, headers=headers)
+        request = request.replace(headers=headers)
+        request = request.replace(model=self._model) if self._model else request
         if self._rewrite:
             request = self._rewrite(request)
             check("what rewrite returns", request, Request)

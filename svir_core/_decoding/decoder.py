@@ -11,7 +11,7 @@ from .._building.builder import AnswerBuilder
 from .._building.finish import Ending, make_completion
 from .._building.think import Think
 from .._http.status import add_headers
-from .._values.answer import Event, Timing
+from .._values.answer import Completion, Event, FinishReason, Timing
 from .._values.checks import (
     Headers,
     check,
@@ -184,6 +184,13 @@ class BaseDecoder:
         check("error", error, Error)
         self._answer.events = []
         return self._fail(error)
+
+    def so_far(self) -> Completion:
+        """End the answer here, as if a limit had cut it, and return what has arrived of it."""
+        self._stop()
+        self._answer.release()
+        ending = Ending(FinishReason.LENGTH, None)
+        return make_completion(self._answer, ending, None, None, self._headers)
 
     def _feed(self, data: bytes, position: int) -> None:
         is_over_limit = self._bytes_left < 0

@@ -2,18 +2,32 @@
 
 import json
 import os
-from base64 import b64encode
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 from .._values.errors import Error
 from .._values.jsontext import Object, parse
-from .._values.parts import Attachment, Image, Opaque, Part, Text, TextFile, ToolCall, ToolResult
+from .._values.media import image_type, split_data_url
+from .._values.parts import (
+    Attachment,
+    Document,
+    Image,
+    Opaque,
+    Part,
+    Text,
+    TextFile,
+    ToolCall,
+    ToolResult,
+)
 from .._values.request import Message, Request
 from .body import ImageBytes
 from .call_ids import CallIds
-from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, without_fields
+from .options import PLAIN_OPTIONS
+from .relay import Unchanged
+from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, THINKING, without_fields
 
 # A body whose files are not measured yet.
 Layout: TypeAlias = list[bytes | Attachment]
@@ -21,6 +35,7 @@ Layout: TypeAlias = list[bytes | Attachment]
 _dumps = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
 ).encode
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _ATTRIBUTE = str.maketrans({'"': "&quot;", "<": "&lt;", ">": "&gt;", "\n": " ", "\r": " "})
 
 
@@ -31,12 +46,18 @@ class EncodingContext:
         adjustments: frozenset[str],
         extra: Mapping[str, Any],
         include_usage: bool,
+        *,
+        is_bare: bool = False,
     ) -> None:
         self.protocol = protocol
         self.adjustments = adjustments  # what is changed for a server that rejects the plain body
         self.extra = extra  # for a look only: the encoder merges it in afterwards
         self.include_usage = include_usage  # where the request does not say
         self.defaults: Object = {}  # fields that `extra` may override
+        # True while writing only what the caller said, without what svir adds. See `relay`.
+        self.is_bare = is_bare
+        self.unchanged: Sequence[Unchanged] = ()  # the messages that go as the caller's own JSON
+        self.keeps_blocks = False  # whether a message's texts stay apart, and are not joined
         self._gaps: Layout = []
 
     def lay_out(self, fields: Object) -> Layout:
@@ -49,23 +70,61 @@ class EncodingContext:
         pieces = data.split(self._mark.encode())
         return [self._gaps[int(piece)] if n % 2 else piece for n, piece in enumerate(pieces)]
 
-    def cannot_carry(self, what: str) -> Error:
+    def cannot_carry(self, what: str, param: str | None = None) -> Error:
         return Error(
             "unsupported",
             f"the {self.protocol} protocol cannot carry {what}; leave it out, or use another "
             "protocol",
+            param=param,
             unsent=True,
         )
 
-    def refuse_options(self, request: Request, *names: str) -> None:
-        for name in names:
-            if getattr(request, name) not in (None, ()):
-                raise self.cannot_carry(f"`{name}`")
+    def options(self, request: Request) -> Object:
+        """Write the options that are plain values, each under the last key of its path."""
+        return {
+            key: value
+            for name, key in _plain_keys(self.protocol)
+            if (value := getattr(request, name)) != ()
+        }
+
+    # The history.
+
+    def count_leading_system(self, messages: Sequence[Message]) -> int:
+        """Count the system messages that open a history, for a protocol that has those apart."""
+        end = self.unchanged[0].start if self.unchanged else len(messages)
+        return next((n for n in range(end) if messages[n].role != "system"), end)
+
+    def history(
+        self,
+        messages: Sequence[Message],
+        write: Callable[[Sequence[Message]], Iterable[Any]],
+        start: int = 0,
+    ) -> list[Any]:
+        """Write `messages[start:]` with `write`, except those that go as the caller's own JSON."""
+        items: list[Any] = []
+        for kept in self.unchanged:
+            if start < kept.start:
+                items += write(messages[start : kept.start])
+            items += kept.items
+            start = kept.end
+        return [*items, *write(messages[start:])]
 
     # Adjustments.
 
     def effort(self, request: Request) -> str | None:
-        return None if REASONING_EFFORT in self.adjustments else request.reasoning_effort
+        """Return the level of effort to send, if there is one."""
+        is_left_out = REASONING_EFFORT in self.adjustments or request.reasoning_effort == "auto"
+        return None if is_left_out else request.reasoning_effort
+
+    def asks_for_thinking(self, request: Request) -> bool:
+        """Say whether to add what turns thinking on or off, and asks for its text."""
+        return request.reasoning_effort is not None and THINKING not in self.adjustments
+
+    def lacks_search_tool(self, request: Request) -> bool:
+        """Say whether the server's search is wanted, and `extra` does not already declare it."""
+        return bool(request.web_search) and not any(
+            map(is_search_tool, self.extra.get("tools", ()))
+        )
 
     def adjusted_fields(self, rule: str) -> list[str]:
         """Return the fields that a rule with `fields` is in force for."""
@@ -93,7 +152,9 @@ class EncodingContext:
         """Add opaque data to what was written for a part. It may not replace any of that."""
         for key, value in opaque_data.items():
             if fields.setdefault(key, value) != value:
-                raise Error("config", f"opaque data sets `{key}`, as svir does; take it out")
+                raise Error(
+                    "config", f"opaque data sets `{key}`, as svir does; take it out", unsent=True
+                )
         return fields
 
     # Content.
@@ -114,11 +175,12 @@ class EncodingContext:
                     blocks.append(self.join({"type": text_type, "text": texts[-1]}, fields))
                     needs_list |= bool(fields)
             elif not isinstance(part, Opaque):
-                blocks.append(self.join(attachment(part), self.own(_opaque_of(part))))
+                blocks.append(self.join(attachment(as_shown(part)), self.own(_opaque_of(part))))
                 needs_list = True
             elif "type" in (data := self.own(part)):
                 blocks.append(data)
                 needs_list = True
+        needs_list |= self.keeps_blocks and len(blocks) > 1
         return blocks if needs_list else "\n\n".join(texts)
 
     def message(self, role: str, content: object, parts: Sequence[Part]) -> Object:
@@ -133,6 +195,31 @@ class EncodingContext:
         text = self._gap_for(file) if file.data is None else file.data.decode()
         return f'<file name="{file.name.translate(_ATTRIBUTE)}">\n{text}\n</file>'
 
+    def plain_text(self, document: Document) -> str:
+        """Write a document whose type is some kind of text."""
+        if document.data is None:
+            return self._gap_for(
+                TextFile(name=document.name, path=document.path, media_type="text/plain")
+            )
+        try:
+            return document.data.decode()
+        except UnicodeDecodeError:
+            raise self.cannot_carry("a Document of text that is not UTF-8") from None
+
+    def openai_file(self, document: Document) -> tuple[str, Object]:
+        """Return "input_audio" or "file" with its fields, which both OpenAI protocols share."""
+        media_type = document.media_type or ""
+        if media_type in _AUDIO_FORMATS and not document.url:
+            return "input_audio", {
+                "data": self.base64(document),
+                "format": _AUDIO_FORMATS[media_type],
+            }
+        if media_type.startswith(("audio/", "video/")):
+            raise self.cannot_carry(f"a Document of the type {media_type}")
+        if document.url:
+            return "file", {"file_url": document.url}
+        return "file", {"filename": document.name, "file_data": self.data_url(document)}
+
     def base64(self, attachment: Attachment) -> str:
         if attachment.data is None:
             return self._gap_for(attachment)
@@ -143,7 +230,19 @@ class EncodingContext:
         return f"data:{attachment.media_type};base64,{self.base64(attachment)}"
 
     def image_url(self, image: Image) -> str:
-        return self.image_text(image.url) if image.url else self.data_url(image)
+        return self.image_text(_with_true_type(image.url)) if image.url else self.data_url(image)
+
+    def inline_image(self, image: Image) -> tuple[str, str] | None:
+        """Return an image's media type and its base64, or None if the server must fetch it."""
+        if image.detail not in (None, "auto"):
+            raise self.cannot_carry("an Image's `detail`")
+        if image.url is None:
+            return image.media_type or "", self.base64(image)
+        if inline := split_data_url(_with_true_type(image.url)):
+            return inline[0], self.image_text(inline[1])
+        if image.url[:5].lower() == "data:":
+            raise self.cannot_carry("an Image's data URL that is not in base64")
+        return None
 
     def image_text(self, text: str) -> str:
         """Write a string that is an image already, such as a data URL."""
@@ -157,6 +256,38 @@ class EncodingContext:
     @cached_property
     def _mark(self) -> str:
         return os.urandom(16).hex()  # so that no text of a request can hold it
+
+
+@cache
+def _plain_keys(protocol: str) -> list[tuple[str, str]]:
+    return [(each.name, each.key(protocol)) for each in PLAIN_OPTIONS if protocol in each.paths]
+
+
+def as_shown(part: Any) -> Any:
+    """A document that turns out to be an image is sent as one."""
+    if isinstance(part, Document) and (part.media_type or "").startswith("image/"):
+        return Image(data=part.data, path=part.path, url=part.url, media_type=part.media_type)
+    return part
+
+
+def _with_true_type(url: str) -> str:
+    """Correct the label of a data URL by the first bytes of the image."""
+    with suppress(ValueError):
+        if (inline := split_data_url(url[:200])) and (
+            true := image_type(b64decode(inline[1][:24]), inline[0])
+        ) != inline[0]:
+            return f"data:{true};base64,{url.partition(',')[2]}"
+    return url
+
+
+def is_search_tool(declaration: object) -> bool:
+    """Say whether a hosted tool of any protocol is the server's search of the web."""
+    return isinstance(declaration, dict) and (
+        str(declaration.get("type")).startswith("web_search")
+        or not declaration.keys().isdisjoint(
+            ("googleSearch", "googleSearchRetrieval", "google_search")
+        )
+    )
 
 
 def _opaque_of(part: Part) -> Opaque | None:

@@ -1,19 +1,24 @@
 """What every protocol's encoder shares: options, `extra`, and the exact size."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 from .._values.checks import check, check_number
 from .._values.errors import Error
 from .._values.jsontext import Object
-from .._values.parts import Image
-from .._values.request import Request, Tool
+from .._values.origin import Origin
+from .._values.parts import Image, Opaque
+from .._values.request import Message, Request, Tool
 from .body import Body, FileSpan, ImageBytes, needs_files
 from .context import EncodingContext, Layout, present
-from .rules import Rule
+from .history import in_order
+from .options import OPTIONS, Option
+from .relay import find_unchanged, merge_changes
+from .rules import HISTORY_ADJUSTMENTS, OWN_THINKING, Rule, name_of
 
-_MOST_TOKENS_OF_AN_IMAGE = 16_384
+_MAX_TOKENS_OF_AN_IMAGE = 16_384
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +31,16 @@ class RequestFormat:
     appended: Sequence[str] = ("tools",)  # lists that `extra` adds to
     rules: Sequence[Rule]  # in the order in which they are tried
     lean: frozenset[str]  # the adjustments that leave out all that a small server may not know
-    option_names: Sequence[str] = ()  # of the caller's options, where they differ from svir's
+    option_names: Sequence[str] = ()  # patterns for the caller's options, beyond the table's keys
+
+    # For passing on a caller's own JSON. See `relay`.
+    history_key: str = "messages"
+    has_system_in_history: bool = False
+    # Keys that say where the request goes. They are always svir's, whatever the caller sent.
+    routing_keys: Sequence[str] = ("model", "stream", "n")
+    # Keys that are read into `reasoning_effort`, but that can stay the same when that changes.
+    effort_keys: Sequence[str] = ()
+    usual_spelling: Callable[[str], str] = str  # svir's own name for a key that a caller sent
 
 
 class BaseEncoder:
@@ -58,39 +72,111 @@ class BaseEncoder:
         if count_tokens is not None and not callable(count_tokens):
             raise TypeError("count_tokens must be a function from a Request to a number")
         self._include_usage = include_usage
-        self._adjustments = self.format.lean if lean else frozenset()
+        self.lean_adjustments = self.format.lean if lean else frozenset()
         self._context_tokens = context_tokens
         self._count_tokens = count_tokens
 
     def encode(self, request: Request) -> Body:
         """Return the body. For attachments that are paths, use `svir_adapters.encode_files`."""
-        layout = self.lay_out(request)
+        layout = self.lay_out(self._with_history_in_order(request))
         in_memory = [segment for segment in layout if isinstance(segment, bytes)]
         if len(in_memory) < len(layout):
             raise needs_files()
         return self.make_body(request, in_memory)
 
+    def _with_history_in_order(self, request: Request) -> Request:
+        """Put tool results in their places, unless the history is a caller's on this protocol."""
+        check("request", request, Request)
+        if request.origin and request.origin.protocol == self.format.protocol:
+            return request
+        messages = in_order(request.messages)
+        return request if messages is request.messages else replace(request, messages=messages)
+
     def lay_out(self, request: Request, adjustments: frozenset[str] = frozenset()) -> Layout:
         """The first half of `encode`. Before the second, svir_adapters measures the files."""
-        check("request", request, Request)
-        format = self.format
-        extra = extra_of(request, format.protocol)
+        fields, context = self.write(request, adjustments)
+        return context.lay_out(fields)
+
+    def write(
+        self, request: Request, adjustments: frozenset[str]
+    ) -> tuple[Object, EncodingContext]:
+        """Return the body as JSON values, in which the context has left gaps for attachments."""
+        protocol, origin = self.format.protocol, request.origin
+        extra = extra_of(request, protocol)
+        adjustments |= self.lean_adjustments
+        context = EncodingContext(protocol, adjustments, extra, self._include_usage)
+        if origin and origin.protocol == protocol:
+            context.keeps_blocks = True
+            return self._relay(request, origin, context), context
+        # A caller's cache marks move from turn to turn, and the blocks must not change with them.
+        context.keeps_blocks = bool(origin) and protocol == "messages"
+        return self._fields(request, context), context
+
+    def _fields(self, request: Request, context: EncodingContext) -> Object:
+        format, extra = self.format, context.extra
         if reserved := extra.keys() & format.fixed:
-            raise Error("config", f"svir streams one answer; take `{min(reserved)}` out of extra")
+            raise Error(
+                "config",
+                f"svir streams one answer; take `{min(reserved)}` out of extra",
+                unsent=True,
+            )
         request = _with_usable_tool_options(request, extra)
-        adjustments |= self._adjustments
-        context = EncodingContext(format.protocol, adjustments, extra, self._include_usage)
+        _refuse_what_is_lacking(request, context)
         fields = present(format.write(request, context))
         if extra:
-            extra = {key: value for key, value in extra.items() if key not in adjustments}
+            extra = {key: value for key, value in extra.items() if key not in context.adjustments}
             for key in format.appended:
                 if key in fields and isinstance(extra.get(key), list):
                     fields[key] = [*fields[key], *extra.pop(key)]
             fields = _merge(fields, extra)
-        fields |= present(format.fixed)
-        for key, value in context.defaults.items():
-            fields.setdefault(key, value)
-        return context.lay_out(fields)
+        if not context.is_bare:
+            fields |= present(format.fixed)
+            for key, value in context.defaults.items():
+                fields.setdefault(key, value)
+        return fields
+
+    def _relay(self, request: Request, origin: Origin, context: EncodingContext) -> Object:
+        """Write the caller's own JSON, with what has changed since. `relay` explains how."""
+        format, as_read, spans = self.format, origin.as_read, origin.history
+        rewrites_answers = not HISTORY_ADJUSTMENTS.isdisjoint(map(name_of, context.adjustments))
+        if rewrites_answers:
+            spans = [
+                span
+                for span in spans
+                if not {"assistant", "tool"} & {m.role for m in span.messages}
+            ]
+        system = as_read.system
+        if format.has_system_in_history:
+            request, system = _with_system_as_message(request), None
+        context.unchanged = [*find_unchanged(request.messages, spans)]
+        after = self._fields(request, context)
+
+        # What comes before the history, such as a system prompt in blocks, is merged as a field.
+        outside = len(as_read.messages) - sum(len(span.messages) for span in origin.history)
+        bare = EncodingContext(
+            format.protocol, frozenset(), extra_of(as_read, format.protocol), False, is_bare=True
+        )
+        bare.keeps_blocks = True
+        before = self._fields(
+            replace(as_read, system=system, messages=as_read.messages[: max(outside, 0)]), bare
+        )
+
+        callers = {
+            key: value for key, value in origin.body.items() if key not in format.routing_keys
+        }
+        for key in format.routing_keys:
+            before.pop(key, None)
+        history, own_history = after[format.history_key], callers.get(format.history_key)
+        is_same_single_item = [span.items for span in spans] == [history] and not isinstance(
+            own_history, list
+        )
+        before[format.history_key] = history if is_same_single_item else None
+        if (
+            request.reasoning_effort != as_read.reasoning_effort
+            or OWN_THINKING in context.adjustments
+        ):
+            before |= {key: callers[key] for key in format.effort_keys if key in callers}
+        return merge_changes(callers, before, after, format.usual_spelling)
 
     def make_body(self, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
         """The second half of `encode`."""
@@ -109,7 +195,7 @@ class BaseEncoder:
 
     def _tokens_of(self, request: Request, body: Body) -> int:
         if self._count_tokens is None:
-            return sum(map(_most_tokens, body.segments))
+            return sum(map(_max_tokens_of, body.segments))
         count = self._count_tokens(request)
         if type(count) is not int or count < 0:
             raise Error(
@@ -118,12 +204,12 @@ class BaseEncoder:
         return count
 
 
-def _most_tokens(segment: bytes | FileSpan) -> int:
+def _max_tokens_of(segment: bytes | FileSpan) -> int:
     if isinstance(segment, bytes):
         size, is_image = len(segment), isinstance(segment, ImageBytes)
     else:
         size, is_image = segment.length, isinstance(segment.attachment, Image)
-    return min(size, _MOST_TOKENS_OF_AN_IMAGE) if is_image else size
+    return min(size, _MAX_TOKENS_OF_AN_IMAGE) if is_image else size
 
 
 def extra_of(request: Request, protocol: str) -> Mapping[str, Any]:
@@ -144,18 +230,68 @@ def _override(general: Mapping[str, Any], special: Mapping[str, Any]) -> Object:
     return merged
 
 
+def _with_system_as_message(request: Request) -> Request:
+    if request.system is None:
+        return request
+    return replace(
+        request, system=None, messages=(Message("system", [request.system]), *request.messages)
+    )
+
+
+def _refuse_what_is_lacking(request: Request, context: EncodingContext) -> None:
+    for option in lacking_options(request, context.protocol):
+        raise context.cannot_carry(f"`{option.name}`", option.name)
+    for message in request.messages:
+        if message.role in ("user", "tool"):
+            for part in message.parts:
+                if type(part) is Opaque and part.protocol != context.protocol and is_content(part):
+                    raise context.cannot_carry(
+                        f"content that is for {part.protocol} (an Opaque part)"
+                    )
+
+
+def lacking_options(request: Request, protocol: str) -> list[Option]:
+    """Return the options that the request sets, and that the protocol has no place for."""
+    return [
+        option
+        for option in _options_lacked_by(protocol)
+        if (value := getattr(request, option.name)) not in (None, ())
+        and value is not option.neutral
+        and not (
+            option.name == "parallel_tool_calls"
+            and (request.tool_choice == "none" or not request.tools)
+        )
+    ]
+
+
+@cache
+def _options_lacked_by(protocol: str) -> list[Option]:
+    return [each for each in OPTIONS.values() if not each.is_extra and protocol not in each.paths]
+
+
+def is_content(part: Opaque) -> bool:
+    """Tell content from an opaque part that only holds further fields of its message."""
+    return part.protocol == "gemini" or "type" in part.data or "tool_call_id" in part.data
+
+
 def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Request:
     """Refuse a choice that cannot be met. Servers reject a tool option without tools."""
     choice = request.tool_choice
     if isinstance(choice, Tool) and all(tool.name != choice.name for tool in request.tools):
-        raise Error("unsupported", "tool_choice is not among the request's tools; add it to them")
-    if request.tools or extra.get("tools"):
+        raise Error(
+            "unsupported",
+            "tool_choice is not among the request's tools; add it to them",
+            unsent=True,
+        )
+    if request.tools or request.web_search or extra.get("tools"):
         return request
     if choice == "required":
-        raise Error("unsupported", "a tool call is required, but there are no tools; add one")
+        raise Error(
+            "unsupported", "a tool call is required, but there are no tools; add one", unsent=True
+        )
     if choice is None and request.parallel_tool_calls is None:
         return request
-    return request.replace(tool_choice=None, parallel_tool_calls=None)
+    return replace(request, tool_choice=None, parallel_tool_calls=None)
 
 
 def _merge(fields: Mapping[str, Any], extra: Mapping[str, Any], path: str = "") -> Object:
@@ -166,5 +302,7 @@ def _merge(fields: Mapping[str, Any], extra: Mapping[str, Any], path: str = "") 
         elif isinstance(value, dict) and isinstance(merged[key], dict):
             merged[key] = _merge(merged[key], value, f"{path}{key}.")
         else:
-            raise Error("config", f"extra sets `{path}{key}`, as the request does; set it once")
+            raise Error(
+                "config", f"extra sets `{path}{key}`, as the request does; set it once", unsent=True
+            )
     return merged

@@ -1,8 +1,10 @@
-"""From what a server says when it rejects a body, to an adjustment of the body.
+"""Rules that read a server's refusal, and name an adjustment that only its encoder can make.
 
-Each protocol has a table of these rules, and its encoder carries them out. An adjustment changes
-only what svir added or echoed. It never removes content, ciphertext, a signature, or anything that
-the caller asked for but the effort. The patterns are compiled on first use.
+Each protocol has a table of these rules. Such an adjustment changes only what svir added to the
+request or sent back from an earlier answer. Those that change the request itself are the same on
+every protocol, and are in `_fitting`.
+
+An adjustment is a string: its name, and perhaps a colon and a parameter.
 """
 
 import re
@@ -16,8 +18,20 @@ from .._values.request import Request
 
 # The adjustments that the shared code carries out.
 REASONING_EFFORT = "reasoning_effort"
+THINKING = "thinking"  # leaves out what svir added to turn thinking on and to ask for its text
+THINKING_BUDGET = "thinking_budget"  # asks for thinking in the older form
+OWN_THINKING = "thinking_form"  # asks for it in svir's form, in place of a caller's
+PROMPT_CACHE = "prompt_cache"
 CALL_IDS = "call_ids"
 ECHOED_FIELD = "echoed_field"
+
+# Those that change how earlier answers and their results are written.
+HISTORY_ADJUSTMENTS = frozenset(
+    {
+        *(CALL_IDS, ECHOED_FIELD, "returned_reasoning", "returned_images", "empty_content"),
+        *("required_key", "required_thinking", "required_reasoning", "stand_in_signature"),
+    }
+)
 
 UNKNOWN = any_of(
     r"unsupported|not supported|unknown|unrecogni[sz]ed|extra|not permitted|deprecated",
@@ -42,7 +56,7 @@ _ACTION = "action"  # an object in a hosted tool's item, whose fields differ bet
 
 @dataclass(frozen=True)
 class Rule:
-    """If a rejection's words match `says`, and not `unless`, make the adjustment `name`.
+    """If a refusal's message matches `says`, and not `unless`, make the adjustment `name`.
 
     A rule with `fields` is for those that the function finds: its adjustments are `name:field`.
     """
@@ -53,16 +67,20 @@ class Rule:
     statuses: Container[int] = (400, 422)
     unless: str | None = None
 
-    def adjustments(self, words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
-        if not _matches(self.says, words) or (self.unless and _matches(self.unless, words)):
+    def adjustments(self, message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+        if not _matches(self.says, message) or (self.unless and _matches(self.unless, message)):
             return []
         if not self.fields:
             return [self.name]
-        return [f"{self.name}:{field}" for field in self.fields(words, echoes)]
+        return [f"{self.name}:{field}" for field in self.fields(message, echoes)]
 
 
-def _matches(pattern: str, words: str) -> bool:
-    return re.search(pattern, words, re.IGNORECASE | re.DOTALL) is not None
+def _matches(pattern: str, message: str) -> bool:
+    return re.search(pattern, message, re.IGNORECASE | re.DOTALL) is not None
+
+
+def name_of(adjustment: str) -> str:
+    return adjustment.partition(":")[0]
 
 
 def near(first: str, second: str, distance: int = 120) -> str:
@@ -99,17 +117,17 @@ def _fields_of(echo: Mapping[str, Any]) -> Iterator[str]:
             yield from _fields_of(part)
 
 
-def echoed_fields_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+def echoed_fields_named(message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
     """A field is named in quotes, at the end of a path, or after a word such as "field"."""
     before = r"['\"`./]|\]: |\b(?:field|parameter|property|key|argument)s?:? "
-    named = re.findall(rf"(?:{before})(\w{{1,64}})\b(?![.\[]\w)", words)
+    named = re.findall(rf"(?:{before})(\w{{1,64}})\b(?![.\[]\w)", message)
     echoed = {field for echo in echoes for field in _fields_of(echo)}
     return [name for name in named if name in echoed and not re.fullmatch(_NEVER_LEFT_OUT, name)]
 
 
-def _id_if_one_is_named(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+def _id_if_one_is_named(message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
     ids = {id for echo in echoes if isinstance(id := echo.get("id"), str)}
-    return ["id"] if ids.intersection(re.findall(r"[\w+/=-]+", words)) else []
+    return ["id"] if ids.intersection(re.findall(r"[\w+/=-]+", message)) else []
 
 
 _ID_OF_A_CALL = any_of(

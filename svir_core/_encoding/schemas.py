@@ -35,6 +35,12 @@ def openai_takes(keyword: str, value: Any) -> bool:
     return keyword in _BOUNDS or is_common_format(keyword, value)
 
 
+def anthropic_takes(keyword: str, value: Any) -> bool:
+    """Anthropic's strict mode takes hardly any bound."""
+    taken = [("minItems", 0), ("minItems", 1), ("format", "uri")]
+    return (keyword, value) in taken or is_common_format(keyword, value)
+
+
 def is_common_format(keyword: str, value: Any) -> bool:
     return keyword == "format" and value in _FORMATS
 
@@ -46,7 +52,27 @@ def fit(holder: Schema | Tool, takes: Takes, reshape: Reshape = dict) -> Mapping
     strict and has a title. Any other is sent as it is, since nothing else would keep its bounds.
     """
     schema = holder.schema if isinstance(holder, Schema) else holder.parameters
-    return _fit(schema, takes, reshape) if holder.strict and "title" in schema else schema
+    return with_keywords(schema, takes, reshape) if holder.strict and "title" in schema else schema
+
+
+def tool_parameters(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Servers refuse a tool whose schema lacks `type` or `properties`, as many of MCP's do."""
+    if "type" in schema and ("properties" in schema or schema["type"] != "object"):
+        return schema
+    return {"type": "object", **schema, "properties": schema.get("properties", {})}
+
+
+def map_inner(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Object:
+    """Return a schema with `change` applied to each of the schemas directly inside it."""
+    changed = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLD_NAMED and isinstance(value, dict):
+            changed[keyword] = {name: change(inner) for name, inner in value.items()}
+        elif keyword in _HOLD_A_LIST and isinstance(value, list):
+            changed[keyword] = [*map(change, value)]
+        elif keyword in _HOLD_ONE:
+            changed[keyword] = change(value)
+    return changed
 
 
 def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str, Any]:
@@ -54,54 +80,20 @@ def described(schema: Mapping[str, Any], description: str | None) -> Mapping[str
     return _add_to_description(dict(schema), description) if description else schema
 
 
-def is_closed(schema: Mapping[str, Any]) -> bool:
-    """Say whether it and each object in it require all their properties, and allow no other."""
-    return _is_closed_object(schema) and _has_only_closed_objects(schema)
-
-
-def _has_only_closed_objects(schema: Any) -> bool:
-    if isinstance(schema, list):
-        return all(map(_has_only_closed_objects, schema))
-    if not isinstance(schema, dict):
-        return True
-    types = kind if isinstance(kind := schema.get("type"), list) else [kind]
-    if ("object" in types or "properties" in schema) and not _is_closed_object(schema):
-        return False
-    inner = [schema.get(keyword) for keyword in (*_HOLD_ONE, *_HOLD_A_LIST)]
-    for keyword in _HOLD_NAMED:
-        if isinstance(named := schema.get(keyword), dict):
-            inner += named.values()
-    return _has_only_closed_objects(inner)
-
-
-def _is_closed_object(schema: Mapping[str, Any]) -> bool:
-    properties, required = schema.get("properties", {}), schema.get("required", [])
-    if not isinstance(properties, dict) or not isinstance(required, list):
-        return False
-    names = {name for name in required if isinstance(name, str)}
-    return schema.get("additionalProperties") is False and properties.keys() <= names
-
-
-def _fit(schema: Any, takes: Takes, reshape: Reshape) -> Any:
+def with_keywords(schema: Any, takes: Takes, reshape: Reshape = dict) -> Any:
+    """Move each keyword that the vendor rejects into the description, for the model to read."""
     if not isinstance(schema, dict):
         return schema
-    fitted: Object = {}
+    fitted = map_inner(schema, lambda inner: with_keywords(inner, takes, reshape))
     dropped = []
     for keyword, value in schema.items():
-        if keyword in _HOLD_NAMED and isinstance(value, dict):
-            fitted[keyword] = {name: _fit(inner, takes, reshape) for name, inner in value.items()}
-        elif keyword in _HOLD_A_LIST and isinstance(value, list):
-            fitted[keyword] = [_fit(inner, takes, reshape) for inner in value]
-        elif keyword in _HOLD_ONE:
-            fitted[keyword] = _fit(value, takes, reshape)
-        elif keyword in _STRUCTURE or takes(keyword, value):
-            fitted[keyword] = value
-        else:
+        if keyword not in _STRUCTURE and not takes(keyword, value):
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             dropped.append(f"{keyword}: {shown}")
+            del fitted[keyword]
     return reshape(_add_to_description(fitted, f"({', '.join(dropped)})") if dropped else fitted)
 
 
-def _add_to_description(schema: Object, words: str) -> Object:
+def _add_to_description(schema: Object, text: str) -> Object:
     before = schema.get("description")
-    return schema | {"description": f"{before} {words}" if before else words}
+    return schema | {"description": f"{before} {text}" if before else text}

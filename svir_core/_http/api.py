@@ -47,6 +47,10 @@ class HttpApi:
     def request_url(self, base: SplitResult, model: str) -> str:
         return extend_url(base, self.path)
 
+    def names_a_resource(self, model: str) -> bool:
+        """Say whether a model's name is a path of its own on the server, as a tuned model's is."""
+        return False
+
     def key_header_at(self, base: SplitResult) -> str:
         return self.key_header
 

@@ -13,6 +13,11 @@ from .api import HAS_VERSION, HttpApi, extend_url, no_list_of_models
 
 _AFTER_THE_BASE = r"/models(/[^/]+:\w+)?\Z"
 _ON_VERTEX = r"(?P<project>/projects/[^/]+/locations/[^/]+)?(?P<publisher>/publishers/[^/]+)\Z"
+# Names that are paths. No step can begin with a dot, so none can lead anywhere else.
+_STEP = r"\w[\w.@-]*"
+_TUNED_NAME = rf"tunedModels/{_STEP}"
+_FULL_NAME = rf"projects/{_STEP}/locations/{_STEP}/(endpoints|(publishers/{_STEP}/)?models)/{_STEP}"
+_OF_A_PUBLISHER = rf"(?!models/|tunedModels/)(?:publishers/)?({_STEP})/(?:models/)?({_STEP})"
 _BEFORE_A_NAME = r"\A(publishers/[^/]+/)?models/"
 
 
@@ -34,8 +39,22 @@ class GoogleApi(HttpApi):
         return given._replace(path=path, query=query)
 
     def request_url(self, base: SplitResult, model: str) -> str:
+        path, vertex = base.path, re.search(_ON_VERTEX, base.path)
+        if re.fullmatch(_FULL_NAME if vertex else _TUNED_NAME, model, re.ASCII):
+            root = path[: vertex.start()] if vertex else path
+            method = self.path.partition("{model}")[2]
+            return extend_url(base._replace(path=root), f"/{model}{method}", alt=self.alt)
+        if vertex and (named := re.fullmatch(_OF_A_PUBLISHER, model, re.ASCII)):
+            path, model = f"{path[: vertex.start('publisher')]}/publishers/{named[1]}", named[2]
         name = quote(_short_name(model), safe="@")
-        return extend_url(base, self.path.format(model=name), alt=self.alt)
+        return extend_url(base._replace(path=path), self.path.format(model=name), alt=self.alt)
+
+    def names_a_resource(self, model: str) -> bool:
+        named = re.fullmatch(_OF_A_PUBLISHER, model, re.ASCII)
+        is_other_publisher = bool(named and named[1] not in ("google", "anthropic"))
+        return is_other_publisher or bool(
+            re.fullmatch(f"{_FULL_NAME}|{_TUNED_NAME}", model, re.ASCII)
+        )
 
     def key_header_at(self, base: SplitResult) -> str:
         vertex = re.search(_ON_VERTEX, base.path)

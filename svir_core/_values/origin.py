@@ -1,10 +1,13 @@
 """Where a request came from, if a server read it from a caller."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .parts import Opaque
+
+if TYPE_CHECKING:
+    from .request import Message, Request
 
 
 class AllowedTools(NamedTuple):
@@ -15,7 +18,15 @@ class AllowedTools(NamedTuple):
     names: Sequence[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+class Span(NamedTuple):
+    """Some items of the caller's history, and the messages that they were read as."""
+
+    messages: tuple["Message", ...]
+    # None if they must not be passed on, because they hold something that a gateway made up.
+    items: Sequence[Any] | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Origin:
     """What `read_request` learned about a request that the request's other fields do not say.
 
@@ -23,24 +34,40 @@ class Origin:
     to its own protocol just before encoding, so each fallback starts from the caller's own form.
 
     protocol: the name of the protocol that the caller spoke.
+    body: the caller's own JSON. Do not change it. A backend of the same protocol gets this, apart
+        from what has been changed since it was read.
+    as_read: the request before any layer changed it.
+    history: the caller's history, in the pieces that can be passed on one by one.
     headers: the names of the request's headers that are the caller's, and belong to that protocol.
     default_max_tokens: the limit for a backend that requires one, if the request has none.
-    references: the paths in the body that refer to something that a server stores.
-    hints: the names of fields that another protocol lacks, and that an answer can do without.
-    lost: the names of fields that no backend gets.
-    demands: the paths of options that another protocol lacks, and that cannot be left out.
+    fixed: which of `model` and `max_tokens` the operator has set, with `Request.replace`.
+    references: the paths of fields that refer to what a server stores, or to another server.
+    model_choices: the paths of fields, other than `model`, that choose a model.
+    hints: the names of fields in the messages and tools that only this protocol has.
+    demands: the paths of options that only this protocol has, and that cannot be left out.
     allowed_tools: the caller's limit on which tools the model may call.
+    is_large: whether the body was so large that a client should work on it in a thread.
     content_paths: where each `Opaque` part of content stood in the body, for error messages.
-    is_large: whether the body was so large that a client should fit and encode it in a thread.
     """
 
     protocol: str
+    body: Mapping[str, Any]
+    as_read: "Request"
+    history: Sequence[Span] = ()
     headers: Sequence[str] = ()
     default_max_tokens: int | None = None
-    is_large: bool = False
+    fixed: frozenset[str] = frozenset()
     references: Sequence[str] = ()
+    model_choices: Sequence[str] = ()
     hints: Sequence[str] = ()
-    lost: Sequence[str] = ()
     demands: Sequence[str] = ()
     allowed_tools: AllowedTools | None = None
+    is_large: bool = False
     content_paths: Sequence[tuple[Opaque, str]] = ()
+
+    def __repr__(self) -> str:
+        return f"<Origin {self.protocol}>"
+
+    def is_fixed(self, request: "Request", name: str) -> bool:
+        """Say whether the request's `model` or `max_tokens` is the operator's decision."""
+        return name in self.fixed or getattr(request, name) != getattr(self.as_read, name)

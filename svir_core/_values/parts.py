@@ -20,31 +20,29 @@ from .checks import (
 )
 from .errors import Error
 from .jsontext import parse
+from .media import (
+    IMAGE_TYPES,
+    UNKNOWN_TYPE,
+    document_type,
+    image_type,
+    type_by_name,
+    type_by_url,
+)
+from .media import split_data_url as split_data_url
 from .stored import stored_as
 
 Detail: TypeAlias = Literal["auto", "low", "high", "original"]
 StrPath: TypeAlias = str | os.PathLike[str]
 
-PDF = "application/pdf"
-
-# Not `mimetypes`, which reads the machine's own tables and so differs between machines.
-IMAGE_TYPES = {
-    ".bmp": "image/bmp",
-    ".gif": "image/gif",
-    ".heic": "image/heic",
-    ".jpeg": "image/jpeg",
-    ".jpg": "image/jpeg",
-    ".png": "image/png",
-    ".tif": "image/tiff",
-    ".tiff": "image/tiff",
-    ".webp": "image/webp",
-}
-
 
 @stored_as("opaque")
 @dataclass(frozen=True)
 class Opaque:
-    """JSON that svir does not read. It is sent as it is on `protocol`, and left out on others."""
+    """JSON that svir does not read, and sends as it is on `protocol`.
+
+    Other protocols leave it out, unless it is part of a user's or a tool's content. The model must
+    see that, so there they raise `unsupported`.
+    """
 
     protocol: str
     data: Mapping[str, Any]
@@ -167,19 +165,6 @@ def _absolute(path: str) -> str:
     return os.path.join(os.getcwd(), path) if os.pardir in path else os.path.abspath(path)
 
 
-def split_data_url(url: str) -> tuple[str, str] | None:
-    """Return the media type and the base64 text of a data URL, or None if it is no such."""
-    found = re.match(r"data:([\w.+-]+/[\w.+-]+)(;[^;,]+)*?;base64,", url, re.IGNORECASE | re.ASCII)
-    return (found[1].lower(), url[found.end() :]) if found else None
-
-
-def _type_of(path: str, types: Mapping[str, str]) -> str:
-    suffix = os.path.splitext(path)[1].lower()
-    if suffix not in types:
-        raise ValueError(f"{path!r} does not end in {', '.join(types)}: give media_type=")
-    return types[suffix]
-
-
 @stored_as("image")
 @dataclass(frozen=True, kw_only=True)
 class Image(Attachment):
@@ -214,7 +199,8 @@ class Image(Attachment):
     ) -> Self:
         """Name a file, which is read each time that it is sent. Its suffix tells its type."""
         path = os.fspath(path)
-        media_type = media_type or _type_of(path, IMAGE_TYPES)
+        if not (media_type := media_type or IMAGE_TYPES.get(os.path.splitext(path)[1].lower())):
+            raise ValueError(f"{path!r} does not end in {', '.join(IMAGE_TYPES)}: give media_type=")
         return cls(path=path, media_type=media_type, detail=detail, opaque=opaque)
 
     @classmethod
@@ -226,8 +212,10 @@ class Image(Attachment):
         detail: Detail | None = None,
         opaque: Opaque | None = None,
     ) -> Self:
-        """Hold an image in memory."""
-        return cls(data=data, media_type=media_type, detail=detail, opaque=opaque)
+        """Hold an image in memory. Its first bytes decide its type, if they are a known kind's."""
+        image = cls(data=data, media_type=media_type, detail=detail, opaque=opaque)
+        assign(image, "media_type", image_type(image.data or b"", media_type))
+        return image
 
     @classmethod
     def from_url(
@@ -240,32 +228,58 @@ class Image(Attachment):
 @stored_as("document")
 @dataclass(frozen=True, kw_only=True)
 class Document(Attachment):
-    """A PDF. Make one with `from_path` or `from_bytes`.
+    """A file of any type, such as a PDF, a spreadsheet or audio.
 
-    `opaque` holds fields for one protocol, such as `cache_control`.
+    Make one with `from_path`, `from_bytes` or `from_url`. A protocol that has no place for its type
+    raises `unsupported`. `opaque` holds fields for one protocol, such as `cache_control`.
     """
 
     name: str
+    url: str | None = None
     opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
-        self._check()
+        self._check(self.url)
         check_name("name", self.name)
         check("opaque", self.opaque, _MAYBE_OPAQUE)
+        if self.url is not None:
+            check("url", self.url, str)
+            if not re.match(r"https?://", self.url, re.IGNORECASE):
+                raise ValueError("a document's URL must start with https:// or http://")
 
     @classmethod
     def from_path(
         cls, path: StrPath, *, media_type: str | None = None, opaque: Opaque | None = None
     ) -> Self:
-        """Name a file, which is read each time that it is sent."""
+        """Name a file, which is read each time that it is sent. Its type is as for bytes."""
         path = os.fspath(path)
-        media_type = media_type or _type_of(path, {".pdf": PDF})
+        media_type = media_type or type_by_name(path) or UNKNOWN_TYPE
         return cls(path=path, name=os.path.basename(path), media_type=media_type, opaque=opaque)
 
     @classmethod
-    def from_bytes(cls, data: bytes, *, name: str, opaque: Opaque | None = None) -> Self:
-        """Hold a document in memory."""
-        return cls(data=data, name=name, media_type=PDF, opaque=opaque)
+    def from_bytes(
+        cls, data: bytes, *, name: str, media_type: str | None = None, opaque: Opaque | None = None
+    ) -> Self:
+        """Hold a file in memory. Its type goes by its first bytes, `media_type`, then `name`."""
+        check_name("name", name)
+        label = media_type or type_by_name(name) or UNKNOWN_TYPE
+        document = cls(data=data, name=name, media_type=label, opaque=opaque)
+        assign(document, "media_type", document_type(document.data or b"", label))
+        return document
+
+    @classmethod
+    def from_url(
+        cls,
+        url: str,
+        *,
+        name: str | None = None,
+        media_type: str | None = None,
+        opaque: Opaque | None = None,
+    ) -> Self:
+        """Give a URL that the server fetches. svir never does."""
+        check("url", url, str)
+        name = name or url.partition("#")[0].partition("?")[0].rpartition("/")[2] or "document"
+        return cls(url=url, name=name, media_type=media_type or type_by_url(url), opaque=opaque)
 
 
 @stored_as("text_file")

@@ -19,6 +19,7 @@ from .checks import (
     freeze,
     frozen_headers,
 )
+from .errors import Partial
 from .origin import Origin
 from .parts import (
     AnswerPart,
@@ -35,8 +36,9 @@ from .stored import load, store, stored_as
 
 Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
 ToolMode: TypeAlias = Literal["auto", "none", "required"]
-Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "auto"]
 
+_MAYBE_BOOL = bool | None
 _PARTS_OF_ROLE = {
     "user": str | UserPart,
     "assistant": str | AnswerPart,
@@ -148,6 +150,8 @@ class _Changes(TypedDict, total=False):
     seed: int | None
     reasoning_effort: Effort | None
     logprobs: int | None
+    prompt_cache: bool | None
+    web_search: bool | None
     include_usage: bool | None
     extra: Mapping[str, Any]
     extra_for: Mapping[str, Mapping[str, Any]]
@@ -159,7 +163,10 @@ class _Changes(TypedDict, total=False):
 @stored_as("request")
 @dataclass(frozen=True)
 class Request:
-    """One call of a model. An option left at None is not sent.
+    """What a model is asked. An option left at None is not sent.
+
+        request = Request("my-model", system="Be brief.", max_tokens=500).user("Hello!")
+        request = request.assistant(await client.complete(request)).user("Say more.")
 
     model: the model's id at the server.
     messages: the conversation. `user()`, `assistant()` and `tool_results()` add to it.
@@ -171,12 +178,15 @@ class Request:
     max_tokens: the most tokens of output, reasoning included. Messages needs it.
     temperature, top_p, seed: how tokens are sampled.
     stop: strings that end the answer.
-    reasoning_effort: how long the model thinks.
+    reasoning_effort: turns thinking on, and says how deep it goes. "auto" leaves that to the model,
+        and "none" turns it off.
     logprobs: asks for each token's log probability, and for so many of the likeliest others.
+    prompt_cache: places the marks that the protocol needs for the next turn to hit its cache.
+    web_search: lets the model use the server's own search.
     include_usage: whether to ask a Chat Completions server for the usage.
     extra: fields that are merged into the body, on every protocol.
     extra_for: the same by protocol, such as `{"messages": {"top_k": 5}}`. It wins over `extra`.
-    headers: HTTP headers for this call only.
+    headers: HTTP headers for this request only.
     context: anything, for layers. Like `headers`, it is not in the body, `repr` or `to_dict()`.
     origin: set by `read_request`, for a request that a caller sent. It is not compared or stored.
     """
@@ -196,6 +206,8 @@ class Request:
     seed: int | None = None
     reasoning_effort: Effort | None = None
     logprobs: int | None = None
+    prompt_cache: bool | None = None
+    web_search: bool | None = None
     include_usage: bool | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     extra_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -206,8 +218,10 @@ class Request:
     def __post_init__(self) -> None:
         check_name("model", self.model)
         check("system", self.system, str | None)
-        check("parallel_tool_calls", self.parallel_tool_calls, bool | None)
-        check("include_usage", self.include_usage, bool | None)
+        check("parallel_tool_calls", self.parallel_tool_calls, _MAYBE_BOOL)
+        check("prompt_cache", self.prompt_cache, _MAYBE_BOOL)
+        check("web_search", self.web_search, _MAYBE_BOOL)
+        check("include_usage", self.include_usage, _MAYBE_BOOL)
         check("context", self.context, Mapping)
         check("origin", self.origin, Origin | None)
         check_number("max_tokens", self.max_tokens, int | None, least=1)
@@ -247,23 +261,53 @@ class Request:
         return ()
 
     def replace(self, **changes: Unpack[_Changes]) -> Self:
-        """Return a request with these fields changed."""
+        """Return a request with these fields changed.
+
+        If the request has an `origin`, then a `model` or `max_tokens` that is set here counts as
+        the operator's decision, even where the caller had asked for the same.
+        """
+        origin = changes.get("origin", self.origin)
+        if origin and (fixed := changes.keys() & {"model", "max_tokens"} - origin.fixed):
+            changes["origin"] = dataclasses.replace(origin, fixed=origin.fixed | fixed)
         return dataclasses.replace(self, **changes)
 
     def user(self, *parts: UserPart | str) -> Self:
         """Return a request with a user message added."""
         return self._add(Message("user", parts))
 
-    def assistant(self, answer: Completion | str, /) -> Self:
-        """Return a request with an answer added, and all that its server wants back."""
-        check("the answer", answer, Completion | str)
-        return self._add(
-            Message("assistant", [answer] if isinstance(answer, str) else answer.parts)
-        )
+    def assistant(self, answer: Completion | Partial | str, /) -> Self:
+        """Return a request with an answer added, and all that its server wants back.
+
+        Of a `Partial`, only the text is added.
+        """
+        check("the answer", answer, Completion | Partial | str)
+        if isinstance(answer, Completion):
+            return self._add(Message("assistant", answer.parts))
+        return self._add(Message("assistant", [answer if isinstance(answer, str) else answer.text]))
 
     def tool_results(self, results: Iterable[ToolResult]) -> Self:
-        """Return a request with the results of the last answer's calls added."""
-        return self._add(Message("tool", results))
+        """Return a request with the results of the last answer's tool calls added.
+
+        They go right after that answer and in the order of its calls, which is where servers want
+        them, even if a user's message has been added since.
+        """
+        added = Message("tool", results)
+        messages = [*self.messages]
+        answers = (n for n in reversed(range(len(messages))) if messages[n].role == "assistant")
+        start = next(answers, -1) + 1
+        order = {call.id: n for n, call in enumerate(messages[start - 1].calls if start else ())}
+        if not any(getattr(part, "call_id", None) in order for part in added.parts):
+            return self._add(added)
+        end = start
+        while end < len(messages) and messages[end].role == "tool":
+            end += 1
+        earlier = [part for message in messages[start:end] for part in message.parts]
+        parts = [*earlier, *added.parts]
+        parts.sort(key=lambda part: order.get(getattr(part, "call_id", ""), len(order)))
+        if parts[: len(earlier)] == earlier:  # the messages that were there can stay as they are
+            start, parts = end, parts[len(earlier) :]
+        messages[start:end] = [Message("tool", parts)]
+        return self.replace(messages=messages)
 
     def _add(self, message: Message) -> Self:
         return self.replace(messages=(*self.messages, message))

@@ -52,7 +52,7 @@ _ADDED_FIELDS = {
         "tool_result": "attachments opaque",
         "usage": "cache_write",
     },
-    3: {"completion": "adjustments"},
+    3: {"request": "prompt_cache web_search", "document": "url", "completion": "adjustments"},
 }
 _FREE_JSON = {
     ("request", "extra"),

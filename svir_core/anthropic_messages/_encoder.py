@@ -7,20 +7,25 @@ from typing import Any
 
 from .._encoding.context import EncodingContext, arguments_object, only_text, present
 from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.options import BUDGETS
 from .._encoding.rules import (
     CALL_IDS_RULE,
     ECHOED_FIELD_RULES,
+    OWN_THINKING,
+    PROMPT_CACHE,
     REASONING_EFFORT,
     REQUIRED,
+    THINKING,
+    THINKING_BUDGET,
     Rule,
     near,
     without_fields,
 )
-from .._encoding.schemas import described, fit, is_common_format
+from .._encoding.schemas import anthropic_takes, described, fit, tool_parameters
 from .._values.errors import Error
 from .._values.jsontext import Object
+from .._values.media import PDF, is_text
 from .._values.parts import (
-    PDF,
     Document,
     Image,
     Opaque,
@@ -29,11 +34,11 @@ from .._values.parts import (
     Text,
     ToolCall,
     ToolResult,
-    split_data_url,
 )
 from .._values.request import Message, Request, Schema, Tool
+from ._cache_marks import add_cache_marks
 
-LACKED_EFFORTS = ("none", "minimal")
+_MIN_BUDGET = 1024
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _EMPTY_THINKING = {"type": "thinking", "thinking": "", "signature": ""}
@@ -45,35 +50,40 @@ _RULES = (
         near(r"reasoning_content|[.`]thinking|thinking block", REQUIRED),
         unless="signature|redacted",  # an empty block would not do
     ),
+    *(
+        Rule(name, r"thinking|\badaptive\b|budget_tokens", unless="signature|cannot be modified")
+        for name in (OWN_THINKING, THINKING_BUDGET, THINKING)
+    ),
+    Rule(PROMPT_CACHE, r"cache_control|prompt caching"),
     CALL_IDS_RULE,
     *ECHOED_FIELD_RULES,
 )
 
 
 def _write(request: Request, context: EncodingContext) -> Object:
-    if request.max_tokens is None:
-        raise Error("unsupported", "the messages protocol needs max_tokens; set it")
-    context.refuse_options(request, "seed", "logprobs")
+    if request.max_tokens is None and not context.is_bare:
+        raise Error("unsupported", "the messages protocol needs max_tokens; set it", unsent=True)
     # System messages that open a history join `system`, which is all that older models take.
+    opening = context.count_leading_system(request.messages)
     system: list[Part] = [Text(request.system)] if request.system else []
-    opening = 0
-    for message in request.messages:
-        if message.role != "system":
-            break
-        system += message.parts
-        opening += 1
-    return {
+    system += (part for message in request.messages[:opening] for part in message.parts)
+    tools = [_tool(tool, context) for tool in request.tools]
+    if context.lacks_search_tool(request):
+        tools.append({"type": "web_search_20250305", "name": "web_search"})
+    fields = {
         "model": request.model,
         "max_tokens": request.max_tokens,
         "system": _content(system, context) or None,
-        "messages": _messages(request.messages[opening:], context),
-        "tools": [_tool(tool, context) for tool in request.tools] or None,
+        "messages": context.history(request.messages, partial(_messages, context), opening),
+        "tools": tools or None,
         "tool_choice": _tool_choice(request),
-        "temperature": request.temperature,
-        "top_p": request.top_p,
-        "stop_sequences": request.stop or None,
+        **context.options(request),
+        "thinking": _thinking_options(request, context),
         "output_config": _output_config(request, context) or None,
     }
+    if request.prompt_cache and PROMPT_CACHE not in context.adjustments:
+        add_cache_marks(fields, context.extra)
+    return fields
 
 
 FORMAT = RequestFormat(
@@ -81,8 +91,9 @@ FORMAT = RequestFormat(
     write=_write,
     fixed={"stream": True, "n": None},
     rules=_RULES,
-    lean=frozenset({REASONING_EFFORT}),
-    option_names=("stop_sequences",),
+    lean=frozenset({REASONING_EFFORT, THINKING}),
+    routing_keys=("model", "stream", "n", "anthropic_version"),
+    effort_keys=("thinking",),
 )
 
 
@@ -92,30 +103,37 @@ class Encoder(BaseEncoder):
     format = FORMAT
 
 
-def _takes(keyword: str, value: Any) -> bool:
-    """Anthropic's strict mode takes hardly any bound."""
-    taken = [("minItems", 0), ("minItems", 1), ("format", "uri")]
-    return (keyword, value) in taken or is_common_format(keyword, value)
+def _thinking_options(request: Request, context: EncodingContext) -> Object | None:
+    """An effort alone does not turn thinking on, and newer models hide its text unless asked."""
+    if not context.asks_for_thinking(request) or "thinking" in context.extra:
+        return None
+    if request.reasoning_effort == "none":
+        return {"type": "disabled"}
+    if THINKING_BUDGET not in context.adjustments:
+        return {"type": "adaptive", "display": "summarized"}
+    # The budget counts against the limit, so half of that is kept for the answer where it can be.
+    limit = request.max_tokens or 0
+    budget = BUDGETS.get(request.reasoning_effort or "", BUDGETS["medium"])
+    budget = max(min(budget, limit // 2), _MIN_BUDGET)
+    return {"type": "enabled", "budget_tokens": budget} if budget < limit else None
 
 
 def _output_config(request: Request, context: EncodingContext) -> Object:
     if request.response_format == "json":
-        raise context.cannot_carry("a response_format that is no Schema")
-    if (effort := context.effort(request)) in LACKED_EFFORTS:
-        raise context.cannot_carry(f"the reasoning_effort {effort!r}")
-    config = present({"effort": effort})
+        raise context.cannot_carry("a response_format that is no Schema", "response_format")
+    effort = context.effort(request)
+    config = present({"effort": {"none": None, "minimal": "low"}.get(effort or "", effort)})
     if isinstance(format := request.response_format, Schema):
-        schema = described(fit(format, _takes), format.description)
+        schema = described(fit(format, anthropic_takes), format.description)
         config["format"] = {"type": "json_schema", "schema": schema}
     return config
 
 
 def _tool(tool: Tool, context: EncodingContext) -> Object:
-    schema = fit(tool, _takes)
     fields = {
         "name": tool.name,
         "description": tool.description or None,
-        "input_schema": schema if "type" in schema else {"type": "object", **schema},
+        "input_schema": tool_parameters(fit(tool, anthropic_takes)),
         "strict": tool.strict or None,
     }
     return context.join(present(fields), context.own(tool.opaque))
@@ -134,7 +152,7 @@ def _tool_choice(request: Request) -> Object | None:
     return written
 
 
-def _messages(messages: Sequence[Message], context: EncodingContext) -> list[Object]:
+def _messages(context: EncodingContext, messages: Sequence[Message]) -> list[Object]:
     written: list[Object] = []
     previous = None
     needs_thinking = "required_thinking" in context.adjustments
@@ -143,7 +161,10 @@ def _messages(messages: Sequence[Message], context: EncodingContext) -> list[Obj
         if (text := only_text(message)) and not text.isspace() and not needs_thinking:
             written.append({"role": role, "content": text})
         elif role in ("user", "system"):
-            written.append(context.message(role, _content(message.parts, context), message.parts))
+            said = context.message(role, _content(message.parts, context) or [], message.parts)
+            if not said["content"] and len(said) == 2:
+                continue
+            written.append(said)
         elif not (blocks := _blocks(message, context)):
             continue  # servers reject a message without content
         elif role == previous == "tool":  # the results of one turn share one message
@@ -164,23 +185,23 @@ def _content(parts: Sequence[Part], context: EncodingContext) -> str | list[Mapp
 
 def _attachment(context: EncodingContext, part: Image | Document) -> Object:
     if isinstance(part, Document):
-        if part.media_type != PDF:
-            raise context.cannot_carry(f"a Document of another type than {PDF}")
-        source = {"type": "base64", "media_type": PDF, "data": context.base64(part)}
-        return {"type": "document", "source": source, "title": part.name}
-    if part.detail not in (None, "auto"):
-        raise context.cannot_carry("an Image's `detail`")
-    if part.url is None:
-        media_type, data = part.media_type, context.base64(part)
-    elif inline := split_data_url(part.url):
-        media_type, data = inline[0], context.image_text(inline[1])
-    elif part.url[:5].lower() == "data:":
-        raise context.cannot_carry("an Image's data URL that is not in base64")
-    else:
+        return {"type": "document", "source": _source(part, context), "title": part.name}
+    if not (inline := context.inline_image(part)):
         return {"type": "image", "source": {"type": "url", "url": part.url}}
+    media_type, data = inline
     if media_type not in _IMAGE_TYPES:
         raise context.cannot_carry(f"an Image of another type than {', '.join(_IMAGE_TYPES)}")
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _source(document: Document, context: EncodingContext) -> Object:
+    if document.url and document.media_type in (PDF, None):
+        return {"type": "url", "url": document.url}
+    if document.media_type == PDF:
+        return {"type": "base64", "media_type": PDF, "data": context.base64(document)}
+    if is_text(document.media_type or "") and not document.url:
+        return {"type": "text", "media_type": "text/plain", "data": context.plain_text(document)}
+    raise context.cannot_carry(f"a Document of the type {document.media_type}")
 
 
 def _blocks(message: Message, context: EncodingContext) -> list[Mapping[str, Any]]:
@@ -188,7 +209,10 @@ def _blocks(message: Message, context: EncodingContext) -> list[Mapping[str, Any
     parts: Sequence[Part] = message.parts
     if message.text.isspace():  # blank text is rejected
         parts = [part for part in parts if not isinstance(part, Text)]
-    return [block for part in parts if (block := _block(part, context))]
+    blocks = [block for part in parts if (block := _block(part, context))]
+    while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):
+        blocks.pop()  # Anthropic refuses a message that ends in thinking
+    return blocks
 
 
 def _block(part: Part, context: EncodingContext) -> Mapping[str, Any] | None:

@@ -15,8 +15,8 @@ from .._encoding.context import (
 )
 from .._encoding.rules import CALL_IDS
 from .._values.jsontext import Object, parse
+from .._values.media import IMAGE_TYPES, PDF
 from .._values.parts import (
-    IMAGE_TYPES,
     Document,
     Image,
     Opaque,
@@ -26,7 +26,6 @@ from .._values.parts import (
     TextFile,
     ToolCall,
     ToolResult,
-    split_data_url,
 )
 from .._values.request import Message, Request
 
@@ -46,22 +45,25 @@ class _Call(NamedTuple):
 
 
 def write_history(request: Request, context: EncodingContext) -> Object:
-    messages = deque(request.messages)
+    messages = [*request.messages]
+    opening = context.count_leading_system(messages)
     system: list[Part] = [Text(request.system)] if request.system else []
-    while messages and messages[0].role == "system":
-        system += messages.popleft().parts
-
+    system += (part for message in messages[:opening] for part in message.parts)
     # A paused answer goes on from its token, with the request as it was before that answer.
     token = None
-    while messages and (earlier := _continuation(messages[-1], context)):
+    while len(messages) > opening and (earlier := _continuation(messages[-1], context)):
         token = token or earlier
         messages.pop()
 
     history = _History(context)
+    if context.unchanged:
+        history.remember_calls(
+            m for kept in context.unchanged for m in messages[kept.start : kept.end]
+        )
     instruction = history.said(system)
     return {
         "systemInstruction": {"parts": instruction} if instruction else None,
-        "contents": history.contents(messages),
+        "contents": context.history(messages, history.contents, opening),
         CONTINUATION: token,
     }
 
@@ -78,8 +80,18 @@ class _History:
         self._call_count = 0
         self._contents: list[Object] = []
 
+    def remember_calls(self, messages: Iterable[Message]) -> None:
+        """Note the calls in messages that are not written here, whose results may be."""
+        for call in (call for message in messages for call in message.calls):
+            id = self._context.own(call.opaque).get("functionCall", {}).get("id")
+            self._calls[call.id] = deque(
+                [_Call(self._call_count, present({"name": call.name, "id": id}))]
+            )
+            self._call_count += 1
+
     def contents(self, messages: Iterable[Message]) -> list[Object]:
         """A step's calls must be in one content, and so must its results."""
+        self._contents = []
         for role, group in groupby(messages, attrgetter("role")):
             run = [*group]
             if len(run) == 1 and (text := only_text(run[0])):
@@ -124,7 +136,10 @@ class _History:
                 needs_signature = is_foreign  # of its own calls, Gemini signs only the first
             elif CONTINUATION not in echo:
                 written.append(self._part(part, echo))
-        return list(filter(None, written))
+        written = list(filter(None, written))
+        while written and written[-1].get("thought") and "text" in written[-1]:
+            written.pop()  # reasoning that nothing follows does not go back
+        return written
 
     def _part(self, part: Part, own: _Written) -> _Written:
         """Return nothing for a part that is empty, or another protocol's."""
@@ -140,16 +155,14 @@ class _History:
 
     def _media(self, part: Image | Document) -> Object:
         context = self._context
-        if isinstance(part, Image) and part.detail not in (None, "auto"):
-            raise context.cannot_carry("an Image's `detail`")
-        if isinstance(part, Document) or part.url is None:
-            return {"inlineData": {"mimeType": part.media_type, "data": context.base64(part)}}
-        if inline := split_data_url(part.url):
-            return {"inlineData": {"mimeType": inline[0], "data": context.image_text(inline[1])}}
-        if part.url[:5].lower() == "data:":
-            raise context.cannot_carry("an Image's data URL that is not in base64")
-        media_type = part.media_type or type_of_url(part.url)
-        return {"fileData": {"mimeType": media_type, "fileUri": part.url}}
+        if isinstance(part, Image):
+            inline = context.inline_image(part)
+        else:
+            inline = None if part.url else (part.media_type or "", context.base64(part))
+        if inline:
+            return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
+        usual = type_of_url(part.url or "") if isinstance(part, Image) else PDF
+        return {"fileData": {"mimeType": part.media_type or usual, "fileUri": part.url}}
 
     def _call(self, call: ToolCall, echo: _Written) -> Object:
         written = self._join(

@@ -6,16 +6,18 @@ from typing import Any
 
 from .._encoding.context import EncodingContext, present
 from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.options import BUDGETS
 from .._encoding.rules import (
     CALL_IDS,
     ECHOED_FIELD_RULES,
     REASONING_EFFORT,
     REQUIRED,
+    THINKING_BUDGET,
     UNKNOWN,
     Rule,
     near,
 )
-from .._encoding.schemas import described, fit, is_common_format
+from .._encoding.schemas import described, fit, is_common_format, tool_parameters
 from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.request import Request, Schema, Tool
@@ -23,22 +25,10 @@ from ._contents import STAND_IN_SIGNATURE, write_history
 
 JSON = "application/json"
 MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-# Every model that thinks takes these budgets, but for 0.
-BUDGETS = {
-    "none": 0,
-    "minimal": 512,
-    "low": 1024,
-    "medium": 8192,
-    "high": 24576,
-    "xhigh": 24576,
-    "max": 24576,
-}
-_THINKING_BUDGET = "thinking_budget"
 _KEYWORDS = ("minimum", "maximum", "minItems", "maxItems", "$id", "$anchor", "propertyOrdering")
 
 _RULES = (
-    # Of the efforts, only the request's own changes the body, so only that one is remembered.
-    Rule(_THINKING_BUDGET, r"thinking.?level", fields=lambda words, echoes: BUDGETS),
+    Rule(THINKING_BUDGET, r"thinking.?level"),
     Rule(REASONING_EFFORT, r"thinking|include.?thoughts|\bbudget"),
     Rule(STAND_IN_SIGNATURE, near(r"thought.?signature", REQUIRED)),
     Rule(CALL_IDS, rf"\A(?=.*function.?(call|response))(?=.*\bid\b)(?=.*{UNKNOWN})"),
@@ -47,16 +37,27 @@ _RULES = (
 
 
 def _write(request: Request, context: EncodingContext) -> Object:
-    if request.parallel_tool_calls is False and request.tool_choice != "none":
-        raise context.cannot_carry("`parallel_tool_calls=False`")
     declarations = [_declaration(tool, context) for tool in request.tools]
+    tools: list[Object] = [{"functionDeclarations": declarations}] if declarations else []
+    if context.lacks_search_tool(request):
+        tools.append({"googleSearch": {}})
     calling = _function_calling(request)
     return {
         **write_history(request, context),
-        "tools": [{"functionDeclarations": declarations}] if declarations else None,
+        "tools": tools or None,
         "toolConfig": calling and {"functionCallingConfig": calling},
         "generationConfig": _generation_config(request, context) or None,
     }
+
+
+def camel_case(key: str) -> str:
+    """Google accepts `snake_case` too."""
+    return re.sub(r"(?<=[a-z])_([a-z])", lambda found: found[1].upper(), key) if "_" in key else key
+
+
+def _usual_spelling(key: str) -> str:
+    key = camel_case(key)
+    return "responseJsonSchema" if key in ("responseSchema", "responseFormat") else key
 
 
 FORMAT = RequestFormat(
@@ -69,6 +70,8 @@ FORMAT = RequestFormat(
         r"(?i:max_?output_?tokens|top_?p|stop_?sequences|(response_?)?logprobs|tool_?config)",
         r"(?i:function_?declarations|response_?(json_?schema|mime_?type))",
     ),
+    history_key="contents",
+    usual_spelling=_usual_spelling,
 )
 
 
@@ -84,11 +87,7 @@ def _generation_config(request: Request, context: EncodingContext) -> Object:
         raise Error("config", "svir streams one answer; take `candidateCount` out of extra")
     format = request.response_format
     config: Object = {
-        "maxOutputTokens": request.max_tokens,
-        "temperature": request.temperature,
-        "topP": request.top_p,
-        "stopSequences": request.stop or None,
-        "seed": request.seed,
+        **context.options(request),
         "responseLogprobs": None if request.logprobs is None else True,
         "logprobs": request.logprobs or None,
         "responseMimeType": format and JSON,
@@ -107,11 +106,11 @@ def _thinking(
     request: Request, context: EncodingContext, extra: Mapping[str, Any]
 ) -> Object | None:
     """A level and a budget together are refused, so one in `extra` stands for the effort."""
-    effort = context.effort(request)
+    effort = None if REASONING_EFFORT in context.adjustments else request.reasoning_effort
     if effort is None or "thinkingLevel" in extra or "thinkingBudget" in extra:
         return None
-    was_refused = effort in context.adjusted_fields(_THINKING_BUDGET)
-    config = thinking_config(effort, takes_levels(request.model) and not was_refused)
+    as_level = takes_levels(request.model) and THINKING_BUDGET not in context.adjustments
+    config = thinking_config(effort, as_level)
     return {key: value for key, value in config.items() if key not in extra}
 
 
@@ -123,7 +122,9 @@ def thinking_config(effort: str, as_level: bool) -> Object:
     if effort == "none":
         return {"thinkingBudget": 0}
     if not as_level:
-        return {"includeThoughts": True, "thinkingBudget": BUDGETS[effort]}
+        return {"includeThoughts": True, "thinkingBudget": BUDGETS.get(effort, -1)}
+    if effort == "auto":
+        return {"includeThoughts": True}
     level = "XHIGH" if effort == "max" else effort.upper()
     return {"includeThoughts": True, "thinkingLevel": level}
 
@@ -132,9 +133,7 @@ def _declaration(tool: Tool, context: EncodingContext) -> Object:
     own, schema = context.own(tool.opaque), fit(tool, _takes, _reshape)
     fields = present({"name": tool.name, "description": tool.description or None})
     if "parameters" not in own:  # the older form of a schema, which excludes the newer
-        fields["parametersJsonSchema"] = (
-            schema if "type" in schema else {"type": "object", **schema}
-        )
+        fields["parametersJsonSchema"] = tool_parameters(schema)
     return context.join(fields, own)
 
 

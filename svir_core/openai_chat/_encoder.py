@@ -13,8 +13,9 @@ from .._encoding.context import (
     result_text,
 )
 from .._encoding.encoder import BaseEncoder, RequestFormat
+from .._encoding.freeform import freeform_fields, freeform_input
 from .._encoding.rules import REASONING_EFFORT
-from .._encoding.schemas import fit, openai_takes
+from .._encoding.schemas import fit, openai_takes, tool_parameters
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Message, Request, Schema, Tool
@@ -29,21 +30,19 @@ _STAND_IN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_v
 def _write(request: Request, context: EncodingContext) -> Object:
     usage = context.include_usage if request.include_usage is None else request.include_usage
     usage = usage and "stream_options" not in context.adjustments
-    # `max_tokens` comes first, because Ollama ignores the newer name.
-    limit = "max_completion_tokens" if "max_tokens_name" in context.adjustments else "max_tokens"
+    options = context.options(request)
+    if "max_tokens_name" in context.adjustments:
+        options["max_completion_tokens"] = options.pop("max_tokens")
+    system = [] if request.system is None else [{"role": "system", "content": request.system}]
     choice = request.tool_choice
     return {
         "model": request.model,
-        "messages": _messages(request, context),
+        "messages": system + context.history(request.messages, partial(_messages, context)),
         "tools": [_tool(tool, context) for tool in request.tools] or None,
-        "tool_choice": _function({"name": choice.name}) if isinstance(choice, Tool) else choice,
+        "tool_choice": _forced(choice, context) if isinstance(choice, Tool) else choice,
         "parallel_tool_calls": request.parallel_tool_calls,
         "response_format": _format(request.response_format),
-        limit: request.max_tokens,
-        "temperature": request.temperature,
-        "top_p": request.top_p,
-        "stop": request.stop or None,
-        "seed": request.seed,
+        **options,
         "reasoning_effort": context.effort(request),
         "logprobs": None if request.logprobs is None else True,
         "top_logprobs": request.logprobs or None,
@@ -57,6 +56,8 @@ _FORMAT = RequestFormat(
     fixed={"stream": True, "n": None},
     rules=RULES,
     lean=frozenset({"stream_options", REASONING_EFFORT}),
+    has_system_in_history=True,
+    usual_spelling=lambda key: "max_tokens" if key == "max_completion_tokens" else key,
 )
 
 
@@ -70,14 +71,26 @@ def _function(fields: Object) -> Object:
     return {"type": "function", "function": present(fields)}
 
 
+def _forced(tool: Tool, context: EncodingContext) -> Object:
+    kind = "custom" if is_custom(context.own(tool.opaque)) else "function"
+    return {"type": kind, kind: {"name": tool.name}}
+
+
+def is_custom(opaque_data: Mapping[str, Any]) -> bool:
+    """A `custom` tool takes raw text. svir holds it, and its calls, as a function of one string."""
+    return opaque_data.get("type") == "custom"
+
+
 def _tool(tool: Tool, context: EncodingContext) -> Object:
+    own = dict(context.own(tool.opaque))
+    if is_custom(own):
+        return own | {"custom": own.get("custom", {}) | present(freeform_fields(tool))}
     fields = {
         "name": tool.name,
         "description": tool.description or None,
-        "parameters": fit(tool, openai_takes),
+        "parameters": tool_parameters(fit(tool, openai_takes)),
         "strict": tool.strict or None,
     }
-    own = dict(context.own(tool.opaque))
     return context.join(_function(context.join(present(fields), own.pop("function", {}))), own)
 
 
@@ -93,13 +106,11 @@ def _format(format: str | Schema | None) -> Object | None:
     return {"type": "json_schema", "json_schema": present(fields)}
 
 
-def _messages(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
+def _messages(context: EncodingContext, messages: Sequence[Message]) -> list[Mapping[str, Any]]:
     written: list[Mapping[str, Any]] = []
-    if request.system is not None:
-        written.append({"role": "system", "content": request.system})
     attached: list[Part] = []  # results hold only text, and nothing may come between them
     required_keys = context.adjusted_fields("required_key")
-    for message in request.messages:
+    for message in messages:
         role = message.role
         if attached and role != "tool":
             written.append(_said("user", attached, context))
@@ -122,10 +133,10 @@ def _said(role: str, parts: Sequence[Part], context: EncodingContext) -> Object:
 
 def _attachment(context: EncodingContext, part: Image | Document) -> Object:
     if isinstance(part, Document):
-        return {
-            "type": "file",
-            "file": {"filename": part.name, "file_data": context.data_url(part)},
-        }
+        if part.url:
+            raise context.cannot_carry("a Document by its URL")
+        kind, fields = context.openai_file(part)
+        return {"type": kind, kind: fields}
     image = {"url": context.image_url(part), "detail": part.detail}
     return {"type": "image_url", "image_url": present(image)}
 
@@ -160,16 +171,17 @@ def _assistant(
         written["content"] = content
     if calls := message.calls:
         written["tool_calls"] = _calls(calls, context)
-    written |= reasoning
     images = [part for part in message.parts if isinstance(part, Image)]
+    if has_answer := bool(content or calls or images):  # reasoning alone does not go back
+        written |= reasoning
     if images and "returned_images" not in context.adjustments:
         written["images"] = [_attachment(context, image) for image in images]
 
     echoed: Object = {}
     for part in message.parts:
-        if isinstance(part, Opaque):
+        if isinstance(part, Opaque) and "type" not in part.data:
             echoed |= context.echo(part)
-    if "returned_reasoning" in context.adjustments:
+    if "returned_reasoning" in context.adjustments or not has_answer:
         echoed.pop("reasoning_details", None)
     context.join(written, echoed)
     for key in required_keys:
@@ -182,17 +194,19 @@ def _assistant(
 
 def _reasoning(message: Message, context: EncodingContext) -> dict[str, str]:
     """Return the reasoning that came on this protocol, by the key that it came under."""
-    texts: dict[str, str] = {}
+    texts: dict[str, list[str]] = {}
     if "returned_reasoning" not in context.adjustments:
         for part in message.parts:
             if isinstance(part, Reasoning) and not part.opaque and part.source in _SOURCES:
-                texts[part.source] = texts.get(part.source, "") + part.text
-    return texts
+                texts.setdefault(part.source, []).append(part.text)
+    return {source: "".join(pieces) for source, pieces in texts.items()}
 
 
 def _assistant_content(message: Message, thinking: str, context: EncodingContext) -> object:
-    texts = [part for part in message.parts if isinstance(part, Text)]
-    if any(context.own(part.opaque) for part in texts):
+    texts = [part for part in message.parts if isinstance(part, Text | Opaque)]
+    if any(
+        context.own(p.opaque) if isinstance(p, Text) else "type" in context.own(p) for p in texts
+    ):
         content = context.content(texts, "text", partial(_attachment, context))
     else:
         content = message.text
@@ -215,7 +229,10 @@ def _calls(calls: Sequence[ToolCall], context: EncodingContext) -> list[Object]:
             "type": "function",
             "function": {"name": call.name, "arguments": arguments_text(call)},
         }
-        written.append(context.join(fields, context.echo(call.opaque)))
+        if is_custom(echo := context.echo(call.opaque)):
+            custom = {"name": call.name, "input": freeform_input(call.arguments)}
+            fields = {"id": fields["id"], "type": "custom", "custom": custom}
+        written.append(context.join(fields, echo))
     is_signed = any("extra_content" in call for call in written)
     if "stand_in_signature" in context.adjustments and not is_signed:
         return [call | {"extra_content": _STAND_IN_SIGNATURE} for call in written]

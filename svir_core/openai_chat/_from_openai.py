@@ -24,14 +24,8 @@ def _read(arguments: dict[str, Any]) -> Request:
     headers = body.pop("extra_headers", None) or {}
     body |= freeze("extra_body", body.pop("extra_body", None) or {})  # as the SDK does
     request = read_request(body)
-    assert request.origin
-    lost = [
-        *request.origin.lost,
-        *request.origin.demands,
-        *(path for _, path in request.origin.content_paths),
-    ]
-    if lost:
-        raise ValueError(f"svir cannot keep {lost[0][:80]!r}")
+    if request.origin and request.origin.demands:  # a program's request would lose them silently
+        raise ValueError(f"svir cannot keep {request.origin.demands[0]!r}")
     return request.replace(headers=headers, origin=None)
 
 

@@ -18,9 +18,9 @@ from .._http.wording import any_of
 _KEY_OF_A_TURN = r"\b(reasoning(?![_. ]effort)\w{0,20}|thinking_\w{1,20}|refusal)\b"
 
 
-def _required_keys(words: str, echoes: list[Mapping[str, Any]]) -> list[str]:
+def _required_keys(message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
     """Of "reasoning mode needs reasoning_content", the longer is the key."""
-    keys = re.findall(_KEY_OF_A_TURN, words, re.ASCII)
+    keys = re.findall(_KEY_OF_A_TURN, message, re.ASCII)
     return [max(keys, key=len)] if keys else []
 
 

@@ -14,17 +14,18 @@ from .._encoding.rules import (
     NOT_FOUND,
     REASONING_EFFORT,
     REQUIRED,
+    THINKING,
     UNKNOWN,
     Rule,
     echoed_fields_named,
     near,
     without_fields,
 )
-from .._encoding.schemas import fit, openai_takes
+from .._encoding.schemas import fit, openai_takes, tool_parameters
 from .._values.jsontext import Object
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from .._values.request import Request, Schema, Tool
-from ._tools import call_item, choice_of, is_declaration, join_declarations
+from .._values.request import Message, Request, Schema, Tool
+from ._tools import call_item, choice_of, declaration_of, join_declarations
 
 LOGPROBS, ENCRYPTED_REASONING = "message.output_text.logprobs", "reasoning.encrypted_content"
 _LONGEST_ID = 64  # of a call, at OpenAI
@@ -53,28 +54,28 @@ _RULES = (
     # The items came from another deployment behind the same URL.
     Rule(f"{ECHOED_FIELD}:id", r"\bitem (id )?(does not belong|was created \w+ a different)"),
     Rule("required_reasoning", near(r"reasoning_(text|content)", REQUIRED)),
+    Rule(THINKING, r"summar(y|ies)", unless=r"\binput[.\[]"),
     Rule(REASONING_EFFORT, r"effort"),
     # For a server without the field. It must not answer a fault in an item.
-    Rule(REASONING_EFFORT, r"\breasoning\b", unless=r"\bitems?\b|encrypted|\binput[.\[]"),
+    *(
+        Rule(name, r"\breasoning\b", unless=r"\bitems?\b|encrypted|\binput[.\[]")
+        for name in (THINKING, REASONING_EFFORT)
+    ),
 )
 
 
 def _write(request: Request, context: EncodingContext) -> Object:
-    context.refuse_options(request, "stop", "seed")
     context.defaults["store"] = False
-    effort = context.effort(request)
     return {
         "model": request.model,
         "instructions": request.system,
-        "input": _input(request, context),
+        "input": context.history(request.messages, partial(_input, context)),
         "tools": write_tools(request, context) or None,
         "tool_choice": write_tool_choice(request, context),
         "parallel_tool_calls": request.parallel_tool_calls,
         "text": _text(request.response_format),
-        "max_output_tokens": request.max_tokens,
-        "temperature": request.temperature,
-        "top_p": request.top_p,
-        "reasoning": effort and {"effort": effort},
+        **context.options(request),
+        "reasoning": _reasoning_options(request, context) or None,
         "include": _include(request, context) or None,
         "top_logprobs": request.logprobs or None,
     }
@@ -86,8 +87,8 @@ _FORMAT = RequestFormat(
     fixed={"stream": True, "n": None},
     appended=("tools", "include"),
     rules=_RULES,
-    lean=frozenset({REASONING_EFFORT, "encrypted_reasoning"}),
-    option_names=("max_output_tokens",),
+    lean=frozenset({REASONING_EFFORT, THINKING, "encrypted_reasoning"}),
+    history_key="input",
 )
 
 
@@ -95,6 +96,17 @@ class Encoder(BaseEncoder):
     """Turns requests into Responses bodies."""
 
     format = _FORMAT
+
+
+def _reasoning_options(request: Request, context: EncodingContext) -> Object:
+    own = context.extra.get("reasoning", {})
+    if not isinstance(own, dict):
+        return {}
+    wants_text = context.asks_for_thinking(request) and request.reasoning_effort != "none"
+    summary = (
+        "auto" if wants_text and own.keys().isdisjoint(("summary", "generate_summary")) else None
+    )
+    return present({"effort": context.effort(request), "summary": summary})
 
 
 def _is_stateless(context: EncodingContext) -> bool:
@@ -106,13 +118,15 @@ def _include(request: Request, context: EncodingContext) -> list[str]:
     own = context.extra.get("include", [])
     if not isinstance(own, list):
         return wanted
-    if _is_stateless(context) and "encrypted_reasoning" not in context.adjustments:
+    is_left_out = context.is_bare or "encrypted_reasoning" in context.adjustments
+    if _is_stateless(context) and not is_left_out:
         wanted.append(ENCRYPTED_REASONING)
     return [name for name in wanted if name not in own]
 
 
 def write_tools(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
-    return join_declarations([_tool(tool, context) for tool in request.tools])
+    search = [{"type": "web_search"}] if context.lacks_search_tool(request) else []
+    return join_declarations([*(_tool(tool, context) for tool in request.tools), *search])
 
 
 def write_tool_choice(request: Request, context: EncodingContext) -> Object | str | None:
@@ -122,15 +136,15 @@ def write_tool_choice(request: Request, context: EncodingContext) -> Object | st
 
 
 def _tool(tool: Tool, context: EncodingContext) -> Mapping[str, Any]:
-    if is_declaration(own := context.own(tool.opaque)):
-        return own
     fields = {
         "type": "function",
         "name": tool.name,
         "description": tool.description or None,
-        "parameters": fit(tool, openai_takes),
+        "parameters": tool_parameters(fit(tool, openai_takes)),
         "strict": tool.strict,  # always: here a tool is strict unless it says otherwise
     }
+    if "type" in (own := context.own(tool.opaque)):
+        return declaration_of(tool, present(fields), own)
     return context.join(present(fields), own)
 
 
@@ -147,10 +161,10 @@ def _text(format: str | Schema | None) -> Object | None:
     return {"format": present(fields)}
 
 
-def _input(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
+def _input(context: EncodingContext, messages: Sequence[Message]) -> list[Mapping[str, Any]]:
     items: list[Mapping[str, Any]] = []
     needs_reasoning = "required_reasoning" in context.adjustments
-    for message in request.messages:
+    for message in messages:
         role = message.role
         if role in ("user", "system"):
             content = only_text(message) or _content(message.parts, context)
@@ -169,7 +183,8 @@ def _content(parts: Sequence[Part], context: EncodingContext) -> str | list[Mapp
 
 def _attachment(context: EncodingContext, part: Image | Document) -> Object:
     if isinstance(part, Document):
-        return {"type": "input_file", "filename": part.name, "file_data": context.data_url(part)}
+        kind, fields = context.openai_file(part)
+        return {"type": "input_file", **fields} if kind == "file" else {"type": kind, kind: fields}
     url = context.image_url(part)
     return {"type": "input_image", "image_url": url, "detail": part.detail or "auto"}
 
@@ -237,11 +252,20 @@ def _reasoning(item: Object, context: EncodingContext) -> Object | None:
         return None
     was_stored = item.pop("stored", False)
     item.setdefault("summary", [])
-    if item.get("encrypted_content") or item.get("content"):
+    if is_self_contained(item):
         return item
     if _is_stateless(context) and not was_stored:
         item.pop("id", None)  # the server would look it up, and not find it
     return item if "id" in item or item["summary"] else None
+
+
+def is_self_contained(reasoning: Mapping[str, Any]) -> bool:
+    """Say whether a server can use a reasoning item without looking up its id."""
+    content = reasoning.get("content")
+    parts = (
+        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    )
+    return bool(reasoning.get("encrypted_content")) or any(part.get("text") for part in parts)
 
 
 def _call(call: ToolCall, context: EncodingContext) -> Object:

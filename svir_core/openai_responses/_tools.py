@@ -1,31 +1,46 @@
 """Freeform tools and namespaces, which no other protocol has.
 
 Each is read as a plain `Tool`, so that any backend can take it. The tool's opaque data has a
-`type`, and is its declaration here, which the encoder sends in its place.
+`type`, and holds the rest of its declaration here.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
-from .._values.jsontext import Object, parse
+from .._encoding.context import present
+from .._encoding.freeform import freeform_fields, freeform_input
+from .._values.jsontext import Object
 from .._values.parts import ToolCall
+from .._values.request import Tool
 
 # Declarations of these types hold the one tool. The second is not sent: the input has that item.
 NAMESPACE, IN_THE_INPUT = "namespace", "additional_tools"
-FREEFORM_PARAMETERS = {
-    "type": "object",
-    "properties": {"input": {"type": "string", "description": "The tool's raw input."}},
-    "required": ["input"],
-    "additionalProperties": False,
-}
 
 
 def flat_name(namespace: object, name: str) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
-def is_declaration(opaque_data: Mapping[str, Any]) -> bool:
-    return "type" in opaque_data and ("name" in opaque_data or "tools" in opaque_data)
+def declaration_of(tool: Tool, function: Object, own: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Write a tool inside the wrappers that its opaque data `own` has.
+
+    The name, the description and the schema are always the tool's, since a layer may have changed
+    them. `function` has those, as a plain function.
+    """
+    match own:
+        case {"type": "additional_tools"}:
+            return own
+        case {"type": "namespace", "name": name, "tools": [inner]}:
+            member = declaration_of(tool, function, inner)
+            return {
+                **own,
+                "tools": [{**member, "name": tool.name.removeprefix(flat_name(name, ""))}],
+            }
+        case {"type": "custom"}:
+            return present({**own, **freeform_fields(tool)})
+        case {"type": "function"} if own.get("strict") is None and not tool.strict:
+            return present({**own, **function, "strict": None})  # which asks for a best effort
+    return {**own, **function}
 
 
 def choice_of(name: str, declaration: Mapping[str, Any]) -> Object:
@@ -40,16 +55,8 @@ def call_item(call: ToolCall, call_id: str, arguments: str, own: Mapping[str, An
     name = call.name.removeprefix(flat_name(own.get("namespace"), ""))
     if own.get("type") != "custom_tool_call":
         return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
-    text = _freeform_input(call.arguments)
+    text = freeform_input(call.arguments)
     return {"type": "custom_tool_call", "call_id": call_id, "name": name, "input": text}
-
-
-def _freeform_input(arguments: str) -> str:
-    """A model may misname the one string, or write it bare. Else the tool gets to say no."""
-    value = parse(arguments)
-    if isinstance(value, dict) and ("input" in value or len(value) == 1):
-        value = value.get("input", next(iter(value.values())))
-    return value if isinstance(value, str) else arguments
 
 
 def fields_of_a_call(declaration: Mapping[str, Any]) -> Object:

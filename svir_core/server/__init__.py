@@ -14,21 +14,24 @@ The gateway is built from these names alone. A server of your own takes the same
 Each protocol's folder has a `_server` package, whose `ROLE` is its `ServerRole` (`_role`). It reads
 a body with `_fields`, which notes all that only that protocol can carry, and with `_pieces`, which
 reads what several protocols spell alike. The notes become the request's `Origin`, by which
-`_translation` fits it to a backend of another protocol. `_references` finds references to what a
+`_translation` translates it for a backend of another protocol, with `_counterparts` for its
+options and `_cache_marks` for its marks. `_references` finds references to what a
 server stores. An answer is written by a subclass of `BaseWriter` (`_writer`), and `_failures`
 describes an error. A signature for which the caller's protocol has no place travels in a
 `_carrier`.
 """
 
-from .._encoding.fitted import Fitted
+from .._fitting.answers import AnswerFilter
+from .._fitting.fitted import Fitted
+from .._prepare import fit_request
 from .._values.origin import Origin
 from ._http import count_values, find_key, parse_body
 from ._references import refuse_references
 from ._role import Route, ServerRole, all_roles, find_route, role_named, write_models
-from ._translation import fit_request
 from ._writer import BaseWriter
 
 __all__ = [
+    "AnswerFilter",
     "BaseWriter",
     "Fitted",
     "Origin",

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from .._values.checks import freeze
+from .._values.checks import freeze, thaw
 from .._values.errors import Error
 from .._values.jsontext import Object, is_blank
-from .._values.origin import AllowedTools, Origin
+from .._values.origin import AllowedTools, Origin, Span
 from .._values.parts import Opaque
-from .._values.request import Request
-from ._references import REFERENCES, find_reference
+from .._values.request import Message, Request
+from ._references import find_references
 
 T = TypeVar("T")
 
@@ -26,16 +26,26 @@ _TYPE_NAMES: Mapping[type, str] = {
 
 @dataclass
 class Notes:
-    """What a request holds that only its own protocol can carry."""
+    """What the reader of one request has learned so far. It becomes the request's `Origin`."""
 
     protocol: str
-    hints: list[str] = field(default_factory=list)  # names of what an answer can do without
-    lost: list[str] = field(default_factory=list)  # those of them that no backend gets
-    demands: list[str] = field(default_factory=list)  # paths of options that it cannot do without
+    hints: list[str] = field(default_factory=list)
+    references: list[str] = field(default_factory=list)  # beside those that `_references` finds
+    spell_key: Callable[[str], str] = str  # how an error names one of the caller's keys
+    demands: list[str] = field(default_factory=list)
     allowed_tools: AllowedTools | None = None
-    content: list[tuple[Opaque, str]] = field(default_factory=list)  # each with its path
-    stored: list[str] = field(default_factory=list)  # paths that refer to what a server stores
-    last_read: "Fields | None" = None  # at fault, if one of svir's values refuses what was read
+    content: list[tuple[Opaque, str]] = field(default_factory=list)
+    history: list[Span] = field(default_factory=list)
+    # Set while reading items that hold something a gateway made up, such as a carrier.
+    is_made_up: bool = False
+    # If one of svir's values refuses what was read, this is the object to name in the error.
+    last_read: "Fields | None" = None
+
+    def add_span(self, messages: Sequence[Message], items: Sequence[Any]) -> Sequence[Message]:
+        """Record that these items of the history have just been read as these messages."""
+        self.history.append(Span(tuple(messages), None if self.is_made_up else items))
+        self.is_made_up = False
+        return messages
 
 
 class Fields:
@@ -145,27 +155,22 @@ class Fields:
 
     # Keeping what svir has no field for.
 
-    def rest(self, prefix: str = "") -> Object:
-        """Take the fields that are left, and note them as hints, each with this `prefix`."""
+    def leftover(self) -> Object:
+        """Take the fields that are left."""
         if not self._left:
             return {}
         rest = {key: value for key, value in self._left.items() if value is not None}
         self._left = {}
         for key, value in rest.items():
-            self.notes.hints.append(f"{prefix}{key}")
             if isinstance(value, dict | list | float):
                 self._check_json(key, value)
-            # Google's chat server takes its own fields, a cache among them, in `extra_body`.
-            if value and (key in REFERENCES or (key == "extra_body" and find_reference(value))):
-                self.notes.stored.append(self.path(key))
         return rest
 
-    def drop_rest(self, prefix: str = "") -> None:
-        """Take the `rest` of an object for which svir's values have no place."""
-        names = [
-            f"{prefix}{key}" for key, value in self.rest(prefix).items() if not is_blank(value)
-        ]
-        self.notes.lost += names
+    def rest(self, prefix: str = "") -> Object:
+        """Take the fields that are left, and note that other protocols will not get them."""
+        rest = self.leftover()
+        self.notes.hints += [f"{prefix}{key}" for key, value in rest.items() if not is_blank(value)]
+        return rest
 
     def opaque(self, **more: Any) -> Opaque | None:
         """Return the `rest` as a part's opaque data."""
@@ -183,27 +188,11 @@ class Fields:
         self.notes.hints.append(name)
         return self.whole()
 
-    def as_hosted_tool(self, kind: str) -> Mapping[str, Any]:
-        """Keep the declaration of a tool that the server runs itself."""
-        declaration = self.as_hint(kind).data
-        self.find_stored()
-        return declaration
-
     def as_content(self) -> Opaque:
         """Keep the whole object as content, which the model must see. See `ServerRole.stand_in`."""
         part = self.whole()
         self.notes.content.append((part, self.path()))
-        self.find_stored()
         return part
-
-    def note_stored(self, *keys: str) -> None:
-        """Note these fields, where they are set, as references to what a server stores."""
-        self.notes.stored += [self.path(key) for key in keys if self.raw.get(key)]
-
-    def find_stored(self) -> None:
-        """Note the ids of files and containers at any depth of an object that was kept whole."""
-        if key := find_reference(self.raw):
-            self.notes.stored.append(self.path(key))
 
     def _check_json(self, key: str, value: Any) -> None:
         try:
@@ -224,13 +213,25 @@ def read_body(read: Callable[[Fields], Request], body: object, protocol: str) ->
         raise (notes.last_read or top).fault("", f"is not valid: {refusal}") from None
     finally:
         notes.last_read = None  # it would keep the whole body in memory
+    references, model_choices = find_references(top.raw, notes.spell_key)
     origin = Origin(
         protocol=protocol,
-        references=tuple(notes.stored),
-        hints=tuple(notes.hints),
-        lost=tuple(notes.lost),
+        body=top.raw,
+        as_read=request,
+        history=tuple(notes.history),
+        references=(*notes.references, *references),
+        model_choices=model_choices,
+        hints=tuple(dict.fromkeys(notes.hints)),
         demands=tuple(notes.demands),
         allowed_tools=notes.allowed_tools,
         content_paths=tuple(notes.content),
     )
     return request.replace(origin=origin)
+
+
+def own_copy(body: object) -> object:
+    """Copy a body, since its request holds on to it and the program may change the original."""
+    try:
+        return thaw(body)
+    except RecursionError:
+        raise Error("invalid_request", "the body nests too deeply", unsent=True) from None

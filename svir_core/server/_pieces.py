@@ -1,12 +1,13 @@
 """The pieces of a request that several protocols spell alike."""
 
+import math
 from collections.abc import Sequence
 from typing import get_args
 
-from .._values.checks import freeze
-from .._values.jsontext import Object, serialise
+from .._encoding.options import EFFORT_LEVELS, PLAIN_OPTIONS
+from .._values.jsontext import Object, is_blank, serialise
+from .._values.media import PDF, type_by_name
 from .._values.parts import (
-    PDF,
     Detail,
     Document,
     Image,
@@ -17,14 +18,30 @@ from .._values.parts import (
     ToolResult,
     split_data_url,
 )
-from .._values.request import Effort, Message, Request, Schema, Tool, ToolMode
+from .._values.request import Message, Request, Schema, Tool, ToolMode
 from ._fields import Fields
 
-EFFORTS: Sequence[str] = get_args(Effort)
+EFFORTS: Sequence[str] = EFFORT_LEVELS
 TOOL_MODES: Sequence[str] = get_args(ToolMode)
 NO_PARAMETERS = {"type": "object", "properties": {}}
-UNNAMED_PDF = "document.pdf"
-UNKNOWN_CONTENT = "is no kind of content that svir knows"
+UNNAMED, UNNAMED_PDF = "document", "document.pdf"
+
+
+def read_options(fields: Fields) -> Object:
+    """Take the options that are plain values in the table, as arguments for `Request`."""
+    options: Object = {}
+    for option in PLAIN_OPTIONS:
+        if fields.notes.protocol not in option.paths:
+            continue
+        key = option.key(fields.notes.protocol)
+        if option.kind == "strings":
+            is_single = isinstance(fields.raw.get(key), str)
+            options[option.name] = [fields.take(key)] if is_single else fields.strings(key)
+        elif option.kind in ("count", "integer"):
+            options[option.name] = fields.integer(key, 1 if option.kind == "count" else -math.inf)
+        else:
+            options[option.name] = fields.number(key, 1 if option.kind == "fraction" else 1e9)
+    return options
 
 
 def read_function(fields: Fields, schema_key: str) -> Tool:
@@ -50,11 +67,11 @@ def read_schema(fields: Fields, prefix: str) -> Schema:
         "schema",
         Schema,
         fields.name("name"),
-        fields.need("schema", dict),
+        fields.get("schema", dict) or {},
         strict=fields.get("strict", bool) or False,
         description=fields.get("description", str),
     )
-    fields.drop_rest(prefix)
+    fields.rest(prefix)
     return schema
 
 
@@ -66,23 +83,40 @@ def read_arguments(fields: Fields, key: str) -> str:
 def read_image_url(fields: Fields, key: str, holder: Fields) -> Image:
     """`holder` is the part, which has the other fields."""
     url = fields.need(key, str)
-    has_detail = fields.raw.get("detail") is not None
-    detail = fields.choice("detail", get_args(Detail)) if has_detail else None
+    detail = fields.if_among("detail", get_args(Detail))
     return fields.build(key, Image.from_url, url, detail=detail, opaque=holder.opaque())
 
 
 def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
-    """Read OpenAI's `file_data` and `filename`. Only a PDF is at home on other protocols."""
-    if (url := fields.get("file_data", str)) is None:
+    """Read OpenAI's file. `holder` is the part, which has the other fields."""
+    name, url = fields.get("filename", str), fields.get("file_url", str)
+    if (data_url := fields.get("file_data", str)) is not None:
+        media_type, text = split_data_url(data_url) or (None, data_url)
+        data = fields.base64("file_data", text)
+        name = name or (UNNAMED_PDF if media_type == PDF else UNNAMED)
+        document = Document.from_bytes(
+            data, name=name, media_type=media_type, opaque=holder.opaque()
+        )
+    elif url and is_web_url(url):
+        document = Document.from_url(url, name=name, opaque=holder.opaque())
+    else:
         return holder.as_content()
-    if not (inline := split_data_url(url)):
-        raise fields.fault("file_data", "must be a data URL in base64")
-    if inline[0] != PDF:
-        return holder.as_content()
-    data, name = fields.base64("file_data", inline[1]), fields.get("filename", str)
-    opaque = holder.opaque()
-    fields.drop_rest("file.")
-    return Document.from_bytes(data, name=name or UNNAMED_PDF, opaque=opaque)
+    fields.rest("file.")
+    return document
+
+
+def read_audio(part: Fields) -> Document | Opaque:
+    """Read OpenAI's `input_audio`."""
+    audio = part.object("input_audio")
+    name = f"audio.{audio.get('format', str)}"
+    if not (media_type := type_by_name(name)) or is_web_url(audio.get("data", str) or "https:"):
+        return part.as_content()
+    data = audio.base64("data", audio.raw["data"])
+    return Document.from_bytes(data, name=name, media_type=media_type, opaque=part.opaque())
+
+
+def is_web_url(text: str) -> bool:
+    return text[:8].lower().startswith(("https:", "http:"))
 
 
 def make_result(
@@ -114,7 +148,13 @@ def make_result(
 def make_message(role: str, parts: Sequence[Part], fields: Fields) -> Message:
     """Make a user's or a system's message. Opaque data without a type holds its other fields."""
     own = {"role": role} if role == "developer" else {}
-    others = [opaque] if (opaque := fields.opaque(**own)) else []
+    # With a `type`, these fields would be taken for a block of content.
+    own |= {
+        key: value
+        for key, value in fields.rest().items()
+        if key not in ("type", "tool_call_id") and not is_blank(value)
+    }
+    others = [Opaque(fields.notes.protocol, own)] if own else []
     return Message("user" if role == "user" else "system", [*(parts or [Text("")]), *others])
 
 
@@ -128,9 +168,9 @@ def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:
 
 def with_the_rest(request: Request, body: Fields, extra: Object) -> Request:
     """Keep `extra`, and all of the body that has not been taken, for the body's own protocol."""
-    if not (extra := extra | body.rest()):
+    if not (extra := extra | body.leftover()):
         return request
-    return request.replace(extra_for=freeze("extra_for", {body.notes.protocol: extra}))
+    return request.replace(extra_for={body.notes.protocol: extra})
 
 
 def refuse_several_answers(body: Fields, key: str = "n") -> None:

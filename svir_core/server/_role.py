@@ -13,8 +13,8 @@ from .._values.answer import Model
 from .._values.checks import EMPTY
 from .._values.errors import Error
 from .._values.jsontext import Object
-from .._values.parts import Attachment, Image, Opaque, Part, Reasoning
-from .._values.request import Request, map_attachments
+from .._values.parts import Opaque, Part, Reasoning
+from .._values.request import Request
 from ._fields import Fields, read_body
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ class ServerRole(ABC):
     routes: ClassVar[Mapping[str, Action]]
     # The opaque data that a carrier takes, by the type of its part. See `filter_to_shape`.
     carried: ClassVar[Mapping[type, Mapping[str, Any]]]
-    lacks: ClassVar[Sequence[str]] = ()  # the options of a `Request` that have no counterpart here
     passed_headers: ClassVar[Sequence[str]] = ()  # a caller's, to a backend of this protocol
     key_parameter: ClassVar[str | None] = None  # where a query may hold the key
 
@@ -88,11 +87,8 @@ class ServerRole(ABC):
         """Take out of a caller's request what would harm a backend of another protocol."""
         return request
 
-    def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
-        """Take out of another protocol's request the hints that this one's encoder refuses."""
-        lacking = [name for name in self.lacks if getattr(request, name) not in (None, ())]
-        dropped += lacking
-        return request.replace(**{name: getattr(_DEFAULTS, name) for name in lacking})
+    def check_other_protocol(self, request: Request) -> None:  # noqa: B027
+        """Raise if another protocol's request would be unsafe for a backend of this one."""
 
     @abstractmethod
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
@@ -105,22 +101,6 @@ class ServerRole(ABC):
     def write_count(self, tokens: int) -> Object:
         """Write the answer of a route that counts a request's tokens."""
         return {"input_tokens": tokens}
-
-
-_DEFAULTS = Request("-")  # each option as it is when it is not set
-
-
-def without_detail(request: Request, dropped: list[str]) -> Request:
-    """For the `from_other_protocol` of a protocol whose images have no `detail`."""
-
-    def plain(attachment: Attachment) -> Attachment:
-        if not isinstance(attachment, Image) or attachment.detail in (None, "auto"):
-            return attachment
-        dropped.append("detail")
-        return replace(attachment, detail=None)
-
-    messages = tuple(map_attachments(message, plain) for message in request.messages)
-    return request.replace(messages=messages)
 
 
 @cache

@@ -1,72 +1,56 @@
-"""Fitting a caller's request to a backend of another protocol."""
+"""Translating a caller's request for a backend of another protocol.
+
+This deals with what the caller said in its own protocol's terms: its opaque parts, its hosted
+tools, and the options that wait in `extra_for`. What comes out is a request such as a program could
+have written, which `_fitting` then fits to the backend like any other.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import groupby
 
-from .._encoding.fitted import Fitted, renamed
-from .._protocol import WireProtocol
-from .._values.errors import Error
-from .._values.origin import AllowedTools, Origin
-from .._values.parts import Opaque, Part, Text, make_call_id
+from .._fitting.fitted import Fitted, renamed
+from .._values.origin import Origin
+from .._values.parts import Image, Opaque, Part, Text, make_call_id
 from .._values.request import Message, Request, Tool
+from ._cache_marks import carry_marks, has_mark
+from ._counterparts import cannot_carry, translate_options
 from ._role import role_named
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # of a tool, as every vendor takes it
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # of a tool, as every vendor accepts it
 
 
-def fit_request(request: Request, protocol: WireProtocol) -> Fitted:
-    """Fit a request that has an `origin` to a backend's protocol, or raise `unsupported`.
+def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -> Fitted:
+    """Return the request for a backend of `protocol`, or raise `unsupported`.
 
-    A `Client` does this by itself, just before it encodes. Layers may have changed the request
-    since it was read, so what the origin says of an option counts only while the request has it.
+    Layers may have changed the request since it was read, so what the origin says of an option
+    counts only while the request has it. `may_drop` allows preferences to be left out.
     """
-    if not (origin := request.origin):
-        return Fitted(request)
-    if request.max_tokens is None and protocol.api.needs_max_tokens:
-        request = request.replace(max_tokens=origin.default_max_tokens)
-    if protocol.name == origin.protocol:
-        return Fitted(request, _unique(origin.lost))
-    dropped = [*origin.hints, *(name for name in origin.headers if name in request.headers)]
-    request = _translate(request, origin, dropped)
-    short_names = _short_names(request)
-    request = _with_short_names(request, short_names)
-    request = role_named(protocol.name).from_other_protocol(request, dropped)
-    return Fitted(request, _unique(dropped), {new: old for old, new in short_names.items()})
-
-
-def _unique(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
-
-
-def _translate(request: Request, origin: Origin, dropped: list[str]) -> Request:
-    """Take out what only the caller's protocol can carry, and add its names to `dropped`."""
-    options = request.extra_for.get(origin.protocol, {})
-    if origin.demands and options:
-        raise _cannot_carry(origin.demands[0], "asks for what")
-    if (allowed := origin.allowed_tools) and allowed.key in options:
-        request = _with_only(allowed, request)
+    dropped = [*origin.hints]
+    if origin.demands and request.extra_for.get(origin.protocol):
+        raise cannot_carry(origin.demands[0])
+    request, carried = translate_options(request, origin, protocol, dropped, may_drop)
     request = role_named(origin.protocol).for_other_protocol(request, dropped)
-    system, messages = _with_one_system(request.system, _with_stand_ins(request.messages, origin))
-    if request.tool_choice == "required" and not request.tools:  # they were all hosted
-        dropped.append("tool_choice")
-        request = request.replace(tool_choice=None)
+    request = replace(request, messages=[*_with_stand_ins(request.messages, origin)])
+    request = carry_marks(request, origin.protocol, protocol, dropped)
+
+    system, messages = _with_one_system(request.system, request.messages, protocol)
+    messages = _with_answers_joined(messages)
+    if protocol in ("messages", "responses"):
+        messages = _with_images_from_user(messages)
     headers = {name: value for name, value in request.headers.items() if name not in origin.headers}
-    return request.replace(system=system, messages=[*_in_turns(messages)], headers=headers)
+    dropped += (name for name in origin.headers if name in request.headers and "beta" in name)
+    request = replace(request, system=system, messages=[*messages], headers=headers)
+    role_named(protocol).check_other_protocol(request)
 
-
-def _cannot_carry(path: str, words: str) -> Error:
-    detail = f"`{path}` {words} the backend's protocol cannot carry"
-    return Error("unsupported", detail, param=path, unsent=True)
-
-
-def _with_only(allowed: AllowedTools, request: Request) -> Request:
-    """A model cannot call a tool that it is not offered."""
-    names = set(allowed.names)
-    mode: Any = allowed.mode
-    tools = tuple(tool for tool in request.tools if tool.name in names)
-    return request.replace(tools=tools, tool_choice=mode)
+    short_names = _short_names(request)
+    return Fitted(
+        _with_short_names(request, short_names),
+        tuple(dict.fromkeys(dropped)),
+        tool_names={new: old for old, new in short_names.items()},
+        carried=carried,
+    )
 
 
 def _with_stand_ins(messages: Sequence[Message], origin: Origin) -> Iterator[Message]:
@@ -75,54 +59,57 @@ def _with_stand_ins(messages: Sequence[Message], origin: Origin) -> Iterator[Mes
             return [part]
         if (parts := role_named(origin.protocol).stand_in(part)) is None:
             path = next((path for known, path in origin.content_paths if known == part), "messages")
-            raise _cannot_carry(path, "is content that")
+            raise cannot_carry(path, "is content that")
         return parts
 
     for message in messages:
         if Opaque not in map(type, message.parts):
             yield message
         elif parts := [new for part in message.parts for new in portable(part)]:
-            yield Message(message.role, parts)
+            try:
+                yield Message(message.role, parts)
+            except TypeError:  # such as a search result's image in a system message
+                raise cannot_carry("messages", "has content that") from None
 
 
 def _with_one_system(
-    system: str | None, messages: Iterable[Message]
-) -> tuple[str | None, list[Message]]:
-    """Many chat templates take one system message, at the start.
+    system: str | None, messages: Sequence[Message], protocol: str
+) -> tuple[str | None, Iterable[Message]]:
+    """Many chat templates accept one system message, at the start.
 
-    A later one becomes a user's, in its place: to move it up would spoil the prompt's cache.
+    A later one becomes a user's, in its place, since moving it up would spoil the prompt's cache.
     """
-    texts = [system]
+    opening: list[Part] = [Text(system)] if system else []
     others: list[Message] = []
     for message in messages:
         if message.role != "system":
             others.append(message)
-        elif not others:
-            texts += [part.text for part in message.parts if isinstance(part, Text)]
-        elif parts := [part for part in message.parts if not isinstance(part, Opaque)]:
-            others.append(Message("user", parts))
-    return "\n\n".join(filter(None, texts)) or None, others
+        elif parts := [part for part in message.parts if not isinstance(part, Text) or part.text]:
+            if others:
+                others.append(Message("user", parts))
+            else:
+                opening += parts
+    if all(isinstance(part, Text) and not has_mark(part, protocol) for part in opening):
+        return "\n\n".join(part.text for part in opening if isinstance(part, Text)) or None, others
+    return None, [Message("system", opening), *others]
 
 
-def _in_turns(messages: Iterable[Message]) -> Iterator[Message]:
-    """Join an answer that came as several messages, and let its results follow it at once."""
-    answer: list[Message] = []
-    after: list[Message] = []
+def _with_answers_joined(messages: Iterable[Message]) -> Iterator[Message]:
+    """Some clients keep one answer as several messages."""
+    for role, run in groupby(messages, lambda message: message.role):
+        if len(pieces := [*run]) > 1 and role == "assistant":
+            yield Message(role, [part for piece in pieces for part in piece.parts])
+        else:
+            yield from pieces
+
+
+def _with_images_from_user(messages: Iterable[Message]) -> Iterator[Message]:
+    """Where an answer cannot hold an image, show the model its image in the next message."""
     for message in messages:
-        if message.role != "assistant":
-            after.append(message)
-            continue
-        if after:
-            yield from _turn(answer, after)
-            answer, after = [], []
-        answer.append(message)
-    yield from _turn(answer, after)
-
-
-def _turn(answer: list[Message], after: list[Message]) -> list[Message]:
-    if len(answer) > 1:
-        answer = [Message("assistant", [part for piece in answer for part in piece.parts])]
-    return answer + sorted(after, key=lambda message: message.role != "tool")
+        yield message
+        if message.role == "assistant" and Image in map(type, message.parts):
+            images = [part for part in message.parts if isinstance(part, Image)]
+            yield Message("user", ["This is the image from your last answer:", *images])
 
 
 def _short_names(request: Request) -> dict[str, str]:
@@ -137,10 +124,11 @@ def _with_short_names(request: Request, short: Mapping[str, str]) -> Request:
         return request
 
     def shortened(tool: Tool) -> Tool:
-        return replace(tool, name=short.get(tool.name, tool.name))
+        return replace(tool, name=short[tool.name]) if tool.name in short else tool
 
     choice = request.tool_choice
-    return request.replace(
+    return replace(
+        request,
         tools=[*map(shortened, request.tools)],
         tool_choice=shortened(choice) if isinstance(choice, Tool) else choice,
         messages=[Message(m.role, [renamed(p, short) for p in m.parts]) for m in request.messages],

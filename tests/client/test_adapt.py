@@ -49,7 +49,7 @@ async def test_one_refused_effort_does_not_drop_the_others(mock):
         for effort in "minimal", "high", "minimal":
             await client.complete(REQUEST.replace(reasoning_effort=effort))
     efforts = [request.json().get("reasoning_effort") for request in server.requests]
-    assert efforts == ["minimal", None, "high", None]
+    assert efforts == ["minimal", "low", "high", "low"]
 
 
 async def test_several_refused_fields_are_adjusted_in_turn(mock):

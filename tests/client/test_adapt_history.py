@@ -214,9 +214,7 @@ async def test_the_field_that_a_rejection_names_is_left_out(
         ("responses", ("The model 'm' was not found.", 404)),
         ("messages", "messages.1.content.0.thinking.signature: Extra inputs are not permitted"),
         ("messages", "messages.1.content.1.text.cache_control: Extra inputs are not permitted"),
-        ("messages", "Invalid `signature` in `thinking` block"),
         ("chat", "property 'extra_content' is unsupported"),
-        ("chat", "The signature in reasoning_details is corrupted"),
     ],
 )
 async def test_content_signatures_and_the_callers_wishes_always_stay(

@@ -19,7 +19,7 @@ from svir_core import (
 from ..recordings import PROTOCOLS
 
 HI = Request("m", max_tokens=9).user("Hi")
-OBJECT = {"type": "object"}
+OBJECT = {"type": "object", "properties": {}}
 TOOL = Tool("f", "Does it.", OBJECT, strict=True)
 PNG = Image.from_bytes(b"png", media_type="image/png")
 PDF = Document.from_bytes(b"pdf", name="a.pdf")

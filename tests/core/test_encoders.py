@@ -10,7 +10,6 @@ from svir_core import (
     Image,
     Message,
     Opaque,
-    Reasoning,
     Request,
     Text,
     TextFile,
@@ -91,6 +90,7 @@ def test_a_full_request_is_encoded_for_messages():
         ],
         "tools": [{"name": "f", "description": "Does it.", "input_schema": OBJECT, "strict": True}],
         "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
+        "thinking": {"type": "adaptive", "display": "summarized"},
         "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": OBJECT}},
         "max_tokens": 9,
         "stop_sequences": ["x"],
@@ -120,7 +120,7 @@ def test_a_full_request_is_encoded_for_responses():
         "parallel_tool_calls": False,
         "text": {"format": {"type": "json_schema", "name": "s", "schema": OBJECT, "strict": True}},
         "max_output_tokens": 9,
-        "reasoning": {"effort": "low"},
+        "reasoning": {"effort": "low", "summary": "auto"},
         "include": ["message.output_text.logprobs", "reasoning.encrypted_content", "x"],
         "store": False,
     }
@@ -165,7 +165,6 @@ def test_messages_gathers_system_prompts_and_results():
         ("messages", HI.replace(seed=0)),
         ("messages", HI.replace(logprobs=0)),
         ("messages", HI.replace(response_format="json")),
-        ("messages", HI.replace(reasoning_effort="none")),
         ("messages", HI.user(Image.from_bytes(b"", media_type="image/bmp"))),
         ("messages", HI.user(Image.from_url(PNG_URL, detail="low"))),
         ("messages", HI.user(Image.from_url("data:image/png,raw"))),
@@ -221,18 +220,11 @@ def test_opaque_parts_go_only_to_their_protocol(protocol):
     for origin in PROTOCOLS:
         part = Opaque(origin, {"type": "marker"})
         for role in ("user", "assistant", "tool"):
-            body = json.dumps(encode(HI.replace(messages=[Message(role, [part])]), protocol))
-            assert ("marker" in body) == (origin == protocol)
-
-
-def test_reasoning_goes_back_under_its_key():
-    def sent(*parts):
-        return encode(Request("m", [Message("assistant", parts)]))["messages"][0]
-
-    keyed = sent(Reasoning("a", "reasoning"), Reasoning("b", "think"), Text("c"))
-    assert keyed == {"role": "assistant", "content": "c", "reasoning": "a"}
-    thinking, text = sent(Reasoning("a", "thinking"), Text("c"))["content"]
-    assert (thinking["thinking"], text["text"]) == ([{"type": "text", "text": "a"}], "c")
+            request = HI.replace(messages=[Message(role, [part])])
+            if origin != protocol and role != "assistant":  # the model must see such content
+                assert kind_of(request, protocol) == "unsupported"
+            else:
+                assert ("marker" in json.dumps(encode(request, protocol))) == (origin == protocol)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

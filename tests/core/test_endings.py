@@ -137,7 +137,8 @@ def test_an_incomplete_last_block_is_a_cut():
         (["unsigned", "text"], "end_turn", [""]),
         (["unsigned", "text"], "max_tokens", [""]),
         (["text", "unsigned"], "max_tokens", []),
-        (["text", "signed"], "max_tokens", ["s"]),
+        (["signed", "text"], "max_tokens", ["s"]),
+        (["text", "signed"], "max_tokens", []),
     ],
 )
 def test_whole_thinking_goes_back_and_cut_thinking_does_not(blocks, stop, signatures):

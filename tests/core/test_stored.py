@@ -244,10 +244,8 @@ def user(part):
         {"temperature": "hot"},
         {"logprobs": 5},
         {"response_format": {"type": "json_object", "json_schema": {"name": "s"}}},
-        user({"type": "input_audio", "input_audio": {}}),
         user({"type": "image_url", "image_url": {"url": "file:///etc/passwd"}}),
         user({"type": "file", "file": {"filename": "a", "file_data": "/etc/passwd"}}),
-        user({"type": "file", "file": {"file_id": "f"}}),
     ],
 )
 def test_from_openai_refuses_what_it_cannot_keep(changes):

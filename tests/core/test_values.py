@@ -67,7 +67,7 @@ TOOL = Tool("f", "", {})
         (ValueError, lambda: Image.from_url("/etc/a.png")),
         (ValueError, lambda: Image.from_bytes(b"", media_type='a"b')),
         (TypeError, lambda: Image.from_bytes("text", media_type="image/png")),
-        (ValueError, lambda: Document.from_path("a.doc")),
+        (ValueError, lambda: Document.from_url("file:///a.pdf")),
         (ValueError, lambda: TextFile.from_bytes(b"\xff", name="a")),
         (ValueError, lambda: TextFile.from_path("a", escaped_len=-1)),
     ],

@@ -169,7 +169,6 @@ def test_an_older_models_calls_are_signed_and_lose_their_ids_where_a_server_asks
 @pytest.mark.parametrize(
     "words",
     [
-        "Corrupted thought signature.",
         "LogProbs is not supported in streaming mode.",
         "Unable to submit request because it has a maxOutputTokens value of 9.",
     ],

@@ -71,7 +71,11 @@ def test_every_request_option_is_encoded_for_gemini():
         reasoning_effort="low",
         extra_for={"gemini": {"generationConfig": {"topK": 3}, "tools": [{"googleSearch": {}}]}},
     )
-    function = {"name": "f", "description": "Does it.", "parametersJsonSchema": {"type": "object"}}
+    function = {
+        "name": "f",
+        "description": "Does it.",
+        "parametersJsonSchema": {"type": "object", "properties": {}},
+    }
     assert encode(request) == {
         "systemInstruction": {"parts": [{"text": "Be brief."}, {"text": "Also."}]},
         "contents": [{"role": "user", "parts": [{"text": text}]} for text in ("Hi", "Late.")],

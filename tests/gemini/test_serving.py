@@ -130,9 +130,7 @@ def test_results_find_their_calls_by_id_or_by_name_and_place():
     [
         ({}, "contents"),
         ({"contents": [{"role": "robot"}]}, "contents[0].role"),
-        ({"contents": [saying({"smell": 1})]}, "contents[0].parts[0]"),
         ({"contents": [saying({"text": 1})]}, "contents[0].parts[0].text"),
-        ({"contents": [saying(result("f", {}))]}, "contents[0].parts[0].functionResponse.name"),
         (
             {"contents": [saying({"inlineData": {"mimeType": "image/png", "data": "!"}})]},
             "contents[0].parts[0].inlineData.data",

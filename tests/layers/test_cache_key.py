@@ -103,7 +103,14 @@ SAMPLES = {
 
 
 async def key_of(request=HI, **options):
-    await ask(store := {}, request, replies=[Reply("a")], **options)
+    class Asked(dict):
+        def get(self, key):
+            self[key] = None
+
+    with pytest.raises(Error) as caught:
+        await ask(store := Asked(), request, offline=True, **options)
+    if not store:
+        raise caught.value
     [key] = store
     return key
 

@@ -38,12 +38,23 @@ def test_on_one_protocol_the_body_goes_through(gateway, protocol):
     assert "x-svir-dropped" not in response.headers
 
 
+def without_demands(body):
+    """Take out what the scripted answer would break."""
+    demands = "tool_choice", "toolConfig", "logprobs", "top_logprobs", "response_format"
+    body = {key: value for key, value in body.items() if key not in demands}
+    if "include" in body:
+        body["include"] = [name for name in body["include"] if "logprobs" not in name]
+    if config := body.get("generationConfig"):
+        body["generationConfig"] = {k: v for k, v in config.items() if "ogprobs" not in k}
+    return body
+
+
 HINTS = {
-    "chat": {"metadata", "top_k", "cache_control", "web_search", "name"},
-    "messages": {"thinking", "metadata", "context_management", "cache_control"}
+    "chat": {"web_search", "name"},
+    "messages": {"context_management", "cache_control"}
     | {"web_search_20250305", "x-anthropic-billing-header"},
-    "responses": {"include", "store", "prompt_cache_key", "web_search", "reasoning.summary"},
-    "gemini": {"safetySettings", "generationConfig.topK", "googleSearch"},
+    "responses": {"include", "web_search"},
+    "gemini": {"safetySettings", "googleSearch"},
 }
 
 
@@ -52,14 +63,15 @@ def test_between_protocols_hints_are_dropped_and_content_is_kept(gateway, protoc
     if protocol == back:
         return
     served = gateway(back)
-    response = post(served, protocol, BODIES[protocol])
+    response = post(served, protocol, without_demands(BODIES[protocol]))
     assert response.status_code == 200
     assert HINTS[protocol] <= dropped(response)
     body, request = served.backend.requests[0].body, sent(served, back)
-    for word in b"cache_control", b"web_search", b"metadata", b"billing", b"c2VjcmV0":
+    for word in b"web_search", b"billing", b"c2VjcmV0":
         assert word not in body
-    assert request.system == "Be brief.\n\nBe kind."
+    assert b"Be brief." in body and b"Be kind." in body
     roles = [message.role for message in request.messages]
+    roles = roles[1:] if roles[0] == "system" else roles  # which keeps a caller's cache mark
     assert [role for role in roles if role != "tool"][:3] == ["user", "assistant", "user"]
     assert roles[2] == "tool" and "system" not in roles
     assert "Late." in request.messages[-1].text
@@ -84,8 +96,8 @@ def test_results_go_before_the_text_that_shared_their_message(gateway):
 
 def test_options_that_a_backend_lacks_are_dropped(gateway):
     served = gateway("messages", max_tokens=77)
-    body = {k: v for k, v in BODIES["chat"].items() if k != "max_tokens"}
-    lacked = {"seed", "logprobs", "detail", "reasoning_effort", "response_format"}
+    body = {k: v for k, v in without_demands(BODIES["chat"]).items() if k != "max_tokens"}
+    lacked = {"seed", "detail", "reasoning_effort"}
     assert lacked <= dropped(post(served, "chat", body))
     assert sent(served, "messages").max_tokens == 77
     assert {"seed", "stop"} <= dropped(post(gateway("responses"), "chat", body))
@@ -111,7 +123,7 @@ def test_freeform_tools_and_namespaces_are_translated(gateway, back, stream):
         ToolCall("d", "late", "{}"),
     ]
     served = gateway(back, Reply(calls=calls))
-    response = post(served, "responses", RESPONSES | {"stream": stream})
+    response = post(served, "responses", without_demands(RESPONSES) | {"stream": stream})
     last = json.loads(response.text.rpartition("data: ")[2])
     items = [item for item in last.get("response", last)["output"] if "call_id" in item]
     assert [(i["type"], i.get("namespace"), i["name"], i.get("input")) for i in items] == [
@@ -124,16 +136,14 @@ def test_freeform_tools_and_namespaces_are_translated(gateway, back, stream):
     tools = {tool.name: tool for tool in request.tools}
     assert tools.keys() == {"read", *(call.name for call in calls)}
     assert PATCH["format"]["definition"] in tools["apply_patch"].description
-    assert request.tool_choice.name == "apply_patch"
-    assert [(call.name, call.json()) for call in request.messages[1].calls] == [
+    post(
+        served, "responses", without_demands(RESPONSES) | {"tool_choice": RESPONSES["tool_choice"]}
+    )
+    assert sent(served, back).tool_choice.name == "apply_patch"
+    assert [(call.name, call.json()) for m in request.messages for call in m.calls] == [
         ("apply_patch", {"input": '*** "a"\n'}),
         ("goals__get_goal", {}),
     ]
-
-
-def test_a_responses_function_is_strict_unless_it_says_otherwise():
-    tools = read_request("responses", RESPONSES).tools
-    assert {tool.name for tool in tools if tool.strict} == {"read"}
 
 
 CLOSED = {
@@ -144,28 +154,14 @@ CLOSED = {
 }
 
 
-@pytest.mark.parametrize(
-    ("schema", "is_strict"),
-    [
-        (CLOSED, True),
-        (CLOSED | {"required": []}, False),
-        (CLOSED | {"required": "a"}, False),
-        (CLOSED | {"additionalProperties": True}, False),
-        (CLOSED | {"properties": {"a": {"anyOf": [{"items": {"type": "object"}}]}}}, False),
-        (CLOSED | {"properties": {"a": {"type": ["object", "null"]}}}, False),
-        ({}, False),
-        (CLOSED | {"$defs": {"b": CLOSED}}, True),
-    ],
-)
-def test_a_responses_function_is_strict_on_chat_only_if_its_schema_can_be(
-    gateway, schema, is_strict
-):
-    tool = {"type": "function", "name": "f", "parameters": schema}
+@pytest.mark.parametrize("strict", [None, False, True])
+def test_a_responses_function_is_strict_on_chat_only_if_its_caller_said_so(gateway, strict):
+    tool = {"type": "function", "name": "f", "parameters": CLOSED, "strict": strict}
     namespace = {"type": "namespace", "name": "n", "tools": [tool]}
     items = [{"type": "additional_tools", "tools": [namespace]}, {"role": "user", "content": "Hi"}]
     served = gateway("chat")
     post(served, "responses", {"model": "m", "input": items, "tools": [tool]})
-    assert [tool.strict for tool in sent(served, "chat").tools] == [is_strict] * 2
+    assert [tool.strict for tool in sent(served, "chat").tools] == [bool(strict)] * 2
 
 
 ALLOWING_B_AND_C = {
@@ -248,10 +244,12 @@ def test_a_response_format_is_never_dropped(gateway, protocol, key, value, back)
         assert f"`{key}" in response.json()["error"]["message"]
 
 
-def test_a_field_dropped_on_the_same_protocol_is_reported(gateway):
+def test_a_field_that_no_value_holds_is_carried_on_one_protocol_and_named_on_others(gateway):
     image = {"type": "image_url", "image_url": {"url": "https://a.test/a.png", "new": 1}}
-    response = post(gateway("chat"), "chat", body_of("chat", HI) | user("messages", image))
-    assert dropped(response) == {"image_url.new"}
+    body = body_of("chat", HI) | user("messages", image)
+    assert dropped(post(served := gateway("chat"), "chat", body)) == {""}
+    assert served.backend.requests[0].json()["messages"] == body["messages"]
+    assert dropped(post(gateway("responses"), "chat", body)) == {"image_url.new"}
 
 
 def test_a_request_is_fitted_to_the_fallbacks_protocol(gateway, host):
@@ -344,7 +342,7 @@ def test_references_to_server_side_state_are_refused(gateway, protocol, fields, 
 
 
 def test_a_callers_own_data_may_have_the_names_of_references(gateway, back):
-    body = BODIES["chat"] | {"metadata": {"file_id": "f", "container": "c"}}
+    body = without_demands(BODIES["chat"]) | {"metadata": {"file_id": "f", "container": "c"}}
     assert post(gateway(back), "chat", body).status_code == 200
 
 
@@ -359,7 +357,10 @@ def test_no_image_url_leads_gemini_to_its_own_store(gateway, front, site, status
     [
         ("chat", user("messages", {"type": "input_audio", "input_audio": {"data": "AA=="}})),
         ("messages", user("messages", {"type": "search_result", "content": []})),
-        ("responses", user("input", {"type": "input_file", "file_url": "https://a.test/a.pdf"})),
+        ("chat", user("messages", {"type": "hologram"})),
+        ("messages", user("messages", {"type": "hologram"})),
+        ("responses", user("input", {"type": "hologram"})),
+        ("responses", {"input": [{"type": "hologram", "size": 3}]}),
         ("responses", {"input": [{"type": "compaction", "encrypted_content": "x"}]}),
     ],
 )
@@ -379,10 +380,7 @@ def nested(depth):
     return json.loads("[" * depth + "]" * depth)
 
 
-ANSWERED_TWICE = [
-    {"role": "model", "parts": [{"functionCall": {"name": "f", "id": "i" * 999}}]},
-    {"parts": [{"functionResponse": {"name": "f"}}] * 2},
-]
+LONG_NAME = [{"role": "model", "parts": [{"functionCall": {"name": "n" * 999}}]}]
 
 
 def image(**source):
@@ -400,18 +398,15 @@ def image(**source):
         ("chat", {"top_p": 1e999}, "top_p"),
         ("chat", {"messages": [{"role": "boss", "content": ""}]}, "messages[0].role"),
         ("chat", {"deep": nested(400)}, "deep"),
-        ("chat", user("messages", {"type": "hologram"}), "messages[0].content[0].type"),
         ("chat", {"tools": [{"function": {"name": "f"}}] * 2}, "tools"),
         (
             "chat",
             user("messages", {"type": "image_url", "image_url": {"url": "file:///etc/hosts"}}),
             "messages[0].content[0].image_url.url",
         ),
-        ("messages", {"max_tokens": 0}, "max_tokens"),
+        ("messages", {"max_tokens": -1}, "max_tokens"),
         ("messages", {"system": 5}, "system"),
         ("messages", {"tool_choice": {"type": "tool", "name": "f"}}, "tool_choice"),
-        ("messages", user("messages", {"type": "hologram"}), "messages[0].content[0].type"),
-        ("messages", image(type="path"), "messages[0].content[0].source.type"),
         ("messages", image(type="base64", data="?"), "messages[0].content[0].source.data"),
         (
             "messages",
@@ -421,8 +416,7 @@ def image(**source):
         ("responses", {"input": None}, "input"),
         # These two would make a huge request of a small body.
         ("responses", {"tools": [{"type": "namespace", "name": "n" * 999}]}, "tools[0].name"),
-        ("gemini", {"contents": ANSWERED_TWICE}, "contents[1].parts[1].functionResponse.name"),
-        ("responses", {"input": [{"type": "hologram"}]}, "input[0].type"),
+        ("gemini", {"contents": LONG_NAME}, "contents[0].parts[0].functionCall.name"),
         ("responses", {"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
     ],
 )

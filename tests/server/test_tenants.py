@@ -102,10 +102,7 @@ async def what_b_sees(back, requests):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_what_one_tenant_gets_never_depends_on_what_another_sent(request, back, seed):
-    if (back, seed) == ("chat", 2):
-        reason = "one caller's bad stream_options is remembered for every caller"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_what_one_tenant_gets_never_depends_on_what_another_sent(back, seed):
     rng = random.Random(seed)
     pool = [random_request(rng) for _ in range(25)]
     mixed = [(rng.choice("aab"), rng.choice(pool)) for _ in range(75)]

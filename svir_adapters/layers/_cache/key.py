@@ -14,6 +14,7 @@ import anyio.from_thread
 import anyio.to_thread
 
 from svir_core import Document, Endpoint, Error, Image, Message, Part, Request, TextFile, ToolResult
+from svir_core._values.origin import Origin
 
 from ..._embedding import read_blocks, stamp_of
 from .key_form import key_form
@@ -42,23 +43,44 @@ class Key(NamedTuple):
 
 
 async def key_of(request: Request, endpoint: Endpoint, options: Mapping[str, Any]) -> Key:
-    files: Stamps = {}
-    if any(_has_attachment(part) for message in request.messages for part in message.parts):
-        request = await anyio.to_thread.run_sync(
-            _with_digests, request, files, abandon_on_cancel=True
+    has_files = any(_has_attachment(part) for message in request.messages for part in message.parts)
+    if has_files or (request.origin and request.origin.is_large):
+        return await anyio.to_thread.run_sync(
+            _key_of, request, endpoint, options, has_files, abandon_on_cancel=True
         )
+    return _key_of(request, endpoint, options, has_files)
+
+
+def _key_of(
+    request: Request, endpoint: Endpoint, options: Mapping[str, Any], has_files: bool
+) -> Key:
+    files: Stamps = {}
     call: dict[str, Any] = {
         "url": _without_secrets(endpoint.url_for(request)),
         "protocol": endpoint.protocol.name,
-        "request": key_form(request),
+        "request": key_form(_with_digests(request, files) if has_files else request),
         "headers": request.headers,
         "options": {name: options[name] for name in _OPTIONS},
         "scope": _scope_of(request),
     }
     if origin := request.origin:  # which decides how the request is fitted to this backend
-        call["origin"] = [origin.protocol, origin.default_max_tokens, [*origin.headers]]
+        call["origin"] = _origin_form(request, origin, endpoint)
     text = json.dumps(_canonical(call), separators=(",", ":"))
     return Key(f"svir:{hashlib.sha256(text.encode()).hexdigest()}", files)
+
+
+def _origin_form(request: Request, origin: Origin, endpoint: Endpoint) -> list[object]:
+    """On one protocol the backend gets the caller's own JSON, which holds more than the values."""
+    form: list[object] = [origin.protocol, origin.default_max_tokens, [*origin.headers]]
+    if origin.protocol == endpoint.protocol.name:
+        digest = hashlib.sha256()
+        limit = request.max_tokens or origin.default_max_tokens
+        for piece in endpoint.protocol.Encoder().lay_out(
+            dataclasses.replace(request, max_tokens=limit)
+        ):
+            digest.update(piece if isinstance(piece, bytes) else b"")
+        form.append(digest.hexdigest())
+    return form
 
 
 def _canonical(value: Any, keep_order: bool = False) -> Any:

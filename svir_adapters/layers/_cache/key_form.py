@@ -48,7 +48,10 @@ _FIELDS: dict[type, tuple[str, str, str]] = {
     ToolResult: ("tool_result", "call_id content is_error", "attachments opaque"),
     Opaque: ("opaque", "protocol data", ""),
 }
-_ONLY_WHERE_SET: dict[type, tuple[str, ...]] = {}
+_ONLY_WHERE_SET: dict[type, tuple[str, ...]] = {
+    Request: ("prompt_cache", "web_search"),
+    Document: ("url",),
+}
 
 
 def key_form(request: Request) -> dict[str, Any]:

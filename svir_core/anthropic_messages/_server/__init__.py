@@ -7,9 +7,8 @@ from ..._values.answer import Model
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Part, Reasoning, Text
 from ..._values.request import Message, Request
-from ...server._fields import Fields
-from ...server._role import Action, ServerRole, without_detail
-from .._encoder import LACKED_EFFORTS
+from ...server._fields import Fields, own_copy
+from ...server._role import Action, ServerRole
 from .request import read_fields, stand_in
 from .writer import Writer
 
@@ -30,8 +29,7 @@ class _Role(ServerRole):
     carried: ClassVar = {
         Reasoning: {"type": ("thinking", "redacted_thinking"), "signature": str, "data": str}
     }
-    lacks = ("seed", "logprobs")
-    passed_headers = ("anthropic-beta",)
+    passed_headers = ("anthropic-beta", "anthropic-version")
 
     def read_fields(self, body: Fields, model: str | None) -> Request:
         return read_fields(body, model)
@@ -46,16 +44,6 @@ class _Role(ServerRole):
                 system = Message("system", [text.partition("\n")[2], *parts])
                 return request.replace(messages=(system, *others))
         return request
-
-    def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
-        changes: Object = {}
-        if request.reasoning_effort in LACKED_EFFORTS:
-            changes["reasoning_effort"] = None
-        if request.response_format == "json":
-            changes["response_format"] = None
-        dropped += changes
-        request = without_detail(request.replace(**changes), dropped)
-        return super().from_other_protocol(request, dropped)
 
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:
         return stand_in(part)
@@ -93,4 +81,4 @@ def read_request(body: Mapping[str, Any]) -> Request:
     What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A bad
     body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
-    return ROLE.read(body)
+    return ROLE.read(own_copy(body))

@@ -2,30 +2,31 @@
 
 from typing import Any
 
+from ..._encoding.options import effort_for_budget, get_path
 from ..._values.jsontext import Object
-from ..._values.parts import PDF, Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
+from ..._values.media import PDF
+from ..._values.parts import Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
 from ..._values.request import Message, Request, Schema, Tool
 from ...server._carrier import Carrier, is_carrier, restore
 from ...server._fields import Fields, Notes
 from ...server._pieces import (
     EFFORTS,
-    UNKNOWN_CONTENT,
+    UNNAMED,
     UNNAMED_PDF,
     check_names,
+    is_web_url,
     make_message,
     make_result,
     read_arguments,
     read_function,
+    read_options,
     refuse_several_answers,
     split_system,
     tool_named,
     with_the_rest,
 )
-from .._encoder import LACKED_EFFORTS
 
 _MODES = {"auto": "auto", "none": "none", "any": "required"}
-_EFFORTS = [effort for effort in EFFORTS if effort not in LACKED_EFFORTS]
-_KEPT_CONTENT = ("search_result", "container_upload", "tool_reference", "compaction")
 # What a hosted tool leaves in a history. The model's own words follow, so others can do without.
 _TRACES = ("_tool_use", "_tool_result", "tool_addition", "tool_removal", "tool_listing", "fallback")
 
@@ -38,13 +39,23 @@ def read_fields(body: Fields, model: str | None) -> Request:
     opening = [Message("system", parts)] if (parts := _content(body, "system")) else []
     system, messages = split_system(opening)
     for message in body.objects("messages", needed=True):
-        messages += _messages(message)
+        messages += body.notes.add_span(_messages(message), [message.raw])
     extra: Object = {}
     tools = _tools(body, extra)
     choice, parallel = _tool_choice(body, tools)
     config = body.object("output_config")
-    format, effort = _format(config), config.if_among("effort", _EFFORTS)
-    if others := config.rest("output_config."):
+    # A limit of 0 only fills the prompt's cache. svir's least is 1, which does that too.
+    if body.raw.get("max_tokens") == 0:
+        body.skip("max_tokens")
+    options = read_options(body)
+    options["max_tokens"] = options["max_tokens"] or (
+        1 if body.raw.get("max_tokens") == 0 else None
+    )
+    format, effort = (
+        _format(config, "format") or _format(body, "output_format"),
+        _effort(body, config.if_among("effort", EFFORTS)),
+    )
+    if others := config.leftover():
         extra["output_config"] = others
     request = Request(
         model,
@@ -54,22 +65,30 @@ def read_fields(body: Fields, model: str | None) -> Request:
         tool_choice=choice,
         parallel_tool_calls=parallel,
         response_format=format,
-        max_tokens=body.integer("max_tokens", least=1),
-        temperature=body.number("temperature"),
-        top_p=body.number("top_p", most=1),
-        stop=body.strings("stop_sequences"),
+        **options,
         reasoning_effort=effort,
     )
     return with_the_rest(request, body, extra)
 
 
+def _effort(body: Fields, level: str | None) -> Any:
+    """Read `thinking` and the effort as one setting. A form that svir does not know is kept."""
+    if get_path(body.raw, "thinking.type") not in ("disabled", "adaptive", "enabled"):
+        return level
+    thinking = body.object("thinking")
+    if thinking.raw["type"] == "disabled":
+        return "none"
+    budget = thinking.integer("budget_tokens")
+    return level or ("auto" if budget is None else effort_for_budget(budget))
+
+
 def _tools(body: Fields, extra: Object) -> list[Tool]:
     tools = []
     for entry in body.objects("tools"):
-        if (kind := entry.get("type", str) or "custom") == "custom":
+        if entry.get("type", str) in (None, "", "custom"):
             tools.append(read_function(entry, "input_schema"))
         else:
-            extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
+            extra.setdefault("tools", []).append(entry.whole().data)
     check_names(body, tools)
     return tools
 
@@ -88,13 +107,14 @@ def _tool_choice(body: Fields, tools: list[Tool]) -> tuple[Any, bool | None]:
     return _MODES.get(kind) or tool_named(choice.name("name"), tools), parallel
 
 
-def _format(config: Fields) -> Schema | None:
-    if config.raw.get("format") is None:
+def _format(holder: Fields, key: str) -> Schema | None:
+    """Messages always holds the answer to the schema, so it is strict."""
+    if holder.raw.get(key) is None:
         return None
-    format = config.object("format")
+    format = holder.object(key)
     format.choice("type", ["json_schema"])
-    schema = format.build("schema", Schema, "answer", format.need("schema", dict))
-    format.drop_rest("output_config.format.")
+    schema = format.build("schema", Schema, "answer", format.need("schema", dict), strict=True)
+    format.rest("output_config.format.")
     return schema
 
 
@@ -104,9 +124,9 @@ def _messages(message: Fields) -> list[Message]:
     if isinstance(message.raw.get("content"), str):
         text = [Text(message.take("content"))]
         return [Message(role, text) if role == "assistant" else make_message(role, text, message)]
-    blocks = message.objects("content", needed=True)
+    blocks = message.objects("content", needed=role != "system")  # one may only set the effort
     if role == "assistant":
-        message.drop_rest()
+        message.rest()
         return [Message(role, restore(map(_answer_block, blocks)))]
     results = [
         _result(block, _content(block, "content"))
@@ -127,6 +147,7 @@ def _content(holder: Fields, key: str) -> list[Part]:
 def _result(block: Fields, content: list[Part]) -> Part:
     block.skip("type")
     call_id, is_error = block.name("tool_use_id"), block.get("is_error", bool) or False
+    is_error |= bool(block.if_among("status", ["failed"]))
     return make_result(block, call_id, content, "\n", is_error=is_error)
 
 
@@ -138,16 +159,11 @@ def _block(block: Fields, *, in_message: bool = True) -> Part:
         return _image(block, block.object("source"))
     if kind == "document":
         return _document(block, block.object("source"))
-    if kind in _KEPT_CONTENT:
-        return block.as_content()
-    if kind.endswith(_TRACES) and in_message:
-        return block.as_hint(kind)
-    raise block.fault("type", UNKNOWN_CONTENT)
+    return block.as_hint(kind) if kind.endswith(_TRACES) and in_message else block.as_content()
 
 
 def _image(block: Fields, source: Fields) -> Image | Opaque:
-    kind = source.choice("type", ("base64", "url", "file"))
-    if kind == "file":
+    if (kind := source.need("type", str)) not in ("base64", "url"):
         return block.as_content()
     if kind == "url":
         return source.build("url", Image.from_url, source.need("url", str), opaque=block.opaque())
@@ -157,35 +173,51 @@ def _image(block: Fields, source: Fields) -> Image | Opaque:
 
 
 def _document(block: Fields, source: Fields) -> Document | Opaque:
-    kind = source.choice("type", ("base64", "text", "content", "url", "file"))
-    title = block.get("title", str)
+    kind, title = source.need("type", str), block.get("title", str)
     if kind == "base64":
-        source.choice("media_type", [PDF])
-        data = source.base64("data")
-        return Document.from_bytes(data, name=title or UNNAMED_PDF, opaque=block.opaque())
-    if kind == "text":
-        source.need("data", str)
-        block.rest()  # which notes the fields that its stand-in lacks
+        data, media_type = source.base64("data"), source.need("media_type", str)
+        name, opaque = title or UNNAMED_PDF, block.opaque()
+        return source.build(
+            "media_type", Document.from_bytes, data, name=name, media_type=media_type, opaque=opaque
+        )
+    if kind == "url" and is_web_url(url := source.need("url", str)):
+        return Document.from_url(url, name=title, media_type=PDF, opaque=block.opaque())
+    block.rest()  # which notes the fields that its stand-in lacks
     return block.as_content()
 
 
 def stand_in(part: Opaque) -> list[Part] | None:
-    """Implement `ServerRole.stand_in`. A document of plain text is a text file elsewhere."""
+    """Implement `ServerRole.stand_in`. Blocks that only hold text are text elsewhere."""
+    title = part.data.get("title")
+    name = title if title and isinstance(title, str) else UNNAMED
     match part.data:
-        case {"type": "document", "source": {"type": "text", "data": str(text)}}:
-            name = part.data.get("title") or "document"
+        case {"type": "document", "source": {"type": "text", "data": str(text)}} | {
+            "type": "document",
+            "source": {"type": "content", "content": str(text)},
+        }:
             return [TextFile.from_bytes(text.encode(errors="replace"), name=name)]
+        case {"type": "document", "source": {"type": "content"} as source}:
+            return _portable_content(Fields(source, Notes(part.protocol)))
+        case {"type": "search_result", "source": source}:
+            content = _portable_content(Fields(part.data, Notes(part.protocol)))
+            return content and [Text(f"Search result: {name} ({source})"), *content]
+        case {"type": "tool_reference", "tool_name": str(tool)}:
+            return [Text(f"The tool {tool} is available.")]
         case {"type": "tool_result"}:
-            block = Fields(part.data, Notes(part.protocol))
-            content: list[Part] = []
-            for inner in _content(block, "content"):
-                if (others := stand_in(inner) if isinstance(inner, Opaque) else [inner]) is None:
-                    return None
-                content += others
-            return [_result(block, content)]
+            content = _portable_content(block := Fields(part.data, Notes(part.protocol)))
+            return None if content is None else [_result(block, content)]
         case {"type": str(kind)} if not kind.endswith(_TRACES):
             return None
     return []
+
+
+def _portable_content(holder: Fields) -> list[Part] | None:
+    content: list[Part] = []
+    for part in _content(holder, "content"):
+        if (others := stand_in(part) if isinstance(part, Opaque) else [part]) is None:
+            return None
+        content += others
+    return content
 
 
 def _answer_block(block: Fields) -> Part | Carrier:
@@ -194,6 +226,7 @@ def _answer_block(block: Fields) -> Part | Carrier:
         block.skip("parsed_output")  # which the SDK adds
         return Text(block.need("text", str), opaque=block.opaque())
     if kind == "image":
+        block.notes.is_made_up = True  # only a gateway puts one in an answer
         return _image(block, block.object("source"))
     if kind == "tool_use":
         id, name, arguments = block.name("id"), block.name("name"), read_arguments(block, "input")
@@ -202,10 +235,7 @@ def _answer_block(block: Fields) -> Part | Carrier:
         key = "signature" if kind == "thinking" else "data"
         text, signature = block.get("thinking", str) or "", block.get(key, str) or ""
         if is_carrier(signature):
+            block.notes.is_made_up = True
             return Carrier(signature, text)
         return Reasoning(text, kind, opaque=block.opaque(**{"type": kind, key: signature}))
-    if kind in _KEPT_CONTENT:
-        return block.as_content()
-    if kind.endswith(_TRACES):
-        return block.as_hint(kind)
-    raise block.fault("type", UNKNOWN_CONTENT)
+    return block.as_hint(kind) if kind.endswith(_TRACES) else block.as_content()

@@ -10,13 +10,15 @@ from ..._values.answer import Model
 from ..._values.checks import check
 from ..._values.errors import Error
 from ..._values.jsontext import Object
-from ..._values.parts import Attachment, Image, Opaque, Part, Reasoning, Text, ToolCall
-from ..._values.request import Request, map_attachments
-from ...server._fields import Fields
-from ...server._role import Action, Route, ServerRole, without_detail
+from ..._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall
+from ..._values.request import Request
+from ..._values.tokens import parts_of
+from ...server._fields import Fields, own_copy
+from ...server._references import is_public
+from ...server._role import Action, Route, ServerRole
 from .._contents import SIGNATURE
 from .._parts import SOURCE
-from .contents import is_public, stand_in
+from .contents import stand_in
 from .request import read_fields
 from .writer import Writer
 
@@ -46,13 +48,13 @@ class _Role(ServerRole):
     def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
         return route.action == "stream"
 
-    def from_other_protocol(self, request: Request, dropped: list[str]) -> Request:
-        for message in request.messages:
-            map_attachments(message, _refuse_googles_own)
-        if request.parallel_tool_calls is False:
-            dropped.append("parallel_tool_calls")
-            request = request.replace(parallel_tool_calls=None)
-        return without_detail(request, dropped)
+    def check_other_protocol(self, request: Request) -> None:
+        """To the caller's protocol a URL is just a URL, but Google would read it from its store."""
+        for part in parts_of(request):
+            url = part.url if isinstance(part, Image | Document) else None
+            if url and not url.startswith("data:") and not is_public(url):
+                detail = "a file's URL refers to what the backend stores; send the file in full"
+                raise Error("unsupported", detail, unsent=True)
 
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:
         return stand_in(part)
@@ -66,15 +68,6 @@ class _Role(ServerRole):
 
     def write_count(self, tokens: int) -> Object:
         return {"totalTokens": tokens}
-
-
-def _refuse_googles_own(attachment: Attachment) -> Attachment:
-    """To a caller's protocol it is any URL, but this backend would read it from its store."""
-    url = attachment.url if isinstance(attachment, Image) else None
-    if url and not url.startswith("data:") and not is_public(url):
-        detail = "an image's URL refers to what the backend stores; send the image in full"
-        raise Error("unsupported", detail, unsent=True)
-    return attachment
 
 
 def _model(model: Model) -> Object:
@@ -96,4 +89,4 @@ def read_request(body: Mapping[str, Any], *, model: str | None = None) -> Reques
     body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
     check("model", model, str | None)
-    return ROLE.read(body, model)
+    return ROLE.read(own_copy(body), model)

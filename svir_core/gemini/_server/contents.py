@@ -2,11 +2,11 @@
 
 from collections import defaultdict, deque
 from itertools import groupby
-from urllib.parse import urlsplit
+from typing import Any
 
 from ..._values.jsontext import Object, serialise
+from ..._values.media import PDF, is_text
 from ..._values.parts import (
-    PDF,
     Document,
     Image,
     Opaque,
@@ -21,14 +21,15 @@ from ..._values.parts import (
 from ..._values.request import Message
 from ...server._carrier import Carrier, is_carrier, restore
 from ...server._fields import Fields
-from ...server._pieces import UNKNOWN_CONTENT, UNNAMED_PDF, read_arguments
+from ...server._pieces import UNNAMED, UNNAMED_PDF, read_arguments
+from ...server._references import is_public
 from .._contents import SIGNATURE
 from .._parts import SOURCE, from_base64
 
 _ROLES = ("user", "model", "tool", "function")  # results have come under all but `model`
 # What a hosted tool leaves in a history. The model's own words follow, so others can do without.
 _TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
-_GOOGLES_STORES = (".googleapis.com", ".cloud.google.com")
+_MAX_NAME = 256  # each result repeats its call's name, so a small body could make a huge request
 
 
 def read_system(body: Fields) -> list[Message]:
@@ -37,22 +38,28 @@ def read_system(body: Fields) -> list[Message]:
     return [Message("system", texts)] if texts else []
 
 
-def read_contents(body: Fields) -> list[Message]:
+def read_contents(body: Fields, as_sent: list[Any]) -> list[Message]:
+    """`as_sent` is the same list in the caller's own spelling."""
     messages: list[Message] = []
-    calls = _Calls()
+    calls, position = _Calls(), 0
     contents = body.objects("contents", needed=True)
     for is_model, run in groupby(contents, lambda c: c.choice("role", _ROLES, "user") == "model"):
-        if is_model:
-            messages.append(Message("assistant", _answer(list(run), calls)))
-            continue
-        for content in run:
-            parts = content.objects("parts")
-            if results := [_result(p, calls) for p in parts if "functionResponse" in p.raw]:
-                messages.append(Message("tool", results))
-            said = [_said(part) for part in parts if "functionResponse" not in part.raw]
-            if said or not results:
-                messages.append(Message("user", said or [""]))
+        for span in [[*run]] if is_model else [[content] for content in run]:
+            read = (
+                [Message("assistant", _answer(span, calls))] if is_model else _turn(span[0], calls)
+            )
+            start, position = position, position + len(span)
+            body.notes.is_made_up |= len(as_sent) != len(contents)  # they were in a wrapper
+            messages += body.notes.add_span(read, as_sent[start:position])
     return messages
+
+
+def _turn(content: Fields, calls: "_Calls") -> list[Message]:
+    parts = content.objects("parts")
+    results = [_result(part, calls) for part in parts if "functionResponse" in part.raw]
+    said = [_said(part) for part in parts if "functionResponse" not in part.raw]
+    messages = [Message("tool", results)] if results else []
+    return [*messages, Message("user", said or [""])] if said or not results else messages
 
 
 class _Calls:
@@ -120,6 +127,7 @@ def _is_unsigned_thought(item: Part | Carrier) -> bool:
 
 def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
     carriers = [Carrier(part.take(SIGNATURE))] if is_carrier(part.raw.get(SIGNATURE)) else []
+    part.notes.is_made_up |= bool(carriers)
     is_thought = part.get("thought", bool)
     if "functionCall" in part.raw:
         return [*carriers, _call(part, calls)]
@@ -129,7 +137,7 @@ def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
     if trace := next((key for key in _TRACES if key in part.raw), None):
         return [part.as_hint(trace)]
     if "text" not in part.raw and not part.raw.keys() <= {"thought", SIGNATURE}:
-        raise part.fault("", UNKNOWN_CONTENT)
+        return [part.as_content()]
     text = part.get("text", str) or ""
     if is_thought:
         return [Reasoning(text, SOURCE, opaque=part.opaque(thought=True)), *carriers]
@@ -140,6 +148,8 @@ def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
 def _call(part: Fields, calls: _Calls) -> ToolCall:
     function = part.object("functionCall")
     name, arguments = function.name("name"), read_arguments(function, "args")
+    if len(name) > _MAX_NAME:
+        raise function.fault("name", f"must have at most {_MAX_NAME} characters")
     given = function.get("id", str)
     own = function.rest() | ({"id": given} if given else {})
     return ToolCall(calls.add(name, given), name, arguments, opaque=part.opaque(functionCall=own))
@@ -148,8 +158,7 @@ def _call(part: Fields, calls: _Calls) -> ToolCall:
 def _result(part: Fields, calls: _Calls) -> ToolResult | Opaque:
     function = part.object("functionResponse")
     call_id = calls.answer(function.name("name"), function.get("id", str))
-    if call_id is None:
-        raise function.fault("name", "is that of no call that waits for a result")
+    call_id = call_id or make_call_id(part.path())  # it has no call, which the backend may allow
     attached = [*map(_media, function.objects("parts"))]
     attachments = [each for each in attached if isinstance(each, Image | Document)]
     if len(attachments) < len(attached):
@@ -183,16 +192,19 @@ def _media(part: Fields) -> Image | Document | Opaque:
     if "fileData" in part.raw:
         return _file(part, part.object("fileData"))
     if "inlineData" not in part.raw:
-        raise part.fault("", UNKNOWN_CONTENT)
+        return part.as_content()
     blob = part.object("inlineData")
     media_type = blob.name("mimeType")
     data = blob.build("data", from_base64, blob.need("data", str))
-    if media_type == PDF:
-        return Document.from_bytes(data, name=UNNAMED_PDF, opaque=_rest(part, "inlineData", blob))
-    if not media_type.startswith("image/"):
+    if is_text(media_type):
         return part.as_content()
     opaque = _rest(part, "inlineData", blob)
-    return blob.build("mimeType", Image.from_bytes, data, media_type=media_type, opaque=opaque)
+    if media_type.startswith("image/"):
+        return blob.build("mimeType", Image.from_bytes, data, media_type=media_type, opaque=opaque)
+    name, media_type = UNNAMED_PDF if media_type == PDF else UNNAMED, media_type.partition(";")[0]
+    return blob.build(
+        "mimeType", Document.from_bytes, data, name=name, media_type=media_type, opaque=opaque
+    )
 
 
 def stand_in(part: Opaque) -> list[Part] | None:
@@ -200,32 +212,20 @@ def stand_in(part: Opaque) -> list[Part] | None:
     match part.data:
         case {"thought": True}:
             return []
-        case {"inlineData": {"mimeType": str(kind), "data": str(data)}} if kind.startswith("text/"):
+        case {"inlineData": {"mimeType": str(kind), "data": str(data)}} if is_text(kind):
             text = from_base64(data).decode(errors="replace")
-            return [TextFile.from_bytes(text.encode(), name="document")]
-    return None if part.data.keys() & {"inlineData", "fileData", "functionResponse"} else []
+            return [TextFile.from_bytes(text.encode(), name=UNNAMED)]
+    return None if part.data.keys().isdisjoint(_TRACES) else []
 
 
-def _file(part: Fields, file: Fields) -> Image | Opaque:
+def _file(part: Fields, file: Fields) -> Image | Document | Opaque:
     uri, media_type = file.name("fileUri"), file.get("mimeType", str)
-    if not is_public(uri):
-        file.note_stored("fileUri")
-        return part.as_content()
-    if not (media_type or "").startswith("image/"):
+    if not is_public(uri) or not media_type:
         return part.as_content()
     opaque = _rest(part, "fileData", file)
-    return file.build("fileUri", Image, url=uri, media_type=media_type, opaque=opaque)
-
-
-def is_public(uri: str) -> bool:
-    """Google reads an uploaded file or a bucket with the rights of the key's owner."""
-    try:
-        url = urlsplit(uri)
-    except ValueError:
-        return False
-    host = (url.hostname or "").rstrip(".")
-    is_plain_host = host.isascii() and "%" not in host and "\\" not in url.netloc
-    return url.scheme in ("http", "https") and is_plain_host and not host.endswith(_GOOGLES_STORES)
+    if media_type.startswith("image/"):
+        return file.build("fileUri", Image, url=uri, media_type=media_type, opaque=opaque)
+    return file.build("fileUri", Document.from_url, uri, media_type=media_type, opaque=opaque)
 
 
 def _rest(part: Fields, key: str, inner: Fields) -> Opaque | None:

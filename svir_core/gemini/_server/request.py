@@ -1,8 +1,8 @@
 """Reading a Gemini request: its options and its tools."""
 
-import math
 from typing import Any
 
+from ..._encoding.options import effort_for_budget, get_path
 from ..._values.checks import freeze
 from ..._values.jsontext import Object
 from ..._values.origin import AllowedTools
@@ -12,19 +12,21 @@ from ...server._pieces import (
     EFFORTS,
     NO_PARAMETERS,
     check_names,
+    read_options,
     refuse_several_answers,
     split_system,
     tool_named,
     with_the_rest,
 )
-from .._encoder import BUDGETS, JSON, MODES, takes_levels, thinking_config
+from .._encoder import JSON, MODES, camel_case
 from .contents import read_contents, read_system
-from .spelling import json_schema, respelled
+from .spelling import as_list, json_schema, respelled, with_plain_types
 
 _CHOICES = {mode: choice for choice, mode in MODES.items()}
 
 
 def read_fields(given: Fields, model: str | None) -> Request:
+    given.notes.spell_key = camel_case
     body = Fields(respelled(given.raw), given.notes)
     if "generateContentRequest" in body.raw:  # as the route that counts tokens may have it
         body = body.object("generateContentRequest")
@@ -32,7 +34,7 @@ def read_fields(given: Fields, model: str | None) -> Request:
     body.skip("model", "stream")
     refuse_several_answers(body)
     system, messages = split_system(read_system(body))
-    messages += read_contents(body)
+    messages += read_contents(body, as_list(given.raw.get("contents")))
     extra: Object = {}
     tools = _tools(body, extra)
     request = Request(
@@ -41,49 +43,50 @@ def read_fields(given: Fields, model: str | None) -> Request:
         system=system,
         tools=tools,
         tool_choice=_tool_choice(body, tools, extra) if tools else None,
-        **_options(body.object("generationConfig"), model, extra),
+        **_options(body.object("generationConfig"), extra),
     )
     return with_the_rest(request, body, extra)
 
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
+    strict = get_path(body.raw, "toolConfig.functionCallingConfig.mode") == "VALIDATED"
     tools: list[Tool] = []
     for entry in body.objects("tools"):
-        tools += map(_function, entry.objects("functionDeclarations"))
-        entry.note_stored("fileSearch", "retrieval")
-        if hosted := entry.rest():
+        tools += (_function(each, strict) for each in entry.objects("functionDeclarations"))
+        if hosted := entry.leftover():
             extra.setdefault("tools", []).append(hosted)
     check_names(body, tools)
     return tools
 
 
-def _function(fields: Fields) -> Tool:
+def _function(fields: Fields, strict: bool) -> Tool:
     name, description = fields.name("name"), fields.get("description", str) or ""
-    key, own = "parametersJsonSchema", {}
-    if (schema := fields.get(key, dict)) is None and "parameters" in fields.raw:
-        key, own = "parameters", {"parameters": fields.raw["parameters"]}
-        schema = _older_schema(fields, key)
+    key, schema = _schema(fields, "parametersJsonSchema", "parameters")
     schema = NO_PARAMETERS if schema is None else schema
-    return fields.build(key, Tool, name, description, schema, opaque=fields.opaque(**own))
+    return fields.build(key, Tool, name, description, schema, strict=strict, opaque=fields.opaque())
 
 
-def _older_schema(fields: Fields, key: str) -> Any:
-    return json_schema(fields.build(key, freeze, "it", fields.need(key, dict)))
+def _schema(fields: Fields, key: str, older_key: str) -> tuple[str, Any]:
+    """Take a schema in either of Google's two forms, and return its key and its JSON Schema."""
+    newer, older = fields.get(key, dict), fields.get(older_key, dict)
+    if newer is not None:
+        return key, with_plain_types(fields.build(key, freeze, "it", newer))
+    return older_key, older and json_schema(fields.build(older_key, freeze, "it", older))
 
 
 def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     config = body.object("toolConfig")
     calling = config.object("functionCallingConfig")
-    choice = _CHOICES.get(calling.if_among("mode", [*_CHOICES]))
+    choice = _CHOICES.get(calling.if_among("mode", [*_CHOICES, "VALIDATED"]))
     names = calling.strings("allowedFunctionNames")
-    tool, inner = None, calling.rest("toolConfig.functionCallingConfig.")
+    tool, inner = None, calling.leftover()
     if choice == "required" and len(names) == 1:
         if not (tool := tool_named(names[0], tools)):
             raise calling.fault("allowedFunctionNames", "names a tool that is not among the tools")
     elif names:
         body.notes.allowed_tools = AllowedTools("toolConfig", choice or "auto", names)
         inner["allowedFunctionNames"] = names
-    others = config.rest("toolConfig.")
+    others = config.leftover()
     if inner:
         others["functionCallingConfig"] = inner
     if others:
@@ -91,46 +94,52 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     return tool or choice
 
 
-def _options(config: Fields, model: str, extra: Object) -> Object:
+def _options(config: Fields, extra: Object) -> Object:
     refuse_several_answers(config, "candidateCount")
-    kept: Object = {}  # what svir's own option says only roughly
     wants_logprobs = config.get("responseLogprobs", bool)
-    options = {
-        "max_tokens": config.integer("maxOutputTokens", least=1),
-        "temperature": config.number("temperature"),
-        "top_p": config.number("topP", most=1),
-        "stop": config.strings("stopSequences"),
-        "seed": config.integer("seed", least=-math.inf),
+    options = read_options(config) | {
         "logprobs": (config.integer("logprobs") or 0) if wants_logprobs else None,
-        "response_format": _format(config, kept),
-        "reasoning_effort": _effort(config, model, kept),
+        "response_format": _format(config),
+        "reasoning_effort": _effort(config),
     }
-    if others := kept | config.rest("generationConfig."):
+    if others := config.leftover():
         extra["generationConfig"] = others
     return options
 
 
-def _format(config: Fields, kept: Object) -> Schema | str | None:
-    if not config.if_among("responseMimeType", [JSON]):
-        if config.raw.get("responseMimeType") not in (None, "", "text/plain"):  # an enum, say
-            config.notes.demands.append(config.path("responseMimeType"))
-        return None
-    key = "responseJsonSchema"
-    if (schema := config.get(key, dict)) is None and "responseSchema" in config.raw:
-        key = "responseSchema"
-        schema, kept[key] = _older_schema(config, key), config.raw[key]
-    return "json" if schema is None else config.build(key, Schema, "answer", schema)
+def _format(config: Fields) -> Schema | str | None:
+    """Gemini always holds the answer to the schema, so it is strict."""
+    match config.raw.get("responseFormat"):
+        case [{"text": {"mimeType": "APPLICATION_JSON" | "application/json"}} as only] if (
+            len(only) == 1
+        ):
+            holder = config.objects("responseFormat")[0].object("text")
+            key, schema = _schema(holder, "schema", "schema")
+        case [_, *_]:
+            config.notes.demands.append(config.path("responseFormat"))
+            return None
+        case _ if config.if_among("responseMimeType", [JSON]):
+            holder = config
+            key, schema = _schema(config, "responseJsonSchema", "responseSchema")
+        case _:
+            if config.raw.get("responseMimeType") not in (None, "", "text/plain"):  # an enum, say
+                config.notes.demands.append(config.path("responseMimeType"))
+            return None
+    return "json" if schema is None else holder.build(key, Schema, "answer", schema, strict=True)
 
 
-def _effort(config: Fields, model: str, kept: Object) -> str | None:
-    thinking = config.object("thinkingConfig")
+def _effort(config: Fields) -> str | None:
+    """Read the thinking as an effort. A form that svir does not know stays among the rest."""
+    thinking = Fields(config.raw.get("thinkingConfig", {}), config.notes, config, "thinkingConfig")
     level = (thinking.get("thinkingLevel", str) or "").lower()
     budget = thinking.integer("thinkingBudget", least=-1)
-    effort = level if level in EFFORTS else None
-    if not effort and budget is not None and budget >= 0:  # -1 leaves it to the model
-        effort = next((name for name, most in BUDGETS.items() if budget <= most), "high")
-    if thinking.raw and not effort:
-        config.notes.hints.append("generationConfig.thinkingConfig")
-    if thinking.raw != (thinking_config(effort, takes_levels(model)) if effort else {}):
-        kept["thinkingConfig"] = config.build("thinkingConfig", freeze, "it", thinking.raw)
+    if level in EFFORTS:
+        effort = level
+    elif budget is not None:
+        effort = effort_for_budget(budget)
+    elif thinking.get("includeThoughts", bool):
+        effort = "auto"
+    else:
+        return None
+    config.skip("thinkingConfig")
     return effort

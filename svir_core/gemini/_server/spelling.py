@@ -5,19 +5,34 @@ two cases in a single request.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from ..._values.jsontext import Object
+from ..._encoding.schemas import map_inner
+from ..._values.jsontext import Object, parse
+from .._encoder import camel_case
 
-_LISTS = ("contents", "parts", "tools", "functionDeclarations")
+_LISTS = ("contents", "parts", "tools", "functionDeclarations", "responseFormat")
 # Only these are respelled inside. Others, such as a call's `args`, have keys of the caller's own.
 _OBJECTS = (
     *("generateContentRequest", "systemInstruction", "generationConfig", "thinkingConfig"),
     *("toolConfig", "functionCallingConfig", "functionCall", "functionResponse"),
-    *("inlineData", "fileData"),
+    *("inlineData", "fileData", "text"),
 )
 _DEEPEST = 7  # the data of a result's attachment, in a request that is to be counted
 _COUNTS = r"(min|max)(Items|Length|Properties)"
+
+
+# Google's JSON may have an enum as its number, and any number as 100.0 or in quotes.
+_TYPES = ("type_unspecified", "string", "number", "integer", "boolean", "array", "object", "null")
+_ENUMS = {
+    "mode": ("MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED"),
+    "responseModalities": ("MODALITY_UNSPECIFIED", "TEXT", "IMAGE", "AUDIO"),
+}
+_NUMBERS = (
+    *("maxOutputTokens", "candidateCount", "seed", "logprobs", "thinkingBudget"),
+    *("temperature", "topP", "topK", "presencePenalty", "frequencyPenalty"),
+)
 
 
 def respelled(value: Any, depth: int = 1) -> Any:
@@ -25,19 +40,46 @@ def respelled(value: Any, depth: int = 1) -> Any:
         return value
     fields: Object = {}
     for name, item in value.items():
-        key = _camel_case(name)
+        if item is None:
+            continue
+        if (key := camel_case(str(name))) in fields:  # a layer would see only one of the two
+            raise ValueError("a field is given in both of its spellings")
         if key in _LISTS and isinstance(item, dict | list):
-            items = item if isinstance(item, list) else [item]
-            fields[key] = [respelled(each, depth + 1) for each in items]
-        elif item is not None:
-            fields[key] = respelled(item, depth + 1) if key in _OBJECTS else item
+            item = [respelled(each, depth + 1) for each in as_list(item)]
+        elif key in _OBJECTS:
+            item = respelled(item, depth + 1)
+        elif key in _NUMBERS:
+            item = _number(item)
+        elif key in _ENUMS:
+            item = _enum(item, _ENUMS[key])
+        fields[key] = item
     return fields
 
 
-def _camel_case(name: Any) -> Any:
-    if not isinstance(name, str) or "_" not in name:
-        return name
-    return re.sub(r"(?<=[a-z])_([a-z])", lambda found: found[1].upper(), name)
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, str) and type(number := parse(value[:40])) in (int, float):
+        value = number
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _enum(value: Any, names: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [item if isinstance(item, list) else _enum(item, names) for item in value]
+    if type(value) is int and 0 <= value < len(names):
+        return names[value]
+    return next((name for name in names if name.lower() == str(value)[:40].lower()), value)
+
+
+def with_plain_types(schema: Any) -> Any:
+    """Google accepts its own names for types in a JSON Schema too, and Gemini CLI sends them."""
+    if not isinstance(schema, dict):
+        return schema
+    plain = map_inner(schema, with_plain_types)
+    return plain | {"type": _enum(plain["type"], _TYPES)} if "type" in plain else plain
 
 
 def json_schema(schema: Any) -> Any:
@@ -46,27 +88,20 @@ def json_schema(schema: Any) -> Any:
         return schema
     made: Object = {}
     for name, value in schema.items():
-        key = _camel_case(name)
-        if key in ("properties", "defs") and isinstance(value, dict):
-            value = {inner: json_schema(each) for inner, each in value.items()}
-        elif key == "anyOf" and isinstance(value, list):
-            value = [*map(json_schema, value)]
-        elif key in ("items", "additionalProperties"):
-            value = json_schema(value)
-        elif isinstance(value, str):
-            value = _read_word(key, value)
+        key = camel_case(name)
+        if key == "type":
+            value = _enum(value, _TYPES)
+        elif key == "ref" and isinstance(value, str):
+            value = value.replace("#/defs/", "#/$defs/")
+        elif re.fullmatch(_COUNTS, key):
+            value = _number(value)
         made[f"${key}" if key in ("defs", "ref") else key] = value
+    made = map_inner(made, json_schema)
     made.pop("propertyOrdering", None)
     if made.get("type") == "type_unspecified":
         del made["type"]
+    if made.get("format") == "enum":
+        del made["format"]
+    if made.get("type") in ("integer", "number") and isinstance(made.get("enum"), list):
+        made["enum"] = [*map(_number, made["enum"])]  # this form has them as strings
     return {"anyOf": [made, {"type": "null"}]} if made.pop("nullable", False) else made
-
-
-def _read_word(key: str, word: str) -> str | int:
-    if key == "type":
-        return word.lower()
-    if key == "ref":
-        return word.replace("#/defs/", "#/$defs/")
-    # Google's JSON writes a 64-bit number as a string.
-    is_count = re.fullmatch(_COUNTS, key) and re.fullmatch(r"[0-9]{1,18}", word)
-    return int(word) if is_count else word

@@ -7,7 +7,7 @@ from ..._values.answer import Model
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Part, Reasoning, ToolCall
 from ..._values.request import Request
-from ...server._fields import Fields
+from ...server._fields import Fields, own_copy
 from ...server._role import Action, ServerRole
 from .request import read_fields
 from .writer import Writer
@@ -22,6 +22,7 @@ class _Role(ServerRole):
     name = "chat"
     Writer = Writer
     routes: ClassVar[Mapping[str, Action]] = {"/chat/completions": "answer"}
+    passed_headers = ("openai-beta",)
     carried: ClassVar = {
         ToolCall: {"extra_content": _EXTRA_CONTENT},
         Opaque: {"extra_content": _EXTRA_CONTENT, "reasoning_details": [_DETAIL]},
@@ -55,4 +56,4 @@ def read_request(body: Mapping[str, Any]) -> Request:
     What svir has no field for is kept for this protocol, in `extra_for` or as opaque data. A bad
     body is `invalid_request`, with the field in `param`. It opens no file and fetches nothing.
     """
-    return ROLE.read(body)
+    return ROLE.read(own_copy(body))

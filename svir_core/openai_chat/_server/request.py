@@ -1,10 +1,11 @@
 """Reading a Chat Completions request."""
 
-import math
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
-from ..._values.jsontext import Object
+from ..._encoding.freeform import FREEFORM_PARAMETERS, freeform_description
+from ..._values.jsontext import Object, serialise
 from ..._values.origin import AllowedTools
 from ..._values.parts import Part, Reasoning, Text, ToolCall
 from ..._values.request import Message, Request, Tool
@@ -13,13 +14,14 @@ from ...server._fields import Fields
 from ...server._pieces import (
     EFFORTS,
     TOOL_MODES,
-    UNKNOWN_CONTENT,
     check_names,
     make_message,
     make_result,
+    read_audio,
     read_file,
     read_function,
     read_image_url,
+    read_options,
     read_schema,
     refuse_several_answers,
     split_system,
@@ -28,7 +30,6 @@ from ...server._pieces import (
 )
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_KEPT_CONTENT = ("input_audio", "audio_url", "input_video", "video_url")
 REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
@@ -36,13 +37,12 @@ def read_fields(body: Fields) -> Request:
     body.get("stream", bool)
     refuse_several_answers(body)
     model = body.name("model")
-    system, messages = split_system([*map(_message, body.objects("messages", needed=True))])
+    system, messages = split_system(_history(body))
     extra: Object = {}
     tools = _tools(body, extra)
-    stop = [body.take("stop")] if isinstance(body.raw.get("stop"), str) else body.strings("stop")
     options = body.object("stream_options")
     include_usage = options.get("include_usage", bool)
-    if others := options.rest("stream_options."):
+    if others := options.leftover():
         extra["stream_options"] = others
     request = Request(
         model,
@@ -52,11 +52,7 @@ def read_fields(body: Fields) -> Request:
         tool_choice=_tool_choice(body, tools, extra),
         parallel_tool_calls=body.get("parallel_tool_calls", bool),
         response_format=_format(body, extra),
-        max_tokens=_max_tokens(body),
-        temperature=body.number("temperature"),
-        top_p=body.number("top_p", most=1),
-        stop=stop,
-        seed=body.integer("seed", least=-math.inf),
+        **_with_either_limit(read_options(body), body),
         reasoning_effort=body.if_among("reasoning_effort", EFFORTS),
         logprobs=(body.integer("top_logprobs") or 0) if body.get("logprobs", bool) else None,
         include_usage=include_usage,
@@ -64,11 +60,11 @@ def read_fields(body: Fields) -> Request:
     return with_the_rest(request, body, extra)
 
 
-def _max_tokens(body: Fields) -> int | None:
-    older, newer = body.integer("max_tokens", 1), body.integer("max_completion_tokens", 1)
+def _with_either_limit(options: Object, body: Fields) -> Object:
+    older, newer = options["max_tokens"], body.integer("max_completion_tokens", 1)
     if older and newer and older != newer:
         raise body.fault("max_tokens", "and `max_completion_tokens` differ; keep one")
-    return older or newer
+    return options | {"max_tokens": older or newer}
 
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
@@ -77,11 +73,25 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
         if (kind := entry.get("type", str) or "function") == "function":
             tool = read_function(entry.object("function"), "parameters")
             inner = {"function": tool.opaque.data} if tool.opaque else {}
-            tools.append(replace(tool, opaque=entry.opaque(**inner)))
+            opaque = entry.opaque(**inner)
+            tools.append(replace(tool, opaque=opaque) if opaque else tool)
+        elif kind == "custom":
+            tools.append(_custom_tool(entry, entry.object("custom")))
         else:
-            extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
+            extra.setdefault("tools", []).append(entry.whole().data)
     check_names(body, tools)
     return tools
+
+
+def _custom_tool(entry: Fields, custom: Fields) -> Tool:
+    name, description = custom.name("name"), custom.get("description", str)
+    own = {key: value for key, value in custom.raw.items() if key not in ("name", "description")}
+    grammar = custom.object("format").object("grammar")
+    syntax, definition = grammar.get("syntax", str), grammar.get("definition", str)
+    description = freeform_description(description, syntax, definition)
+    return Tool(
+        name, description, FREEFORM_PARAMETERS, opaque=entry.opaque(type="custom", custom=own)
+    )
 
 
 def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
@@ -90,34 +100,49 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
         return None if choice is None else body.choice("tool_choice", TOOL_MODES)
     if choice.get("type") == "allowed_tools":
         limit = body.object("tool_choice").object("allowed_tools")
-        functions = [entry for entry in limit.objects("tools") if "function" in entry.raw]
-        names = [entry.object("function").name("name") for entry in functions]
+        names = [name for entry in limit.objects("tools") if (name := _name_in(entry))]
         mode = limit.choice("mode", TOOL_MODES, "auto")
         body.notes.allowed_tools = AllowedTools("tool_choice", mode, names)
         extra["tool_choice"] = choice
         return None
-    if "function" not in choice:
+    if choice.keys().isdisjoint(("function", "custom")):
         return None  # it stays among the rest
-    name = body.object("tool_choice").object("function").name("name")
+    name = _name_in(body.object("tool_choice"))
     if not (tool := tool_named(name, tools)):
         raise body.fault("tool_choice", "names a function that is not among the tools")
     return tool
+
+
+def _name_in(choice: Fields) -> str | None:
+    kind = next((kind for kind in ("function", "custom") if kind in choice.raw), None)
+    return kind and choice.object(kind).name("name")
 
 
 def _format(body: Fields, extra: Object) -> Any:
     if body.raw.get("response_format") is None:
         return None
     format = body.object("response_format")
-    kind = format.choice("type", ("text", "json_object", "json_schema"))
+    kind = format.need("type", str)
     if kind == "json_schema":
         schema = read_schema(format.object(kind), "json_schema.")
-        format.drop_rest("response_format.")
+        format.rest("response_format.")
         return schema
-    if format.rest():  # llama.cpp takes a schema here, which must not be lost
+    # llama.cpp accepts a schema here, and vLLM other types. Those must not be lost.
+    if format.leftover() or kind not in ("text", "json_object"):
         extra["response_format"] = format.raw
         body.notes.demands.append("response_format")
         return None
     return "json" if kind == "json_object" else None
+
+
+def _history(body: Fields) -> list[Message]:
+    """A run of results is one span, because their attachments must follow the last of them."""
+    messages: list[Message] = []
+    items = body.objects("messages", needed=True)
+    for is_results, run in groupby(items, lambda item: item.raw.get("role") == "tool"):
+        for span in [[*run]] if is_results else [[item] for item in run]:
+            messages += body.notes.add_span([*map(_message, span)], [item.raw for item in span])
+    return messages
 
 
 def _message(message: Fields) -> Message:
@@ -126,14 +151,14 @@ def _message(message: Fields) -> Message:
         return Message(role, restore(_assistant(message)))
     if role != "tool":
         return make_message(role, _content(message), message)
-    call_id, _ = split_id(message.name("tool_call_id"))
+    call_id, carrier = split_id(message.name("tool_call_id"))
+    message.notes.is_made_up |= bool(carrier)
     message.skip("name")  # it only repeats the name in the call
     return Message(role, [make_result(message, call_id, _content(message), "")])
 
 
 def _assistant(message: Fields) -> list[Part | Carrier]:
     message.skip("parsed", "annotations")  # which the SDK's messages have, and no server takes
-    message.note_stored("audio")
     items: list[Part | Carrier] = []
     for key in REASONING_KEYS:
         if (text := message.get(key, str)) is not None:
@@ -152,13 +177,19 @@ def _assistant(message: Fields) -> list[Part | Carrier]:
 
 
 def _call(call: Fields) -> list[Part | Carrier]:
-    call.skip("type", "index")  # only a function's call has the fields below
+    call.skip("type", "index")
     id, carrier = split_id(call.name("id"))
-    function = call.object("function")
-    name, arguments = function.name("name"), function.need("arguments", str)
-    function.skip("parsed_arguments")
-    function.drop_rest("function.")
-    part = ToolCall(id, name, arguments, opaque=call.opaque())
+    call.notes.is_made_up |= bool(carrier)
+    if call.raw.get("type") == "custom":
+        custom = call.object("custom")
+        name, arguments = custom.name("name"), serialise({"input": custom.need("input", str)})
+        part = ToolCall(id, name, arguments, opaque=call.opaque(type="custom"))
+    else:
+        function = call.object("function")
+        name, arguments = function.name("name"), function.need("arguments", str)
+        function.skip("parsed_arguments")
+        function.rest("function.")
+        part = ToolCall(id, name, arguments, opaque=call.opaque())
     return [carrier, part] if carrier else [part]
 
 
@@ -177,13 +208,15 @@ def _part(part: Fields, is_answer: bool) -> Part:
         if isinstance(part.raw.get(kind), str):
             return read_image_url(part, kind, part)
         image = read_image_url(fields := part.object(kind), "url", part)
-        fields.drop_rest("image_url.")
+        fields.rest("image_url.")
         return image
     if kind == "thinking" and is_answer:
+        if isinstance(part.raw.get(kind), str):
+            return Reasoning(part.take(kind), kind)
         texts = [piece.need("text", str) for piece in part.objects(kind)]
         return Reasoning("".join(texts), kind)
     if kind == "file" and not is_answer:
         return read_file(part.object(kind), part)
-    if kind in _KEPT_CONTENT and not is_answer:
-        return part.as_content()
-    raise part.fault("type", UNKNOWN_CONTENT)
+    if kind == "input_audio" and not is_answer:
+        return read_audio(part)
+    return part.as_content()

@@ -1,14 +1,17 @@
 """Reading a Responses request."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, cast
 
 from ..._encoding.context import present
+from ..._encoding.freeform import FREEFORM_PARAMETERS, freeform_description
+from ..._values.answer import image_in
 from ..._values.jsontext import Object, serialise
 from ..._values.origin import AllowedTools
-from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall
+from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall, make_call_id
 from ..._values.request import Message, Request, Tool
 from ...server._carrier import Carrier, is_carrier, restore
 from ...server._fields import Fields
@@ -16,33 +19,32 @@ from ...server._pieces import (
     EFFORTS,
     NO_PARAMETERS,
     TOOL_MODES,
-    UNKNOWN_CONTENT,
     check_names,
     make_message,
     make_result,
+    read_audio,
     read_file,
     read_image_url,
+    read_options,
     read_schema,
     refuse_several_answers,
     tool_named,
     with_the_rest,
 )
-from .._encoder import ENCRYPTED_REASONING, LOGPROBS
-from .._tools import FREEFORM_PARAMETERS, IN_THE_INPUT, NAMESPACE, flat_name
+from .._encoder import LOGPROBS, is_self_contained
+from .._tools import IN_THE_INPUT, NAMESPACE, fields_of_a_call, flat_name
 from .writer import MADE_UP
 
-_STORED = ("previous_response_id", "conversation", "prompt", "background")
+_MAY_REPLACE_INPUT = {"previous_response_id", "conversation", "prompt"}
 _CALLABLE = ("function", "custom")  # the types of the tools that the caller runs
-_KEPT_CONTENT = ("input_audio", "input_video")
 # What a hosted tool leaves in a history. The model's own words follow, so others can do without.
 TRACES = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "configuration_update", "reasoning_deadline"),
     "current_time_reminder",
 )
-# Items of the model's, and the client's answers to them, by how their types end.
-_KEPT_ANSWERS = ("_call", "_request", "compaction", "program")
-_KEPT_RESULTS = ("_output", "_response", "compaction_trigger")
+# How the types end of the items that a client sends. Any other unknown item is the model's.
+_RESULTS = ("_output", "_response", "compaction_trigger")
 _LONGEST_NAMESPACE = 256  # each member's name repeats it, so a small body could take much memory
 
 _Read = tuple[str, Message | Part | Carrier]  # with the role of the message that it is, or is in
@@ -51,7 +53,6 @@ _Read = tuple[str, Message | Part | Carrier]  # with the role of the message tha
 def read_fields(body: Fields) -> Request:
     body.get("stream", bool)
     refuse_several_answers(body)
-    body.note_stored(*_STORED)
     model = body.name("model")
     extra: Object = {}
     tools = [tool for entry in body.objects("tools") for tool in _tools(entry, extra)]
@@ -62,12 +63,14 @@ def read_fields(body: Fields) -> Request:
     tools = list(by_name.values())
     text, reasoning = body.object("text"), body.object("reasoning")
     format, effort = _format(text), reasoning.if_among("effort", EFFORTS)
+    if not effort and "effort" not in reasoning.raw and reasoning.raw.get("summary"):
+        effort = "auto"
     for key, fields in ("text", text), ("reasoning", reasoning):
-        if others := fields.rest(f"{key}."):
+        if others := fields.leftover():
             extra[key] = others
     has_logprobs = _read_include(body, extra)
-    if extra.get("store") and any(_is_only_an_id(part) for m in messages for part in m.parts):
-        body.note_stored("store")  # without it, the encoder leaves such reasoning out
+    if body.raw.get("store") and any(_is_only_an_id(part) for m in messages for part in m.parts):
+        body.notes.references.append("store")  # otherwise, the encoder takes such an id off
     request = Request(
         model,
         messages,
@@ -76,9 +79,7 @@ def read_fields(body: Fields) -> Request:
         tool_choice=_tool_choice(body, tools, extra),
         parallel_tool_calls=body.get("parallel_tool_calls", bool),
         response_format=format,
-        max_tokens=body.integer("max_output_tokens", least=1),
-        temperature=body.number("temperature"),
-        top_p=body.number("top_p", most=1),
+        **read_options(body),
         reasoning_effort=effort,
         logprobs=(body.integer("top_logprobs") or 0) if has_logprobs else None,
     )
@@ -86,17 +87,11 @@ def read_fields(body: Fields) -> Request:
 
 
 def _read_include(body: Fields, extra: Object) -> bool:
-    """Leave out what the encoder asks for by itself. Say whether logprobs are wanted."""
-    include, is_stored = body.strings("include"), body.get("store", bool)
-    implied = [LOGPROBS] if is_stored else [LOGPROBS, ENCRYPTED_REASONING]
-    if others := [name for name in include if name not in implied]:
+    """Say whether log probabilities are wanted, and keep what else is to be included."""
+    include = body.strings("include")
+    if others := [name for name in include if name != LOGPROBS]:
         extra["include"] = others
-    if is_stored:
-        extra["store"] = True
-    if is_stored is not None:
-        body.notes.hints.append("store")
-    if any(name != LOGPROBS for name in include):
-        body.notes.hints.append("include")
+    body.get("store", bool)  # a gateway keeps its own store, and its backend keeps nothing
     return LOGPROBS in include
 
 
@@ -104,8 +99,7 @@ def _is_only_an_id(part: Part) -> bool:
     """Say whether this is reasoning that a server would have to look up."""
     if not (isinstance(part, Reasoning) and part.opaque and part.opaque.protocol == "responses"):
         return False
-    item = part.opaque.data
-    return "id" in item and not (item.get("encrypted_content") or item.get("content"))
+    return "id" in part.opaque.data and not is_self_contained(part.opaque.data)
 
 
 def _format(text: Fields) -> Any:
@@ -115,7 +109,7 @@ def _format(text: Fields) -> Any:
     kind = format.choice("type", ("text", "json_object", "json_schema"))
     if kind == "json_schema":
         return read_schema(format, "text.format.")
-    format.drop_rest("text.format.")
+    format.rest("text.format.")
     return "json" if kind == "json_object" else None
 
 
@@ -125,7 +119,7 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
         return None if raw is None else body.choice("tool_choice", TOOL_MODES)
     if raw.get("type") == "allowed_tools":
         limit = body.object("tool_choice")
-        names = [name for entry in limit.objects("tools") for name in _allowed_by(entry, tools)]
+        names = _allowed_by(limit.objects("tools"), tools)
         mode = limit.choice("mode", TOOL_MODES, "auto")
         body.notes.allowed_tools = AllowedTools("tool_choice", mode, names)
         extra["tool_choice"] = raw
@@ -137,11 +131,15 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
     return tool
 
 
-def _allowed_by(entry: Fields, tools: list[Tool]) -> list[str]:
-    if entry.raw.get("type") == NAMESPACE:
-        start = flat_name(entry.name("name"), "")
-        return [tool.name for tool in tools if tool.name.startswith(start)]
-    return [_name_in(entry)] if entry.raw.get("type") in _CALLABLE else []
+def _allowed_by(entries: list[Fields], tools: list[Tool]) -> list[str]:
+    namespaces = {entry.name("name") for entry in entries if entry.raw.get("type") == NAMESPACE}
+    names = [_name_in(entry) for entry in entries if entry.raw.get("type") in _CALLABLE]
+    members = (
+        tool
+        for tool in tools
+        if tool.opaque and fields_of_a_call(tool.opaque.data).get("namespace") in namespaces
+    )
+    return names + [tool.name for tool in members]
 
 
 def _name_in(choice: Fields) -> str:
@@ -160,7 +158,7 @@ def _tools(entry: Fields, extra: Object) -> list[Tool]:
         return [_freeform(entry)]
     if kind == NAMESPACE:
         return [*_members(entry)]
-    extra.setdefault("tools", []).append(entry.as_hosted_tool(kind))
+    extra.setdefault("tools", []).append(entry.whole().data)
     return []
 
 
@@ -169,12 +167,13 @@ def _members(namespace: Fields) -> Iterator[Tool]:
     name, members = namespace.name("name"), namespace.objects("tools")
     if len(name) > _LONGEST_NAMESPACE:
         raise namespace.fault("name", f"must have at most {_LONGEST_NAMESPACE} characters")
-    head = {"type": NAMESPACE, "name": name, "description": namespace.get("description", str)}
-    others = namespace.rest()  # with the first member only, or each would have a copy
+    # Only the first member has these, or a small body could be copied into a huge request.
+    others = present({"description": namespace.get("description", str)}) | namespace.rest()
     for member in members:
         is_function = member.choice("type", _CALLABLE) == "function"
         tool = _function(member) if is_function else _freeform(member)
-        declaration, others = {**present(head), **others, "tools": [member.raw]}, {}
+        inner = tool.opaque.data if tool.opaque else {}
+        declaration, others = {"type": NAMESPACE, "name": name, **others, "tools": [inner]}, {}
         opaque = member.build("", Opaque, "responses", declaration)
         yield replace(tool, name=flat_name(name, tool.name), opaque=opaque)
 
@@ -182,22 +181,23 @@ def _members(namespace: Fields) -> Iterator[Tool]:
 def _function(entry: Fields) -> Tool:
     name, description = entry.name("name"), entry.get("description", str) or ""
     schema, strict = entry.get("parameters", dict), entry.get("strict", bool)
-    opaque = entry.opaque()
-    if strict is None:  # the server is then strict where it can be, which no flag says
-        opaque = entry.whole()
+    # Without `strict`, the server makes a best effort, which is neither true nor false.
+    opaque = entry.opaque(type="function") if strict is None else entry.opaque()
     schema = NO_PARAMETERS if schema is None else schema
-    strict = strict is not False
-    return entry.build("parameters", Tool, name, description, schema, strict=strict, opaque=opaque)
+    return entry.build(
+        "parameters", Tool, name, description, schema, strict=bool(strict), opaque=opaque
+    )
 
 
 def _freeform(entry: Fields) -> Tool:
-    name, words = entry.name("name"), [entry.get("description", str)]
-    words.append("Here, pass the tool's raw text as the string `input`.")
-    format = entry.object("format")
-    if definition := format.get("definition", str):
-        syntax = format.get("syntax", str) or "formal"
-        words.append(f"That text must follow this {syntax} grammar:\n{definition}")
-    description = "\n\n".join(filter(None, words))
+    name, description, format = (
+        entry.name("name"),
+        entry.get("description", str),
+        entry.object("format"),
+    )
+    description = freeform_description(
+        description, format.get("syntax", str), format.get("definition", str)
+    )
     return Tool(name, description, FREEFORM_PARAMETERS, opaque=entry.whole())
 
 
@@ -214,17 +214,28 @@ def _added_tools(item: Fields) -> Iterator[Tool]:
 
 def _input(body: Fields, added: list[Tool]) -> list[Message]:
     """Adjacent items of an answer are one message, and so are its results."""
+    notes = body.notes
     if isinstance(body.raw.get("input"), str):
-        return [Message("user", [body.need("input", str)])]
-    items = body.objects("input", needed=not body.notes.stored)
+        text = body.need("input", str)
+        return [*notes.add_span([Message("user", [text])], [{"role": "user", "content": text}])]
+    read = []
+    for item in body.objects("input", needed=not body.raw.keys() & _MAY_REPLACE_INPUT):
+        role, value = _item(item, added)
+        read.append((role, value, item.raw, notes.is_made_up))
+        notes.is_made_up = False
     messages: list[Message] = []
-    for role, run in groupby((_item(item, added) for item in items), key=lambda read: read[0]):
-        values: list[Any] = [value for _, value in run]
-        if role == "assistant":
-            messages.append(Message("assistant", restore(values)))
-        else:
-            messages += [Message("tool", values)] if role == "tool" else values
+    for role, run in groupby(read, key=itemgetter(0)):
+        for span in [[*run]] if role in ("assistant", "tool") else [[each] for each in run]:
+            _, values, items, made_up = zip(*span, strict=True)
+            notes.is_made_up = any(made_up)
+            messages += notes.add_span([_joined(role, values)], items)
     return messages
+
+
+def _joined(role: str, values: Sequence[Any]) -> Message:
+    if role == "assistant":
+        return Message("assistant", restore(values))
+    return Message("tool", values) if role == "tool" else cast(Message, values[0])
 
 
 def _item(item: Fields, added: list[Tool]) -> _Read:
@@ -238,28 +249,26 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
         return "assistant", _call(item, kind)
     if kind in ("function_call_output", "custom_tool_call_output"):
         own = _identity(item) | ({"type": kind} if kind.startswith("custom") else {})
-        call_id, parts = item.name("call_id"), _content(item, "output")
+        # Codex opens a delegated thread with an output that belongs to no call.
+        call_id = item.get("call_id", str) or make_call_id(item.path())
+        parts = _content(item, "output")
         return "tool", make_result(item, call_id, parts, "\n", own=own)
     if kind == IN_THE_INPUT:
         added += _added_tools(item)
         return "tool", item.as_content()
-    if kind == "item_reference":
-        item.notes.stored.append(item.path())
-        return "assistant", item.as_content()
+    if kind == "image_generation_call" and MADE_UP in str(item.raw.get("id")):
+        item.notes.is_made_up = True
+        return "assistant", image_in(item.whole()) or item.as_hint(kind)
     if kind in TRACES:
-        item.note_stored("container_id")
-        if kind == "image_generation_call" and not item.raw.get("result"):
-            item.note_stored("id")  # by which the server finds an image that is to be edited
         return "assistant", item.as_hint(kind)
-    if kind.endswith(_KEPT_ANSWERS + _KEPT_RESULTS):
-        return "assistant" if kind.endswith(_KEPT_ANSWERS) else "tool", item.as_content()
-    raise item.fault("type", UNKNOWN_CONTENT)
+    return "tool" if kind.endswith(_RESULTS) else "assistant", item.as_content()
 
 
 def _identity(item: Fields) -> Object:
     """Take the fields that say which item this was, but no id that a `Writer` made up."""
     fields = {key: value for key in ("id", "status") if (value := item.get(key, str))}
-    return {} if MADE_UP in fields.get("id", "") else fields
+    item.notes.is_made_up |= (is_made_up := MADE_UP in fields.get("id", ""))
+    return {} if is_made_up else fields
 
 
 def _as_given(item: Fields, identity: Object) -> Object:
@@ -285,8 +294,7 @@ def _message(item: Fields) -> _Read:
 
 
 def _answer_text(part: Fields) -> str:
-    kind = part.choice("type", ("output_text", "refusal", "input_text"))
-    return part.need("refusal" if kind == "refusal" else "text", str)
+    return part.need("refusal" if part.need("type", str) == "refusal" else "text", str)
 
 
 def _reasoning(item: Fields) -> Reasoning | Carrier:
@@ -296,8 +304,10 @@ def _reasoning(item: Fields) -> Reasoning | Carrier:
     }
     source = "reasoning_text" if texts["reasoning_text"] else "summary"
     if is_carrier(sealed := item.get("encrypted_content", str) or ""):
+        item.notes.is_made_up = True
         return Carrier(sealed, texts[source])
     own = _as_given(item, _identity(item))
+    item.notes.is_made_up |= "id" in own and not is_self_contained(own)  # the id must come off
     own.pop("stored", None)  # svir's own mark, with which the server would look the id up
     return Reasoning(texts[source], source, opaque=item.build("", Opaque, "responses", own))
 
@@ -329,6 +339,4 @@ def _part(part: Fields) -> Part:
         return read_image_url(part, "image_url", part)
     if kind == "input_file" and not part.raw.get("file_id"):
         return read_file(part, part)
-    if kind in ("input_image", "input_file", *_KEPT_CONTENT):
-        return part.as_content()
-    raise part.fault("type", UNKNOWN_CONTENT)
+    return read_audio(part) if kind == "input_audio" else part.as_content()

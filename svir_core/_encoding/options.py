@@ -1,0 +1,233 @@
+"""The one table of a request's options: what each protocol calls them, and how much they matter.
+
+An option is a *demand* or a *preference*. A demand decides what the answer is, so it is carried,
+done by svir, or refused, and never dropped. A preference only tunes the answer, so where a
+protocol or a server lacks it, the client's `adapt` decides.
+
+The encoders, the readers of requests, the gateway's translation and the adjustments after a refusal
+all go by this table. An option that is a plain value at a path needs nothing but its row.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from .._values.jsontext import Object
+
+Kind: TypeAlias = Literal["count", "integer", "number", "fraction", "strings"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One row of the table.
+
+    name: the option's field in `Request`. If `is_extra`, it has none, and a caller's value waits in
+        `extra_for` until it is translated.
+    paths: where each protocol has it, with dots between nested keys. One that is absent lacks it.
+    kind: for a field of `Request` that is written and read just as it is, the type of its value.
+        Without one, each protocol's own code writes and reads it.
+    also_read: further places where callers send it, but where servers cannot be relied on to
+        accept it.
+    ranges: the least and the most that a protocol's vendor accepts. For a list or a string, that
+        is its length.
+    values: how a protocol spells each value, where the spellings differ. It lacks any other value.
+    neutral: the value that is the same as leaving the option out.
+    is_label: its value differs from request to request, and has no bearing on the answer.
+    """
+
+    name: str
+    paths: Mapping[str, str]
+    kind: Kind | None = None
+    is_demand: bool = False
+    is_extra: bool = False
+    also_read: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    values: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    neutral: object = None
+    is_label: bool = False
+
+    def key(self, protocol: str) -> str:
+        """Return the last step of its path, which is how a server's error message names it."""
+        return self.paths[protocol].rpartition(".")[2]
+
+
+def _at(**paths: str) -> dict[str, str]:
+    """`openai` stands for both of OpenAI's protocols. `config` is a key in Gemini's config."""
+    if shared := paths.pop("openai", None):
+        paths = {"chat": shared, "responses": shared, **paths}
+    if key := paths.pop("config", None):
+        paths["gemini"] = f"generationConfig.{key}"
+    return paths
+
+
+_OPENAI_TIERS = {tier: tier for tier in ("auto", "default", "flex", "scale", "priority")}
+
+_ROWS = (
+    Option(
+        "max_tokens",
+        # Not chat's newer `max_completion_tokens`, which Ollama ignores.
+        _at(
+            chat="max_tokens",
+            responses="max_output_tokens",
+            messages="max_tokens",
+            config="maxOutputTokens",
+        ),
+        "count",
+        ranges={"responses": (16, math.inf)},
+    ),
+    Option(
+        "temperature",
+        _at(openai="temperature", messages="temperature", config="temperature"),
+        "number",
+        ranges={"chat": (0, 2), "responses": (0, 2), "messages": (0, 1), "gemini": (0, 2)},
+    ),
+    Option("top_p", _at(openai="top_p", messages="top_p", config="topP"), "fraction"),
+    Option(
+        "stop",
+        _at(chat="stop", messages="stop_sequences", config="stopSequences"),
+        "strings",
+        is_demand=True,
+        ranges={"chat": (0, 4), "gemini": (0, 5)},
+    ),
+    Option(
+        "seed", _at(chat="seed", config="seed"), "integer", ranges={"gemini": (-(2**31), 2**31 - 1)}
+    ),
+    Option("tools", _at(openai="tools", messages="tools", gemini="tools"), is_demand=True),
+    Option(
+        "tool_choice",
+        _at(openai="tool_choice", messages="tool_choice", gemini="toolConfig"),
+        is_demand=True,
+    ),
+    Option(
+        "parallel_tool_calls",
+        _at(openai="parallel_tool_calls", messages="tool_choice.disable_parallel_tool_use"),
+        neutral=True,
+    ),
+    Option(
+        "response_format",
+        _at(
+            chat="response_format",
+            responses="text.format",
+            messages="output_config.format",
+            config="responseJsonSchema",
+        ),
+        is_demand=True,
+    ),
+    Option(
+        "logprobs",
+        _at(chat="logprobs", responses="top_logprobs", config="responseLogprobs"),
+        is_demand=True,
+    ),
+    Option(
+        "web_search",
+        _at(responses="tools", messages="tools", gemini="tools"),
+        is_demand=True,
+        neutral=False,
+    ),
+    Option(
+        "reasoning_effort",
+        _at(
+            chat="reasoning_effort",
+            responses="reasoning.effort",
+            messages="output_config.effort",
+            config="thinkingConfig",
+        ),
+    ),
+    Option(
+        "top_k", _at(messages="top_k", config="topK"), is_extra=True, also_read={"chat": "top_k"}
+    ),
+    Option(
+        "presence_penalty",
+        _at(chat="presence_penalty", config="presencePenalty"),
+        is_extra=True,
+        also_read={"responses": "presence_penalty"},
+        neutral=0,
+    ),
+    Option(
+        "frequency_penalty",
+        _at(chat="frequency_penalty", config="frequencyPenalty"),
+        is_extra=True,
+        also_read={"responses": "frequency_penalty"},
+        neutral=0,
+    ),
+    Option("logit_bias", _at(chat="logit_bias"), is_extra=True, neutral={}),
+    Option(
+        "verbosity",
+        _at(chat="verbosity", responses="text.verbosity"),
+        is_extra=True,
+        neutral="medium",
+    ),
+    Option(
+        "service_tier",
+        _at(openai="service_tier", messages="service_tier", gemini="serviceTier"),
+        is_extra=True,
+        values={
+            "chat": _OPENAI_TIERS,
+            "responses": _OPENAI_TIERS,
+            "messages": {"auto": "auto", "default": "standard_only"},
+            "gemini": {"default": "standard", "flex": "flex", "priority": "priority"},
+        },
+        neutral="auto",
+    ),
+    Option(
+        "safety_identifier",
+        _at(openai="safety_identifier", messages="metadata.user_id"),
+        is_extra=True,
+        also_read=_at(openai="user"),
+        ranges={"chat": (1, 64), "responses": (1, 64), "messages": (1, 256)},
+        is_label=True,
+    ),
+    Option(
+        "metadata",
+        _at(openai="metadata", gemini="labels"),
+        is_extra=True,
+        neutral={},
+        is_label=True,
+    ),
+    Option("prompt_cache_key", _at(openai="prompt_cache_key"), is_extra=True, is_label=True),
+    Option("prompt_cache_options", _at(openai="prompt_cache_options"), is_extra=True),
+    Option("prompt_cache_retention", _at(openai="prompt_cache_retention"), is_extra=True),
+)
+OPTIONS = {option.name: option for option in _ROWS}
+PLAIN_OPTIONS = tuple(option for option in _ROWS if option.kind)
+
+# Fields that shape the answer on one protocol, and that no other has. They are demands.
+UNTRANSLATABLE = frozenset(
+    {
+        *("audio", "generationConfig.speechConfig", "continuationToken"),
+        *("grammar", "json_schema", "structured_outputs", "regex", "ebnf", "stop_token_ids"),
+        *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "prompt_logprobs"),
+    }
+)
+
+EFFORT_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# The thinking budget that each effort stands for. Every Gemini model that thinks accepts these.
+BUDGETS = dict(zip(EFFORT_LEVELS, (0, 512, 1024, 8192, 24576, 24576, 24576), strict=True))
+
+
+def effort_for_budget(tokens: int) -> str:
+    """Return the lowest effort that has this budget. A negative one leaves it to the model."""
+    fitting = (effort for effort, budget in BUDGETS.items() if tokens <= budget)
+    return "auto" if tokens < 0 else next(fitting, "high")
+
+
+# Paths.
+
+
+def get_path(fields: Mapping[str, Any], path: str) -> Any:
+    value: Any = fields
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def with_path(fields: Mapping[str, Any], path: str, value: object) -> Object:
+    """Return a copy with `value` at `path`. None removes it, and any object that is left empty."""
+    key, _, rest = path.partition(".")
+    if rest:
+        inner = fields.get(key)
+        value = with_path(inner if isinstance(inner, dict) else {}, rest, value) or None
+    if value is None:
+        return {other: kept for other, kept in fields.items() if other != key}
+    return {**fields, key: value}

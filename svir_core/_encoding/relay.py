@@ -1,0 +1,97 @@
+"""Passing a caller's own JSON on to a backend of the same protocol.
+
+svir's values do not keep every detail of spelling, but a backend may care about each: Anthropic's
+prompt cache and its signed thinking both depend on the exact blocks. So on one protocol the body
+starts from the caller's JSON, and only what has changed since it was read is written anew. A change
+always wins, so what a layer has removed is never sent.
+
+**The history** is compared as values. Messages that are still equal to those that were read are
+sent as the items that they were read from. The others are encoded as usual.
+
+**The other fields** get a three-way merge. The request is encoded twice, once as it was read and
+once as it is now. Where those two agree nothing has changed, and the caller's field stands. Where
+they differ, the new one replaces the caller's. The first encoding leaves out what svir itself adds
+for streaming, so that shows up as a change too.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._values.jsontext import Object
+from .._values.origin import Span
+from .._values.request import Message
+
+# Objects whose keys are separate options. Any other object is replaced whole if it changes.
+CONTAINERS = (
+    "stream_options",
+    "reasoning",
+    "text",
+    "output_config",
+    "generationConfig",
+    "toolConfig",
+)
+
+
+class Unchanged(NamedTuple):
+    """Messages `start` to `end` of a request, and the caller's items that say the same."""
+
+    start: int
+    end: int
+    items: Sequence[Any]
+
+
+def find_unchanged(messages: Sequence[Message], spans: Sequence[Span]) -> Iterator[Unchanged]:
+    """Find the spans that are still among the messages, in linear time."""
+    usable = [span for span in spans if span.items is not None and span.messages]
+    by_identity = {id(span.messages[0]): span for span in usable}
+    by_outline: defaultdict[object, deque[Span]] | None = None  # for equal copies
+    position = 0
+    while position < len(messages):
+        if not (span := by_identity.get(id(messages[position]))):
+            if by_outline is None:
+                by_outline = defaultdict(deque)
+                for each in usable:
+                    by_outline[_outline(each.messages[0])].append(each)
+            similar = by_outline[_outline(messages[position])]
+            span = similar.popleft() if similar else None
+        end = position + len(span.messages) if span else position
+        if span and tuple(messages[position:end]) == span.messages:
+            yield Unchanged(position, end, span.items or ())
+            position = end
+        else:
+            position += 1
+
+
+def _outline(message: Message) -> object:
+    """Return something hashable that equal messages share, and most others do not."""
+    names = "text", "id", "call_id"
+    return message.role, *(getattr(part, name, None) for part in message.parts for name in names)
+
+
+def merge_changes(
+    callers: Mapping[str, Any],
+    before: Mapping[str, Any],
+    after: Mapping[str, Any],
+    usual_spelling: Callable[[str], str],
+) -> Object:
+    """Apply to the caller's fields what has changed between `before` and `after`.
+
+    `usual_spelling` gives svir's own name for one of the caller's keys.
+    """
+    merged = dict(callers)
+    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    spellings = defaultdict(list)
+    for key in callers if changed else ():
+        spellings[usual_spelling(key)].append(key)
+    for key in sorted(changed, key=after.__contains__):  # a removal must not undo an addition
+        old, new, spelled = before.get(key, {}), after.get(key), spellings[key]
+        own = callers[spelled[0]] if spelled else None
+        if key in CONTAINERS and all(isinstance(each, dict) for each in (own, old, new or {})):
+            key, new = spelled[0], merge_changes(own or {}, old, new or {}, usual_spelling) or None
+        for other in spelled:
+            if other != key or new is None:
+                merged.pop(other, None)
+        if new is not None:
+            merged[key] = new
+    return merged

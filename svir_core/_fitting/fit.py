@@ -1,0 +1,56 @@
+"""Fitting a request to what its protocol is known to lack, before any server has refused it."""
+
+from dataclasses import replace
+from typing import Any
+
+from .._encoding.encoder import lacking_options
+from .._encoding.history import in_order
+from .._encoding.options import OPTIONS
+from .._values.parts import Image
+from .._values.request import map_attachments
+from .._values.tokens import parts_of
+from .changes import prompt_for_json, prompt_for_tool_call, with_own_stops
+from .fitted import Adapt, Fitted
+
+
+def fit(fitted: Fitted, protocol: str, adapt: Adapt) -> Fitted:
+    """Do in svir, or give up, as much as `adapt` allows. The encoder refuses whatever is left."""
+    request = fitted.request
+    if (messages := in_order(request.messages, completes=adapt == "all")) is not request.messages:
+        fitted = fitted.changed("tool_results", messages=tuple(messages))
+    if request.reasoning_effort == "minimal" and protocol == "messages":
+        fitted = fitted.changed("reasoning_effort", reasoning_effort="low")
+    if adapt and request.stop:
+        fitted = _with_stops_that_fit(fitted, protocol)
+    if adapt != "all":
+        return fitted
+    for option in lacking_options(fitted.request, protocol):
+        if not option.is_demand:
+            fitted = fitted.changed(option.name, **{option.name: None})
+        elif option.name == "tool_choice":
+            fitted = prompt_for_tool_call(fitted)
+    if request.response_format == "json" and protocol == "messages":
+        fitted = prompt_for_json(fitted)
+    return fitted if protocol in ("chat", "responses") else _without_detail(fitted)
+
+
+def _with_stops_that_fit(fitted: Fitted, protocol: str) -> Fitted:
+    """Send the stops that the protocol takes, so that the server stops early where it can."""
+    option, stops = OPTIONS["stop"], fitted.request.stop
+    room = option.ranges.get(protocol, (0, len(stops)))[1] if protocol in option.paths else 0
+    usable = [stop for stop in stops if stop.strip() or protocol != "messages"]
+    return with_own_stops(fitted, sent=tuple(usable[: int(room)]))
+
+
+def _without_detail(fitted: Fitted) -> Fitted:
+    def has_detail(part: object) -> bool:
+        return isinstance(part, Image) and part.detail not in (None, "auto")
+
+    def plain(attachment: Any) -> Any:
+        return replace(attachment, detail=None) if has_detail(attachment) else attachment
+
+    if not any(map(has_detail, parts_of(fitted.request))):
+        return fitted
+    return fitted.changed(
+        "detail", messages=[map_attachments(m, plain) for m in fitted.request.messages]
+    )

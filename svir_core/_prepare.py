@@ -1,0 +1,49 @@
+"""From a request as its program or its caller made it, to the one that a protocol is sent."""
+
+from dataclasses import replace
+
+from ._fitting.fit import fit
+from ._fitting.fitted import Adapt, Fitted
+from ._fitting.strict import fit_strict
+from ._protocol import WireProtocol
+from ._values.errors import Error
+from ._values.request import Request
+
+
+def adapt_level(request: Request, adapt: Adapt) -> Adapt:
+    """A program's author can mend a request, but a gateway's caller cannot."""
+    return "all" if adapt and request.origin else adapt
+
+
+def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -> Fitted:
+    """Fit a request to a backend's protocol, or raise `unsupported`.
+
+    A `Client` does this by itself, just before it encodes. A caller's request on its own protocol
+    is left as it is.
+    """
+    adapt = adapt_level(request, adapt)
+    if not (origin := request.origin):
+        return fit(Fitted(request), protocol.name, adapt)
+    _check_model(request, protocol)
+    if origin.is_fixed(request, "max_tokens") and "max_tokens" not in origin.fixed:
+        request = request.replace(max_tokens=request.max_tokens)  # svir may lower it later
+    if request.max_tokens is None and protocol.api.needs_max_tokens:
+        request = replace(request, max_tokens=origin.default_max_tokens)
+    if origin.protocol == protocol.name:
+        return Fitted(request)
+    from .server._translation import translate  # here, since most programs play no server
+
+    fitted = fit(translate(request, origin, protocol.name, bool(adapt)), protocol.name, adapt)
+    return fit_strict(fitted, protocol.name) if adapt else fitted
+
+
+def _check_model(request: Request, protocol: WireProtocol) -> None:
+    """Keep a caller from reaching a model that the operator did not choose for it."""
+    assert request.origin
+    is_fixed, choices = request.origin.is_fixed(request, "model"), request.origin.model_choices
+    if is_fixed and choices:
+        detail = f"`{choices[0]}` chooses a model, and here the operator does; do without it"
+        raise Error("invalid_request", detail, param=choices[0], unsent=True)
+    if not is_fixed and protocol.api.names_a_resource(request.model):
+        detail = "only the operator may name a tuned model, or a model by its full path"
+        raise Error("invalid_request", detail, param="model", unsent=True)

@@ -1,0 +1,51 @@
+"""Carrying a caller's marks for the prompt cache to another protocol."""
+
+from dataclasses import replace
+from typing import Any
+
+from .._values.parts import Opaque
+from .._values.request import Message, Request
+
+_ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
+_MAX_MARKS = 4  # on Messages
+
+
+def has_mark(holder: object, protocol: str) -> bool:
+    opaque = getattr(holder, "opaque", None)
+    return bool(
+        opaque and opaque.protocol == protocol and opaque.data.keys() & {_ANTHROPIC, _OPENAI}
+    )
+
+
+def carry_marks(request: Request, source: str, target: str, dropped: list[str]) -> Request:
+    """Give each marked part and tool the target protocol's mark, if it has one.
+
+    Routers accept Anthropic's mark on chat, so callers of any protocol send it. The other way,
+    OpenAI's and Google's servers cache without marks, and would refuse one that they do not know.
+    """
+    holders = [*request.tools, *(part for message in request.messages for part in message.parts)]
+    marked = [holder for holder in holders if has_mark(holder, source)]
+    marks = {id(holder): mark for holder in marked if (mark := _mark_for(holder, target))}
+    if not marks:
+        return request
+    if target == "messages":
+        marks = dict([*marks.items()][-_MAX_MARKS:])
+    if len(marks) == len(marked):
+        dropped[:] = [name for name in dropped if name not in (_ANTHROPIC, _OPENAI)]
+
+    def carried(holder: Any) -> Any:
+        mark = marks.get(id(holder))
+        return replace(holder, opaque=Opaque(target, mark)) if mark else holder
+
+    messages = [Message(message.role, map(carried, message.parts)) for message in request.messages]
+    return replace(request, tools=[*map(carried, request.tools)], messages=messages)
+
+
+def _mark_for(holder: Any, target: str) -> dict[str, Any] | None:
+    own = holder.opaque.data
+    if target == "messages":
+        given = own.get(_ANTHROPIC)
+        ttl = given.get("ttl") if isinstance(given, dict) else None
+        return {_ANTHROPIC: {"type": "ephemeral"} | ({"ttl": ttl} if isinstance(ttl, str) else {})}
+    is_breakpoint = _OPENAI in own and target in ("chat", "responses")
+    return {_OPENAI: own[_OPENAI]} if is_breakpoint else None
