@@ -1,6 +1,9 @@
 """The gateway inside a FastAPI app, which counts the tokens that pass through it.
 
-Run it with: SVIR_URL=http://localhost:8080/v1 uvicorn relay:app
+Run it with:
+
+    export SVIR_URL=http://localhost:8080/v1
+    uvicorn relay:app --http svir_adapters.gateway.uvicorn:HttpProtocol
 """
 
 import os

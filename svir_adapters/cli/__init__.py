@@ -4,6 +4,7 @@
 command's name. A command reads the user's files through `_inputs`, makes its client with
 `_connect`, and shows what comes through `_terminal`. Under those, `_pipes` reads and writes the
 standard streams. `main` turns a command's exception into a message (`_advice`) and an exit status.
+`_serving` has the parts of `svir serve`.
 """
 
 from argparse import Namespace
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: Namespace) -> int:
     try:
         extras = ["serve"] if arguments.command == "serve" else STACKS
-        with needs(*extras):  # every command except `decode` needs an extra
+        with needs(*extras):  # every command except `decode` and `key` needs an extra
             command = import_module(f"._commands.{arguments.command}", __name__)
         status: int = command.run(arguments)
         return status

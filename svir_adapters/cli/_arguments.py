@@ -10,6 +10,7 @@ from contextlib import suppress
 from svir_core._protocol_table import PROTOCOL_NAMES
 
 DEFAULT_MAX_TOKENS = 4096  # on a protocol that needs a limit
+_GATEWAY_MAX_TOKENS = 32_000  # an agent's tool call may hold a whole file
 
 _AS_TO_DICT = "print the whole answer, in the form that svir stores"
 
@@ -58,7 +59,11 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     )
     decode.add_argument("--strict", action="store_true", help="repair nothing")
     decode.add_argument("--json", action="store_true", help=_AS_TO_DICT)
-    _add_protocol(decode.add_argument)
+    decode.add_argument(
+        "--protocol",
+        choices=PROTOCOL_NAMES,
+        help="the wire protocol (default: that in a name such as x.messages.sse, else chat)",
+    )
 
     check = command(
         "check",
@@ -71,12 +76,28 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 
     serve = command(
         "serve",
-        "serve the clients of every protocol from one server",
+        "serve the clients of every protocol from one server or from several",
         "It logs a line for each request, with no content. It needs the extra svir[serve].",
     )
     _add_gateway_options(serve)
     _add_server_options(serve, "replaces the model of every request (default: $SVIR_MODEL)")
+
+    key = command(
+        "key",
+        "make a key for a caller of the gateway",
+        "It prints the key on the first line, and then the table for the config file.",
+    )
+    key.add_argument("name", metavar="NAME", type=_text, help="who holds it, as the log will say")
     return parser.parse_args(argv)
+
+
+def server_options_given(arguments: Namespace) -> list[str]:
+    """Return the flags that name a server and are not at their defaults."""
+    parser = ArgumentParser()
+    _add_server_options(parser)
+    defaults = vars(parser.parse_args([]))
+    given = (name for name, default in defaults.items() if getattr(arguments, name) != default)
+    return [f"--{name.replace('_', '-')}" for name in given]
 
 
 def _add_request_options(parser: ArgumentParser) -> None:
@@ -136,6 +157,12 @@ def _add_script_options(parser: ArgumentParser) -> None:
 
 def _add_gateway_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the gateway").add_argument
+    add(
+        "--config",
+        metavar="FILE",
+        help="a TOML file of backends, models and keys, in place of the options for the server",
+    )
+    add("--check", action="store_true", help="check the file and the options, and exit")
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add(
         "--port",
@@ -154,7 +181,7 @@ def _add_gateway_options(parser: ArgumentParser) -> None:
         "--max-tokens",
         metavar="N",
         type=_number(int, least=1),
-        default=DEFAULT_MAX_TOKENS,
+        default=_GATEWAY_MAX_TOKENS,
         help="the limit, if the server needs one and the caller gave none (default: %(default)s)",
     )
     add(
@@ -164,6 +191,32 @@ def _add_gateway_options(parser: ArgumentParser) -> None:
         default="64MiB",
         help="the largest request body: a number of bytes, or of KiB, MiB or GiB "
         "(default: %(default)s)",
+    )
+    add(
+        "--workers",
+        metavar="N",
+        type=_number(int, least=1),
+        default=1,
+        help="the number of serving processes (default: %(default)s)",
+    )
+    add(
+        "--grace",
+        metavar="SECONDS",
+        type=_number(float, least=0),
+        default=30,
+        help="how long requests in progress may go on after SIGTERM or Ctrl-C "
+        "(default: %(default)s)",
+    )
+    add(
+        "--log-format",
+        choices=["text", "json"],
+        default="text",
+        help="the form of the log's lines (default: %(default)s)",
+    )
+    add(
+        "--record",
+        metavar="FOLDER",
+        help="save each request and response there, with its content and without keys",
     )
 
 
@@ -180,7 +233,12 @@ def _add_server_options(
     )
     if model_help:
         add("--model", default=os.environ.get("SVIR_MODEL"), help=model_help)
-    _add_protocol(add)
+    add(
+        "--protocol",
+        choices=PROTOCOL_NAMES,
+        default="chat",
+        help="the wire protocol (default: %(default)s)",
+    )
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
     add(
         "--key-header",
@@ -188,11 +246,6 @@ def _add_server_options(
         help="the header for the key, if not the protocol's own; authorization is a bearer token",
     )
     add("--allow-http", action="store_true", help="allow a key over plain HTTP to another host")
-
-
-def _add_protocol(add: Callable[..., Action]) -> None:
-    help = "the wire protocol (default: %(default)s)"
-    add("--protocol", choices=PROTOCOL_NAMES, default="chat", help=help)
 
 
 def _text(text: str) -> str:

@@ -1,6 +1,7 @@
 """Printing a server's text with control characters escaped, so it cannot drive the terminal."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +16,11 @@ _IN_TEXT = _CONTROLS | {ord("\n"): "\n", ord("\t"): "\t", ord("\r"): ""}
 
 def one_line(text: str) -> str:
     return text.translate(_CONTROLS)
+
+
+def toml_key(name: str) -> str:
+    """Write a name as a key of TOML, in quotes if it needs them."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 
 
 def result(text: str, end: str = "\n") -> None:

@@ -7,12 +7,19 @@ writes the answer or the error to a `Response` (`_response`), keeps a quiet stre
 everything when the caller disconnects or stops reading. The limits on connections belong to the
 HTTP server, and are in `uvicorn`.
 
+For a team, `Keys` (`_keys`) names the callers, and a `Router` (`_router`) chooses backends by the
+model. What happened is noted in a `CallRecord` (`_calls`), with names that `_names` has made safe,
+and the log line and `_metrics` are made from that.
+
 This package uses only svir's public names, so it is also an example of a server of your own.
 """
 
 from .._extras import needs
 
 with needs("serve"):
+    from ._calls import CallRecord
     from ._gateway import Gateway
+    from ._keys import Keys
+    from ._router import ModelRoute, Router
 
-__all__ = ["Gateway"]
+__all__ = ["CallRecord", "Gateway", "Keys", "ModelRoute", "Router"]

@@ -2,10 +2,9 @@
 
 import json
 import logging
-import re
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 
 import anyio
@@ -15,6 +14,8 @@ from svir_core import Completed, Completion, Error, Repair, Request
 from svir_core.server import BaseWriter, ServerRole
 
 from ._asgi import CallerLeft, Receive, Send
+from ._calls import CallRecord, current_call, note_error
+from ._names import for_a_header, for_the_log
 from ._response import Response
 
 _log = logging.getLogger("svir.gateway")
@@ -27,8 +28,6 @@ _STREAM = {
 }
 _SECONDS_TO_SAY_GOODBYE = 1
 _CALLER_LEFT = 499  # nginx's status for this
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_MOST_DROPPED = 32
 
 
 class Exchange:
@@ -47,8 +46,9 @@ class Exchange:
         keep_alive: float,
         caller_timeout: float,
     ) -> None:
-        self.action = "-"  # for the log, which must hold no text that the caller chose
-        self.response = Response(send)
+        self.call = CallRecord(role.name)  # it must hold no text that the caller chose
+        self.response = Response(send, self.call)
+        self._began = time.monotonic()
         self._role = role
         self._receive = receive
         self._keep_alive = keep_alive
@@ -57,11 +57,10 @@ class Exchange:
         self._write_lock = anyio.Lock(fast_acquire=True)  # keep-alives are sent by another task
         self._writer: BaseWriter | None = None  # set while the response is a stream
         self._unsent: list[bytes] = []
-        self._outcome = ""
 
     async def run(self, serve: Callable[[], Awaitable[None]]) -> None:
         """Run `serve`, which answers through this exchange. If it fails, send the error."""
-        began = time.monotonic()
+        token = current_call.set(self.call)
         try:
             async with self._tasks:
                 self._tasks.start_soon(self._watch_writes)
@@ -77,10 +76,11 @@ class Exchange:
                         await self._fail(Error("unavailable", "the gateway is shutting down"))
                     except CallerLeft:
                         self._abandon("left")
-            fields = self._role.name, self.action, self.response.status or "-", self._outcome
+            current_call.reset(token)
+            self.call.status = self.response.status
+            self.call.seconds = time.monotonic() - self._began
             if not self.response.status:
                 await self._answer_nobody()
-            _log.info("%s %s %s %s %.3f s", *fields, time.monotonic() - began)
 
     def stop(self) -> None:
         self._tasks.cancel_scope.cancel()
@@ -92,7 +92,7 @@ class Exchange:
     # Answering.
 
     async def send_json(self, value: object) -> None:
-        self._outcome = "ok"
+        self.call.outcome = "ok"
         body = json.dumps(value, separators=(",", ":")).encode()
         await self.response.send_whole(200, _JSON, body)
 
@@ -112,13 +112,20 @@ class Exchange:
                 self._add_headers(stream.adjustments, dict(stream.headers))
                 self._unsent.append(writer.start())
                 await self._flush(is_last=False)
-                await self._relay(stream, writer)
+                try:
+                    await self._relay(stream, writer)
+                finally:  # an answer that was cut or abandoned has used tokens too
+                    if not self.call.usage:
+                        self.call.usage = stream.partial.usage
         except Error as error:
             raise for_the_caller(error) from None
 
     async def _relay(self, stream: EventStream, writer: BaseWriter) -> None:
         """All the events of one read go out in one write, and the next read waits for it."""
+        call = self.call
         async for event in stream:
+            if call.first_token is None:
+                call.first_token = time.monotonic() - self._began
             if type(event) is Completed:
                 self._note_answer(event.completion)
             self._unsent.append(writer.push(event))
@@ -140,16 +147,19 @@ class Exchange:
 
     def _add_headers(self, adjustments: Sequence[str], of_answer: Mapping[str, str]) -> None:
         if adjustments:
-            self.response.headers["x-svir-dropped"] = _listed(adjustments)
+            self.response.headers["x-svir-dropped"] = for_a_header(adjustments)
+            self.call.adjustments = for_the_log(adjustments)
         if of_answer.get("x-svir-cache") == "hit":
             self.response.headers["x-svir-cache"] = "hit"
+            self.call.is_cache_hit = True
 
     def _note_answer(self, completion: Completion) -> None:
+        self.call.usage = completion.usage
         if completion.cut_calls and Repair.CUT_ARGUMENTS in completion.repairs:
             raise Error("truncated_stream", "the backend ended its answer inside a tool call")
-        self._outcome = completion.finish
-        if usage := completion.usage:
-            self._outcome += f" in={usage.input} out={usage.output}"
+        self.call.outcome = completion.finish.value
+        if completion.adjustments:  # there may be more than were known when the stream began
+            self.call.adjustments = for_the_log(completion.adjustments)
 
     # Watching the caller.
 
@@ -189,7 +199,7 @@ class Exchange:
         # A server also reports a disconnect once the response is complete. Stopping then would
         # close the backend's connection, which is just being returned to its pool.
         if not self.response.is_over:
-            self.response.is_over, self._outcome = True, outcome
+            self.response.is_over, self.call.outcome = True, outcome
             self.stop()
 
     # Failing.
@@ -210,7 +220,7 @@ class Exchange:
     async def _fail(self, error: Error) -> None:
         if self.response.is_over:
             return
-        self._outcome = error.kind
+        note_error(self.call, error)
         async with self._write_lock:  # a keep-alive may be sending the status just now
             writer, self._writer = self._writer, None
         if writer and self.response.status:
@@ -239,9 +249,3 @@ def for_the_caller(error: Error) -> Error:
         message, wait = error.server_message, error.retry_after
         return Error("server", error.detail, server_message=message, retry_after=wait)
     return error
-
-
-def _listed(names: Iterable[str]) -> str:
-    """The caller chose these names, so only a few plain ones get into a header."""
-    plain = sorted({name if _PLAIN_NAME.fullmatch(name) else "other" for name in names})
-    return ", ".join(plain if len(plain) <= _MOST_DROPPED else [*plain[:_MOST_DROPPED], "..."])

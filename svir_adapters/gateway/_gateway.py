@@ -9,6 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import anyio
+import anyio.to_thread
+
 from svir_adapters import Client
 from svir_core import Error, Model, Request
 from svir_core.server import (
@@ -23,14 +26,18 @@ from svir_core.server import (
 
 from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, serve_lifespan
 from ._body import receive_body
+from ._calls import CallRecord
 from ._exchange import Exchange, for_the_caller
 from ._memory import BodyMemory, Charge
+from ._metrics import Metrics
 from ._reading import RequestReader
+from ._router import Router
 
 Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
 Authenticate: TypeAlias = Callable[[str | None], object]
 
 _VERSION = re.compile(r"(/v\d[a-z\d]*)?")  # all that a path may have before its route
+_DRAIN_TICK = 0.05
 _NO_ROUTE = (
     "there is no such route; this gateway serves answers and the list of models. "
     "Check the base URL: Anthropic's and Google's clients add the version themselves"
@@ -49,13 +56,13 @@ class Gateway:
 
         app = Gateway(Client.openai("http://localhost:8080/v1"))
 
-    backend: a `Client`, or a plain or async function from a `Request` to one. Requests pass through
-        its layers. For the list of models, the function gets a request for the model "*". The
-        clients stay yours to close.
+    backend: a `Client`, a `Router`, or a plain or async function from a `Request` to a `Client`.
+        Requests pass through the client's layers. For the list of models, the function gets a
+        request for the model "*". The clients stay yours to close.
     authenticate: a plain or async function that gets the caller's key, or None, before the body is
         read. It returns a mapping, which becomes `request.context`; anything else is a 401. Unless
-        the mapping has a `cache_scope`, the key's digest is added as that. Compare keys with
-        `hmac.compare_digest`. Without this function anyone may call, except that requests from
+        the mapping has a `cache_scope`, the key's digest is added as that. Its `key_name` is for
+        the log. `Keys` is such a function. Without one anyone may call, except that requests from
         browsers, which have an Origin header, are refused.
     accept_host: a function that gets the name in the Host header, in lower case and without the
         port. If it returns false, the request is a 403. By default any name is accepted.
@@ -66,6 +73,10 @@ class Gateway:
     keep_alive: the seconds after which a quiet stream gets a keep-alive. It is also the longest
         that a stream's status waits for the backend's.
     max_tokens: the limit for a backend that needs one, where the caller gave none.
+    on_call: a function that gets the `CallRecord` of each call when it has ended. By default the
+        record is logged to "svir.gateway", at the level INFO.
+    metrics: whether `GET /metrics` serves Prometheus metrics to callers who are admitted. They are
+        summed over the processes that have the same `PROMETHEUS_MULTIPROC_DIR`.
     """
 
     def __init__(
@@ -78,12 +89,14 @@ class Gateway:
         body_memory: int | None = None,
         caller_timeout: float = 30,
         keep_alive: float = 15,
-        max_tokens: int = 4096,
+        max_tokens: int = 32_000,
+        on_call: Callable[[CallRecord], object] | None = None,
+        metrics: bool = False,
     ) -> None:
         if not (isinstance(backend, Client) or callable(backend)):
             raise TypeError("backend must be a Client, or a function that returns one")
-        if not all(each is None or callable(each) for each in (authenticate, accept_host)):
-            raise TypeError("authenticate and accept_host must be functions")
+        if not all(each is None or callable(each) for each in (authenticate, accept_host, on_call)):
+            raise TypeError("authenticate, accept_host and on_call must be functions")
         if not (max_body > 0 and caller_timeout > 0 and keep_alive > 0 and max_tokens > 0):
             raise ValueError("max_body, caller_timeout, keep_alive and max_tokens must be above 0")
         if body_memory is None:
@@ -98,6 +111,9 @@ class Gateway:
         self._reader = RequestReader(max_tokens)
         self._caller_timeout = caller_timeout
         self._keep_alive = keep_alive
+        self._on_call = on_call or partial(_log.info, "%s")
+        self._metrics = Metrics() if metrics else None
+        self._is_draining = False
         list(all_roles())  # imports them now, and not during the first request
         self._exchanges: set[Exchange] = set()
 
@@ -106,6 +122,8 @@ class Gateway:
             await serve_lifespan(receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
+        elif path_of(scope) == "/health":
+            await self._serve_health(send)
         else:
             route = find_route(path_of(scope))
             route = route if route and _VERSION.fullmatch(route.prefix) else None
@@ -121,6 +139,20 @@ class Gateway:
                 await exchange.run(partial(self._serve, exchange, route, scope, receive))
             finally:
                 self._exchanges.remove(exchange)
+                self._report(exchange.call)
+
+    async def drain(self, grace: float) -> None:
+        """Begin a shutdown, and return when the requests in progress have ended.
+
+        From now on `/health` and new requests get a 503. Requests that have not finished after
+        `grace` seconds are ended with an error.
+        """
+        self._is_draining = True
+        admitted = set(self._exchanges)
+        with anyio.move_on_after(grace):
+            while admitted & self._exchanges:
+                await anyio.sleep(_DRAIN_TICK)
+        self.end_calls()
 
     def end_calls(self) -> None:
         """End every request in progress with an error, as a server that shuts down must.
@@ -130,18 +162,40 @@ class Gateway:
         for exchange in self._exchanges:
             exchange.stop()
 
+    def _report(self, call: CallRecord) -> None:
+        if call.action != "metrics":  # a scrape would show up in what it measures
+            if self._metrics:
+                self._metrics.count(call)
+            self._on_call(call)
+
+    async def _serve_health(self, send: Send) -> None:
+        status, body = (503, b"shutting down\n") if self._is_draining else (200, b"ok\n")
+        headers = [(b"content-type", b"text/plain"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
     async def _serve(
         self, exchange: Exchange, route: Route | None, scope: Scope, receive: Receive
     ) -> None:
-        headers = headers_of(scope)
+        headers, is_too_late = headers_of(scope), self._is_draining
         caller = await self._admit(headers, scope, route.role if route else None)
-        if route:
+        if name := caller.context.get("key_name"):
+            exchange.call.key = str(name)
+        if self._metrics and path_of(scope) == "/metrics":
+            _require_method(exchange, scope, "GET")
+            exchange.call.action = "metrics"
+            text = await anyio.to_thread.run_sync(self._metrics.render)  # it may read many files
+            await exchange.response.send_whole(200, {"content-type": Metrics.content_type}, text)
+        elif is_too_late:
+            exchange.response.headers["connection"] = "close"  # the next may reach another gateway
+            raise Error("unavailable", "the gateway is shutting down", retry_after=1)
+        elif route:
             _require_method(exchange, scope, "POST")
             with Charge(self._memory, caller.key_digest) as charge:
                 await self._serve_route(exchange, route, receive, headers, caller, charge)
         elif _is_the_list_of_models(path_of(scope)):
             _require_method(exchange, scope, "GET")
-            exchange.action = "models"
+            exchange.call.action = "models"
             exchange.watch_caller()
             await exchange.send_json(write_models(await self._models(caller.context)))
         else:
@@ -162,7 +216,7 @@ class Gateway:
             route, headers, data, charge, caller.context
         )
         form = "stream" if is_stream else "whole"
-        exchange.action = "count" if route.action == "count" else form
+        exchange.call.action = "count" if route.action == "count" else form
         client = await self._choose(request)
         if route.action == "count":
             await exchange.send_json(route.role.write_count(await client.count_tokens(request)))
@@ -198,15 +252,21 @@ class Gateway:
         return client
 
     async def _models(self, context: Mapping[str, Any]) -> list[Model]:
+        if isinstance(self._backend, Router):
+            models = self._backend.list_models(context)
+        else:
+            models = await self._models_of_the_client(context)
+        return [replace(model, name=model.name or model.id) for model in models]
+
+    async def _models_of_the_client(self, context: Mapping[str, Any]) -> list[Model]:
         try:
             client = await self._choose(Request("*", context=context))
         except (Error, LookupError):  # a function that goes by the model has no list
             return []
         try:
-            models = await client.list_models()
+            return await client.list_models()
         except Error as error:
             raise for_the_caller(error) from None
-        return [replace(model, name=model.name or model.id) for model in models]
 
 
 async def _result(value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import anyio
 
 from ._asgi import CallerLeft, Message, Send
+from ._calls import CallRecord
 
 # A large body is written in pieces, so that a caller who reads it slowly is seen to make progress.
 _PIECE = 256 * 1024
@@ -20,8 +21,9 @@ class Response:
     last_write: when the latest write began, on `anyio.current_time()`.
     """
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, call: CallRecord) -> None:
         self._send = send
+        self._call = call
         self.headers: dict[str, str] = {}
         self.status: int | None = None
         self.is_over = False
@@ -33,6 +35,9 @@ class Response:
         await self.send_body(body, is_last=True)
 
     async def send_status(self, status: int, headers: Mapping[str, str]) -> None:
+        self.headers["x-svir-call-id"] = self._call.id
+        if self._call.backend:
+            self.headers["x-svir-backend"] = self._call.backend
         fields = [(n.encode(), v.encode()) for n, v in {**headers, **self.headers}.items()]
         self.status = status
         await self._write({"type": "http.response.start", "status": status, "headers": fields})

@@ -64,7 +64,7 @@ def test_at_a_signal_a_call_finishes_or_ends_with_an_error(stop):
     replies = Reply("One two", stall_after=2), Reply("One two", pace=0.15)
     with (
         MockServer(*replies) as server,
-        svir_serve("--url", server.url) as process,
+        svir_serve("--url", server.url, "--grace", "3") as process,
         SyncClient.anthropic(process.url) as client,
         client.stream(HI) as stalled,
         client.stream(HI) as quick,
@@ -75,7 +75,7 @@ def test_at_a_signal_a_call_finishes_or_ends_with_an_error(stop):
             stalled.completion()
         error = caught.value
         assert (error.partial.text, error.server_message) == ("One", "the gateway is shutting down")
-        assert process.wait(20) in (-signal.SIGTERM, 130, 0)  # 0 where the shell ignores SIGINT
+        assert process.wait(20) == (0 if stop == signal.SIGTERM else 130)
         assert not re.search("Traceback|Unclosed", process.stderr.read())
 
 

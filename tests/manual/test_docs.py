@@ -45,7 +45,7 @@ def test_the_manuals_examples_run_and_print_what_is_shown(name, capsys, monkeypa
         Path(file).write_text("content")
     with MockServer(model) as server, asyncio.Runner() as runner:
         for source, shown in EXAMPLE.findall(PAGES[name]):
-            source = re.sub(r'"https?://[^"]+"', repr(server.url), source)
+            source = re.sub(r'(?<!f)"https?://[^"]+"', repr(server.url), source)
             code = compile(source, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             if inspect.iscoroutine(running := eval(code, vars(page))):
                 runner.run(running)

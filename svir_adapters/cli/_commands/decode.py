@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterable
 from itertools import tee
+from pathlib import PurePath
 
 from svir_core import Error, Partial
 from svir_core._protocol import protocol_named
@@ -16,6 +17,7 @@ _CANNOT_READ = ("truncated_stream", "protocol", "unsupported")
 
 
 def run(arguments: Namespace) -> int:
+    arguments.protocol = arguments.protocol or _protocol_in(arguments.file)
     protocol = protocol_named(arguments.protocol)
     decoder = protocol.Decoder("strict" if arguments.strict else "lenient")
     others = [name for name in PROTOCOL_NAMES if name != arguments.protocol]
@@ -34,6 +36,12 @@ def run(arguments: Namespace) -> int:
         result_json(completion.to_dict())
     (note if arguments.json else result)(summary(completion, with_speed=False))
     return 0
+
+
+def _protocol_in(file: str) -> str:
+    """`svir serve --record` gives a response a name such as "caller-response.messages.sse"."""
+    suffix = PurePath(PurePath(file).stem).suffix.removeprefix(".")
+    return suffix if suffix in PROTOCOL_NAMES else "chat"
 
 
 def _reads_as(protocol: str, capture: Iterable[bytes]) -> bool:

@@ -1,0 +1,120 @@
+"""Building the gateway that the options and the config file describe, from public pieces only."""
+
+import hashlib
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from svir_core import Request
+from svir_core._endpoint import is_loopback
+
+from ... import Client, EventStream
+from ...gateway import CallRecord, Gateway, Keys, Router
+from ...layers import Cache, Call, Concurrency, Layer, Timeout
+from .._connect import connect
+from .config import Config
+from .recording import Recorder
+
+_STALL_SECONDS = 600  # our keep-alives would hide a backend that sends only its own
+_DEADLINES = Timeout.first_token(_STALL_SECONDS), Timeout.stall(_STALL_SECONDS)
+_REDIS_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a process needs in order to serve.
+
+    config: None if the options name the one backend.
+    client_key: the key of `--client-key-env`.
+    shared_folder: a temporary folder that all workers share, if there are several.
+    """
+
+    arguments: Namespace
+    config: Config | None
+    client_key: str | None
+    shared_folder: str | None = None
+
+    @property
+    def store(self) -> str | None:
+        """Where stored responses go: a path or a Redis URL, or None for this process's memory."""
+        if self.config and self.config.store:
+            return self.config.store
+        return self.shared_folder and os.path.join(self.shared_folder, "responses.db")
+
+
+def assemble(
+    plan: Plan, on_call: Callable[[CallRecord], object], recorder: Recorder | None
+) -> tuple[Gateway, list[Client]]:
+    """Return the gateway, and the clients that must be closed after it."""
+    arguments, config = plan.arguments, plan.config
+    backend: Client | Router
+    if config:
+        cache = [Cache(_storage(config.cache))] if config.cache else []
+        named = {
+            name: _client(options, cache, arguments.workers, recorder)
+            for name, options in config.backends.items()
+        }
+        backend, clients = Router(named, config.models), [*named.values()]
+    else:
+        backend = only_client(arguments, recorder)
+        clients = [backend]
+    if recorder:
+        recorder.learn_secrets(client.endpoint for client in clients)
+    keys = _keys(plan)
+    gateway = Gateway(
+        backend,
+        authenticate=keys,
+        # A web page can point its own domain at 127.0.0.1. Only the Host header gives that away.
+        accept_host=None if keys else is_loopback,
+        max_body=arguments.max_body,
+        max_tokens=arguments.max_tokens,
+        on_call=on_call,
+        metrics=True,
+        # The gateway does not store responses yet. Its store is `_storage(plan.store)`, if any.
+    )
+    return gateway, clients
+
+
+def only_client(arguments: Namespace, recorder: Recorder | None = None) -> Client:
+    """Make the client of the one backend that the options name."""
+    layers: list[Layer] = [partial(_use_model, arguments.model)] if arguments.model else []
+    transport = recorder.transport(arguments.protocol) if recorder else None
+    return connect(Client, arguments, layers=[*layers, *_DEADLINES], transport=transport)
+
+
+async def _use_model(model: str, request: Request, call_next: Call) -> EventStream:
+    return await call_next(request.replace(model=model))
+
+
+def _client(
+    options: dict[str, Any], cache: list[Cache], workers: int, recorder: Recorder | None
+) -> Client:
+    options = dict(options)
+    layers: list[Layer] = [*cache]
+    if concurrency := options.pop("concurrency", None):
+        layers.append(Concurrency(max(1, concurrency // workers)))
+    transport = recorder.transport(options.get("protocol", "chat")) if recorder else None
+    return Client(options.pop("url"), layers=[*layers, *_DEADLINES], transport=transport, **options)
+
+
+def _keys(plan: Plan) -> Keys | None:
+    if plan.client_key:
+        # The gateway reads the bytes of a header as Latin-1.
+        as_received = os.fsencode(plan.client_key).decode("latin-1")
+        return Keys({"default": hashlib.sha256(as_received.encode()).hexdigest()})
+    if plan.config and plan.config.digests is not None:
+        return Keys(plan.config.digests, models=plan.config.key_models)
+    return None
+
+
+def _storage(place: str) -> Any:
+    if "://" not in place:
+        return place
+    from redis import Redis  # here, since it is slow to import
+
+    return Redis.from_url(
+        place, socket_timeout=_REDIS_SECONDS, socket_connect_timeout=_REDIS_SECONDS
+    )
