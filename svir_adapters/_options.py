@@ -1,9 +1,9 @@
 """The options and the named constructors that `Client` and `SyncClient` share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import EllipsisType
-from typing import Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 from svir_core import Limits, Request, WireProtocol
 from svir_core._building.think import Think
@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     api_key_env: str | None
     key_header: str | None
     headers: Headers
+    extra: Mapping[str, Any]
     allow_http: bool
     transport: Transport | None
     layers: Sequence[Layer]

@@ -25,6 +25,7 @@ from ._values.answer import (
     TokenLogprob,
     ToolCallDelta,
 )
+from ._values.embeddings import Embeddings
 from ._values.errors import CutCall, Error, ErrorKind, Partial
 from ._values.parts import (
     Document,
@@ -54,6 +55,7 @@ __all__ = [
     "CutCall",
     "Decoder",
     "Document",
+    "Embeddings",
     "Encoder",
     "Endpoint",
     "Error",

@@ -6,6 +6,7 @@ from importlib import import_module
 from ._decoding.decoder import BaseDecoder
 from ._encoding.encoder import BaseEncoder
 from ._http.api import HttpApi
+from ._http.embeddings import EmbeddingApi
 from ._protocol_table import PACKAGES
 
 
@@ -13,14 +14,15 @@ from ._protocol_table import PACKAGES
 class WireProtocol:
     """The type of each protocol package's `PROTOCOL`, which a client takes as `protocol=`.
 
-    It has the protocol's `name`, its `Encoder` and `Decoder` classes, and the `api` that
-    says how it uses HTTP.
+    It has the protocol's `name`, its `Encoder` and `Decoder` classes, the `api` that says how it
+    uses HTTP, and its form of `embeddings`, if it has one.
     """
 
     name: str
     Encoder: type[BaseEncoder]
     Decoder: type[BaseDecoder]
     api: HttpApi
+    embeddings: EmbeddingApi | None = None
 
     def __repr__(self) -> str:
         return f"<WireProtocol {self.name}>"

@@ -1,10 +1,11 @@
 """The blocking client: the async one, driven from any thread."""
 
 import weakref
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Self, Unpack
 
-from svir_core import Completion, Endpoint, Error, Event, Model, Request, WireProtocol
+from svir_core import Completion, Embeddings, Endpoint, Error, Event, Model, Request, WireProtocol
 from svir_core._values.checks import header_dict
 
 from .._client.call import LayerStack
@@ -91,6 +92,15 @@ class SyncClient(Constructors):
         """Return the server's models. It passes through no layer."""
         loop, client = self._here()
         return loop.run(client.list_models)
+
+    def embed(
+        self, model: str, texts: Iterable[str], *, dimensions: int | None = None, retries: int = 2
+    ) -> Embeddings:
+        """Return a vector for each text, in order, as `Client.embed` does."""
+        loop, client = self._here()
+        # An iterator may block, or use this client, so it must not run on the event loop.
+        texts = [*texts] if isinstance(texts, Iterator) else texts
+        return loop.run(partial(client.embed, model, texts, dimensions=dimensions, retries=retries))
 
     def count_tokens(self, request: Request) -> int:
         """Return the request's input tokens, without asking the server."""

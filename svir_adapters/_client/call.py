@@ -80,8 +80,8 @@ class Call:
     def options(self) -> Mapping[str, Any]:
         """The client's options that bear on the answer, as JSON that cannot be changed.
 
-        They are `headers`, `mode`, `think`, `include_usage`, `lean` and `adapt`. The headers lack
-        the API key, and have a digest in place of any other secret.
+        They are `headers`, `mode`, `think`, `include_usage`, `lean` and `adapt`, and `extra` if it
+        is set. The headers lack the API key, and have a digest in place of any other secret.
         """
         return self._stack.options
 

@@ -3,27 +3,28 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from svir_core import (
     Completion,
+    Embeddings,
     Endpoint,
     Error,
     Limits,
     Model,
     Request,
     WireProtocol,
-    error_for,
     estimate_tokens,
 )
 from svir_core._building.think import Think
 from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
+from svir_core._embedder import Embedder
 from svir_core._endpoint import is_key_header
 from svir_core._fitting.fitted import Adapt
-from svir_core._http.error_body import is_failure
 from svir_core._values.checks import (
+    EMPTY,
     Headers,
     check,
     check_choice,
@@ -33,17 +34,15 @@ from svir_core._values.checks import (
     freeze,
     header_dict,
 )
-from svir_core._values.jsontext import parse
 
 from .._options import ApiKey, Constructors
 from .._streams import ByteStream, EventStream, Opening
 from .._transport import Transport
+from . import json_requests
 from .call import Call, Layer, LayerStack
 from .files import file_sizes
-from .secrets import Secrets
 from .sender import Sender, work_on
 
-_MOST_PAGES = 100
 # Not taken from the protocols: the keys of stored caches depend on it, so it must not change.
 _API_KEY_HEADERS = {
     "authorization",
@@ -69,6 +68,7 @@ class Client(Constructors):
     api_key_env: the environment variable that holds the key. None is read unasked.
     key_header: the name of the key's header. "authorization" means a bearer token.
     headers: sent with every request.
+    extra: fields for every body. Where a request sets the same field, the request wins.
     allow_http: lets a key go unencrypted to another machine.
     transport: by default, the first HTTP stack that is installed.
     layers: wrap each `complete` and `stream`, the first outermost. Without them, none is retried.
@@ -93,6 +93,7 @@ class Client(Constructors):
         api_key_env: str | None = None,
         key_header: str | None = None,
         headers: Headers = (),
+        extra: Mapping[str, Any] = EMPTY,
         allow_http: bool = False,
         transport: Transport | None = None,
         layers: Sequence[Layer] = (),
@@ -121,6 +122,7 @@ class Client(Constructors):
             lean=lean,
             context_tokens=context_tokens,
             count_tokens=count_tokens,
+            extra=extra,
         )
         decoder = partial(endpoint.protocol.Decoder, mode, limits=limits, think=think, parts=True)
         decoder()  # so that wrong options fail here
@@ -147,6 +149,7 @@ class Client(Constructors):
             "include_usage": include_usage,
             "lean": lean,
             "adapt": adapt,
+            **({"extra": encoder.extra} if encoder.extra else {}),
         }
         self._stack = LayerStack(_checked_layers(layers), self._sender, freeze("options", options))
 
@@ -209,51 +212,23 @@ class Client(Constructors):
 
     async def list_models(self) -> list[Model]:
         """Return the server's models. It passes through no layer."""
-        secrets_used: list[Secrets] = []
-        try:
-            return await self._read_models(secrets_used)
-        except Error as error:
-            for secrets in secrets_used:
-                secrets.scrub_error(error)
-            raise
+        return await json_requests.list_models(self._sender)
 
-    async def _read_models(self, secrets_used: list[Secrets]) -> list[Model]:
-        models: list[Model] = []
-        cursors: list[str | None] = [None]
-        room = self._sender.limits.wire_bytes  # for all pages together
-        while len(cursors) <= _MOST_PAGES:
-            url = self.endpoint.models_url(cursors[-1])
-            stream = await self._sender.open_streams.open(
-                partial(self._sender.get, url, secrets_used)
-            )
-            value, size = await self._read_json(stream, min(room, self._sender.limits.event_bytes))
-            page, cursor = self.endpoint.protocol.api.read_models(value)
-            models += page
-            room -= size
-            if cursor is None:
-                return models
-            if cursor in cursors:
-                raise Error("protocol", "the list of models repeats a page")
-            cursors.append(cursor)
-        raise Error("response_limit", f"the list of models has more than {_MOST_PAGES} pages")
+    async def embed(
+        self, model: str, texts: Iterable[str], *, dimensions: int | None = None, retries: int = 2
+    ) -> Embeddings:
+        """Return a vector for each text, in order. It passes through no layer.
+
+        Texts that are too many for one request are sent in several. Each request is tried again up
+        to `retries` times after a retryable error, with the waits of `Retry`. `dimensions` asks for
+        shorter vectors. A text that is too long for the model raises `context_overflow`.
+        """
+        check_number("retries", retries)
+        embedder = Embedder(self.endpoint, model, texts, dimensions, self._sender.encoder.extra)
+        return await json_requests.embed(self._sender, embedder, retries)
 
     def _layer_stack(self) -> LayerStack:
         return self._stack
-
-    async def _read_json(self, stream: ByteStream, most_bytes: int) -> tuple[object, int]:
-        """Return the value and its size."""
-        body = bytearray()
-        async with stream:
-            async for data in stream:
-                body += data
-                if len(body) > most_bytes:
-                    raise Error(
-                        "response_limit", "the list of models is too long; raise the limits"
-                    )
-        value = parse(body.decode("utf-8-sig", "replace"))
-        if value is None or (isinstance(value, dict) and is_failure(value)):
-            raise error_for(stream.status, stream.headers, bytes(body))
-        return value, len(body)
 
 
 def _choose_key(api_key: ApiKey | None, variable: str | None) -> ApiKey | None:

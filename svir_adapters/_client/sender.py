@@ -116,11 +116,11 @@ class Sender:
             raise Error("unsupported", detail)
         return stream
 
-    async def get(self, url: str, secrets_used: list[Secrets]) -> ByteStream:
-        """GET a URL, and return the response's body. The caller must scrub any error."""
-        headers = await self._headers(None)
+    async def fetch(self, url: str, body: Body | None, secrets_used: list[Secrets]) -> ByteStream:
+        """GET a URL, or POST `body` to it, for a JSON response. The caller must scrub any error."""
+        headers = await self._headers(body, {"accept": "application/json"})
         secrets_used.append(secrets := Secrets(self.endpoint.secrets_in(headers)))
-        return self._byte_stream(await self._attempt(url, headers, secrets))
+        return self._byte_stream(await self._attempt(url, headers, secrets, body, is_stream=False))
 
     def _byte_stream(self, started: StartedResponse) -> ByteStream:
         stream = ByteStream(started.reader, started.status, started.headers, self.idle)
@@ -195,6 +195,8 @@ class Sender:
         body: Body | None = None,
         deadlines: Sequence[Deadline] = (),
         sniff_limit: int = 0,
+        *,
+        is_stream: bool = True,
     ) -> StartedResponse:
         if self.transport is None:
             on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
@@ -216,7 +218,7 @@ class Sender:
                 secrets,
             )
             progress.note_bytes()
-            if body is None and 200 <= started.status < 300:
+            if not is_stream and 200 <= started.status < 300:
                 return started
             if is_event_stream(started.status, started.headers):
                 return started

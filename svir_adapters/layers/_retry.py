@@ -1,6 +1,5 @@
 """Sending a request again after a failure that the caller has not seen."""
 
-import random
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -8,10 +7,9 @@ from svir_adapters import EventStream
 from svir_core import Error, Request
 from svir_core._values.checks import check_number
 
+from .._client.backoff import Backoff
 from .._client.call import Call
 from ._base import BaseLayer, Until, check_until, open_and_read_ahead
-
-_LONGEST_BACKOFF = 30.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Retry(BaseLayer):
         return cls("transient", n, backoff, max_retry_after, until)
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
-        backoff, retries, unsent = self.backoff, self.retries, True
+        backoff, retries, unsent = Backoff(self.backoff), self.retries, True
         while True:
             try:
                 return await open_and_read_ahead(call_next, request, self.until)
@@ -69,10 +67,9 @@ class Retry(BaseLayer):
                 error.unsent = unsent = unsent and error.unsent  # true only if no attempt was sent
                 if not retries or not self._allows(error):
                     raise
-                wait = error.retry_after
-            backoff = min(backoff, _LONGEST_BACKOFF)
-            await call_next.sleep(backoff * random.uniform(0.75, 1) if wait is None else wait)
-            backoff, retries = backoff * 2, retries - 1
+                wait = backoff.next_wait(error.retry_after)
+            await call_next.sleep(wait)
+            retries -= 1
 
     def _allows(self, error: Error) -> bool:
         if self.max_retry_after is not None and (error.retry_after or 0) > self.max_retry_after:

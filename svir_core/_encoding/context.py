@@ -52,6 +52,7 @@ class EncodingContext:
         self.protocol = protocol
         self.adjustments = adjustments  # what is changed for a server that rejects the plain body
         self.extra = extra  # for a look only: the encoder merges it in afterwards
+        self.client_extra: Mapping[str, Any] = {}  # likewise, and under all of the request's own
         self.include_usage = include_usage  # where the request does not say
         self.defaults: Object = {}  # fields that `extra` may override
         # True while writing only what the caller said, without what svir adds. See `relay`.

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
 
-from .._values.checks import check, check_number
+from .._values.checks import EMPTY, check, check_number, freeze
 from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.origin import Origin
 from .._values.parts import Image, Opaque
 from .._values.request import Message, Request, Tool
 from .body import Body, FileSpan, ImageBytes, needs_files
+from .client_extra import with_defaults
 from .context import EncodingContext, Layout, present
 from .history import in_order
 from .options import OPTIONS, Option
@@ -55,6 +56,7 @@ class BaseEncoder:
         lean: bool = False,
         context_tokens: int | None = None,
         count_tokens: Callable[[Request], int] | None = None,
+        extra: Mapping[str, Any] = EMPTY,
     ) -> None:
         """Make an encoder, which can be used for any number of requests.
 
@@ -65,12 +67,15 @@ class BaseEncoder:
             `context_overflow`.
         count_tokens: gives a request's tokens. Without it each byte of the body counts as one,
             and an image as at most 16,384: a pessimistic guard that needs no tokenizer.
+        extra: fields for every body. Where a request sets the same field, the request wins.
         """
         check("include_usage", include_usage, bool)
         check("lean", lean, bool)
         check_number("context_tokens", context_tokens, int | None, least=1)
         if count_tokens is not None and not callable(count_tokens):
             raise TypeError("count_tokens must be a function from a Request to a number")
+        self.extra: Mapping[str, Any] = freeze("extra", extra)
+        _refuse_reserved(self.extra, self.format)
         self._include_usage = include_usage
         self.lean_adjustments = self.format.lean if lean else frozenset()
         self._context_tokens = context_tokens
@@ -105,21 +110,22 @@ class BaseEncoder:
         extra = extra_of(request, protocol)
         adjustments |= self.lean_adjustments
         context = EncodingContext(protocol, adjustments, extra, self._include_usage)
+        context.client_extra = self.extra
         if origin and origin.protocol == protocol:
             context.keeps_blocks = True
-            return self._relay(request, origin, context), context
-        # A caller's cache marks move from turn to turn, and the blocks must not change with them.
-        context.keeps_blocks = bool(origin) and protocol == "messages"
-        return self._fields(request, context), context
+            fields = self._relay(request, origin, context)
+        else:
+            # A caller's cache marks move from turn to turn, and the blocks must not move with them.
+            context.keeps_blocks = bool(origin) and protocol == "messages"
+            fields = self._fields(request, context)
+        if self.extra:
+            whole = _paths_of_own_options(protocol)
+            fields = with_defaults(fields, self.extra, whole, self.format.usual_spelling)
+        return fields, context
 
     def _fields(self, request: Request, context: EncodingContext) -> Object:
         format, extra = self.format, context.extra
-        if reserved := extra.keys() & format.fixed:
-            raise Error(
-                "config",
-                f"svir streams one answer; take `{min(reserved)}` out of extra",
-                unsent=True,
-            )
+        _refuse_reserved(extra, format)
         request = _with_usable_tool_options(request, extra)
         _refuse_what_is_lacking(request, context)
         fields = present(format.write(request, context))
@@ -202,6 +208,19 @@ class BaseEncoder:
                 "config", "count_tokens must be a plain function that returns a whole number"
             )
         return count
+
+
+def _refuse_reserved(extra: Mapping[str, Any], format: RequestFormat) -> None:
+    if reserved := extra.keys() & format.fixed:
+        detail = f"svir decides `{min(reserved)}` for every request; take it out of extra"
+        raise Error("config", detail, unsent=True)
+
+
+@cache
+def _paths_of_own_options(protocol: str) -> set[str]:
+    """Return where the protocol has the options that are fields of `Request`."""
+    options = (each for each in OPTIONS.values() if not each.is_extra)
+    return {option.paths[protocol] for option in options if protocol in option.paths}
 
 
 def _max_tokens_of(segment: bytes | FileSpan) -> int:

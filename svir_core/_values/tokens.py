@@ -60,3 +60,8 @@ def parts_of(request: Request) -> Iterator[Part]:
             yield part
             if isinstance(part, ToolResult):
                 yield from part.attachments
+
+
+def count_words(text: str) -> int:
+    """Count the words that have a letter. No tokenizer makes fewer tokens than half of that."""
+    return sum(word.isalpha() or any(map(str.isalpha, word)) for word in text.split())

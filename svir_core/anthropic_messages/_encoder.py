@@ -61,7 +61,7 @@ _RULES = (
 
 
 def _write(request: Request, context: EncodingContext) -> Object:
-    if request.max_tokens is None and not context.is_bare:
+    if request.max_tokens is None and not (context.is_bare or "max_tokens" in context.client_extra):
         raise Error("unsupported", "the messages protocol needs max_tokens; set it", unsent=True)
     # System messages that open a history join `system`, which is all that older models take.
     opening = context.count_leading_system(request.messages)

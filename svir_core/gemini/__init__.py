@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from .._http.google import GoogleApi
 from .._lazy import lazy_getattr
 from .._protocol import WireProtocol
+from ._embeddings import GoogleEmbeddings
 from ._encoder import Encoder
 from ._reader import Decoder
 
@@ -34,4 +35,4 @@ _API = GoogleApi(
     key_header="x-goog-api-key",
 )
 
-PROTOCOL = WireProtocol("gemini", Encoder, Decoder, _API)
+PROTOCOL = WireProtocol("gemini", Encoder, Decoder, _API, GoogleEmbeddings(_API))

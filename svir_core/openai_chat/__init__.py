@@ -6,6 +6,7 @@ API reference: https://platform.openai.com/docs/api-reference/chat
 from typing import TYPE_CHECKING
 
 from .._http.api import HttpApi
+from .._http.embeddings import EmbeddingApi
 from .._lazy import lazy_getattr
 from .._protocol import WireProtocol
 from ._encoder import Encoder
@@ -20,4 +21,4 @@ __all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
 
 _API = HttpApi(path="/chat/completions", vendor="openai", vendor_url="https://api.openai.com")
 
-PROTOCOL = WireProtocol("chat", Encoder, Decoder, _API)
+PROTOCOL = WireProtocol("chat", Encoder, Decoder, _API, EmbeddingApi())

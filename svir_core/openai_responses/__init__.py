@@ -8,6 +8,7 @@ Open Responses: https://www.openresponses.org/specification
 from typing import TYPE_CHECKING
 
 from .._http.api import HttpApi
+from .._http.embeddings import EmbeddingApi
 from .._lazy import lazy_getattr
 from .._protocol import WireProtocol
 from ._encoder import Encoder
@@ -22,4 +23,4 @@ __all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
 
 _API = HttpApi(path="/responses", vendor="openai", vendor_url="https://api.openai.com")
 
-PROTOCOL = WireProtocol("responses", Encoder, Decoder, _API)
+PROTOCOL = WireProtocol("responses", Encoder, Decoder, _API, EmbeddingApi())

@@ -22,7 +22,7 @@ from .key_form import key_form
 Attachment: TypeAlias = Image | Document | TextFile
 Stamps: TypeAlias = dict[str, tuple[int, ...]]  # by path: what differs once a file is written to
 
-_OPTIONS = "headers", "mode", "think", "include_usage", "lean", "adapt"
+_OPTIONS = "headers", "mode", "think", "include_usage", "lean", "adapt", "extra"
 # Whole names, since to leave out a parameter that chooses the model would give wrong answers.
 _SECRET_PARAMETERS = {
     *("key", "apikey", "xapikey", "xgoogapikey", "subscriptionkey"),
@@ -60,7 +60,7 @@ def _key_of(
         "protocol": endpoint.protocol.name,
         "request": key_form(_with_digests(request, files) if has_files else request),
         "headers": request.headers,
-        "options": {name: options[name] for name in _OPTIONS},
+        "options": {name: options[name] for name in _OPTIONS if name in options},
         "scope": _scope_of(request),
     }
     if origin := request.origin:  # which decides how the request is fitted to this backend

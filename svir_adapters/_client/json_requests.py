@@ -1,0 +1,89 @@
+"""The requests whose response is one JSON value: the list of models, and embeddings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import anyio
+
+from svir_core import Body, Embeddings, Error, Model, error_for
+from svir_core._embedder import Embedder
+from svir_core._http.error_body import is_failure
+from svir_core._values.jsontext import parse
+
+from .backoff import MAX_RETRY_AFTER, Backoff
+from .secrets import Secrets
+from .sender import Sender
+
+_MOST_PAGES = 100
+
+
+async def list_models(sender: Sender) -> list[Model]:
+    models: list[Model] = []
+    cursors: list[str | None] = [None]
+    room = sender.limits.wire_bytes  # for all pages together
+    while len(cursors) <= _MOST_PAGES:
+        url = sender.endpoint.models_url(cursors[-1])
+        value, size = await _fetch(sender, url, None, room, "the list of models")
+        page, cursor = sender.endpoint.protocol.api.read_models(value)
+        models += page
+        room -= size
+        if cursor is None:
+            return models
+        if cursor in cursors:
+            raise Error("protocol", "the list of models repeats a page")
+        cursors.append(cursor)
+    raise Error("response_limit", f"the list of models has more than {_MOST_PAGES} pages")
+
+
+async def embed(sender: Sender, embedder: Embedder, retries: int) -> Embeddings:
+    """Send one batch after another. Each has its own retries, so none is sent again for another."""
+    retries_left, backoff, unsent = retries, Backoff(), True
+    while not embedder.is_done:
+        url, body = embedder.next_request()
+        room = sender.limits.wire_bytes
+        try:
+            value, _ = await _fetch(sender, url, body, room, "the list of embeddings")
+        except Error as error:
+            error.unsent = unsent = unsent and error.unsent
+            if embedder.shrinks_after(error):
+                continue
+            if not (retries_left and error.retryable) or (error.retry_after or 0) > MAX_RETRY_AFTER:
+                raise
+            retries_left -= 1
+            await anyio.sleep(backoff.next_wait(error.retry_after))
+        else:
+            embedder.accepted(value)
+            retries_left, backoff, unsent = retries, Backoff(), False
+    return embedder.result()
+
+
+async def _fetch(
+    sender: Sender, url: str, body: Body | None, room: int, what: str
+) -> tuple[object, int]:
+    """Return the response's JSON and its size. `what` names it in an error."""
+    most_bytes = min(room, sender.limits.event_bytes)
+    data = bytearray()
+    with _scrubbing() as secrets_used:
+        stream = await sender.open_streams.open(partial(sender.fetch, url, body, secrets_used))
+        async with stream:
+            async for piece in stream:
+                data += piece
+                if len(data) > most_bytes:
+                    raise Error("response_limit", f"{what} is too long; raise the limits")
+        value = parse(data.decode("utf-8-sig", "replace"))
+        if value is None or (isinstance(value, dict) and is_failure(value)):
+            raise error_for(stream.status, stream.headers, bytes(data))
+    return value, len(data)
+
+
+@contextmanager
+def _scrubbing() -> Iterator[list[Secrets]]:
+    """Remove from an error the secrets that have been added to the list."""
+    secrets_used: list[Secrets] = []
+    try:
+        yield secrets_used
+    except Error as error:
+        for secrets in secrets_used:
+            secrets.scrub_error(error)
+        raise
