@@ -99,6 +99,10 @@ def test_a_secret_is_refused_in_the_file_and_is_not_repeated(check, top, backend
     assert status == 2 and "hunter2" not in message and len(message.splitlines()) == 2
 
 
+def test_an_invisible_character_that_breaks_the_file_is_named(check):
+    assert "Line 3 has a no-break space" in check(GOOD.replace("url = ", "url =\u00a0"))[2]
+
+
 def test_secrets_come_from_variables(check, monkeypatch):
     content = """
         cache = "redis://:${PASSWORD}@127.0.0.1:1/0"

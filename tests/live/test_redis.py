@@ -10,7 +10,9 @@ import pytest
 import redis
 
 from svir_adapters.layers import Cache, Store
+from svir_adapters.testing import MockServer, Reply
 
+from ..cli.teams import ADA, BOB, ask, key_table, team_gateway
 from ..layers.prompts import ask_all
 from ..manual.batches import Batch, check_that_dask_survives_a_workers_death, numbered
 
@@ -105,3 +107,24 @@ def test_a_server_that_hangs_costs_no_answer(store, caplog):
 def test_a_dask_cluster_shares_a_redis_cache(server, store, tmp_path):
     check_that_dask_survives_a_workers_death(Batch(tmp_path, numbered(3000), server.url))
     assert store.dbsize() == 3000
+
+
+def test_two_gateways_share_a_cache_and_answer_when_it_is_down(server, store, tmp_path):
+    store.config_set("requirepass", password := "p@ss/word:1")
+    with MockServer(Reply("Hello.")) as backend:
+        config = f"""
+            cache = "redis://:${{PASSWORD}}@127.0.0.1:{server.port}"
+            backends.one.url = "{backend.url}"
+            models.m.targets = ["one"]
+            {key_table("ada", ADA)}{key_table("bob", BOB)}
+        """
+        with (
+            team_gateway(tmp_path, config, env={"PASSWORD": password}) as one,
+            team_gateway(tmp_path, config, env={"PASSWORD": password}) as other,
+        ):
+            responses = ask(one.url, "m"), ask(other.url, "m"), ask(other.url, "m", BOB)
+            server.stop()
+            assert "Hello." in ask(one.url, "m").text
+    assert [response.headers.get("x-svir-cache") for response in responses] == [None, "hit", None]
+    assert "Hello." in responses[1].text and len(backend.requests) == 3
+    assert "cannot read its store" in "".join(one.lines)

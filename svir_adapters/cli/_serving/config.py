@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -76,10 +77,7 @@ _NO_SECRETS = "must not hold a secret; put that in an environment variable, and 
 
 def read_config(name: str) -> Config:
     """Read and check a file, or raise a `UsageError` that lists all that is wrong with it."""
-    try:
-        values = tomllib.loads(read_text(name))
-    except (ValueError, RecursionError) as failure:
-        raise UsageError(f"{name} is not valid TOML: {failure}") from None
+    values = _parse(name)
     problems: list[str] = []
     file, folder = Table(values, problems), Path(name).absolute().parent
     valid = file.read(_FILE)
@@ -98,6 +96,19 @@ def read_config(name: str) -> Config:
     if problems:
         raise UsageError("\n  ".join([f"{name} cannot be used:", *problems]))
     return config
+
+
+def _parse(name: str) -> dict[str, Any]:
+    source = read_text(name)
+    try:
+        return tomllib.loads(source)
+    except (ValueError, RecursionError) as failure:
+        problem = f"{name} is not valid TOML: {failure}"
+    # Text that was pasted from a web page or a chat may have these, and they are hard to see.
+    if found := re.search("[\u00a0\u200b\u201c\u201d]", source):
+        line = source.count("\n", 0, found.start()) + 1
+        problem += f". Line {line} has a {unicodedata.name(found[0]).lower()}; type it again plain"
+    raise UsageError(problem)
 
 
 def _backend(name: str, table: Table) -> dict[str, Any]:
