@@ -158,8 +158,21 @@ def fuzz(session):
     session.run("python", "-m", "tests.fuzzing.fuzz", *session.posargs)
 
 
+def install_apart(session, name, *packages):
+    """Install other gateways in an environment of their own, and return its folder of programs."""
+    folder = Path(session.create_tmp()).resolve() / name
+    session.run("uv", "venv", "-q", "--allow-existing", "--python", f"{session.bin}/python", folder)
+    session.run("uv", "pip", "install", "-q", "--python", folder, *packages)
+    return folder / "bin"
+
+
 @nox.session
 def bench(session):
-    """The benchmarks of docs/performance.md. Try: nox -s bench -- --help."""
-    session.install("-e", ".[test]", "openai[aiohttp]", "orjson", "matplotlib")
-    session.run("python", "-m", "benchmarks", *session.posargs)
+    """The benchmarks of docs/performance.md. Needs Linux, unshare and ip. Try: -- --help."""
+    session.install("-e", ".[test]", "openai[aiohttp]", "matplotlib", "orjson", "uv")
+    peers = install_apart(session, "peers", "smg==1.13.0", "tensorzero==2026.6.0")
+    env = {"SVIR_PEERS": f"{peers}/python"}
+    if "--tiny" not in session.posargs:  # it brings over a hundred packages, and starts slowly
+        litellm = install_apart(session, "litellm", "litellm[proxy]==1.108.22")
+        env["SVIR_LITELLM"] = f"{litellm}/litellm"
+    session.run("python", "-m", "benchmarks", *session.posargs, env=env)

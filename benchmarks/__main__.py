@@ -12,6 +12,7 @@ PARTS = [
     "client",
     "footprint",
     "growth",
+    "peers",
     "gateway",
     "bodies",
     "layers",
