@@ -130,6 +130,13 @@ def live(session):
         session.run(servers, "stop", external=True)
 
 
+def run_isolated(session, path, env):
+    """Run tests of another project's program, which may call home, with no network but loopback."""
+    isolated = ["unshare", "-n" if os.geteuid() == 0 else "-rn", "sh", "-c"]
+    tests = 'ip link set lo up && exec pytest -m live "$@"'
+    session.run(*isolated, tests, "sh", path, *session.posargs, env=env, external=True)
+
+
 @nox.session
 def codex(session):
     """The real Codex CLI through `svir serve`. Needs Linux, npm, unshare and ip."""
@@ -137,11 +144,15 @@ def codex(session):
     folder = Path(session.create_tmp()).resolve()
     package = "@openai/codex@0.177.3"
     session.run("npm", "install", "--ignore-scripts", "--prefix", folder, package, external=True)
-    # Codex calls home, so it runs where there is no network but loopback.
-    isolated = ["unshare", "-n" if os.geteuid() == 0 else "-rn", "sh", "-c"]
-    tests = 'ip link set lo up && exec pytest -m live tests/live/test_codex.py "$@"'
     env = {"SVIR_CODEX": str(folder / "node_modules" / ".bin" / "codex")}
-    session.run(*isolated, tests, "sh", *session.posargs, env=env, external=True)
+    run_isolated(session, "tests/live/test_codex.py", env)
+
+
+@nox.session
+def comply(session):
+    """llm-comply's checks of `svir serve` by the vendors' schemas. Needs Linux, unshare and ip."""
+    install_for_tests(session, "llm-comply==0.5.0")
+    run_isolated(session, "tests/live/test_comply.py", {"SVIR_COMPLY": "1"})
 
 
 @nox.session(reuse_venv=False, venv_backend="venv")

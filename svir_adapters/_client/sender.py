@@ -51,7 +51,7 @@ class Sender:
     endpoint: Endpoint
     encoder: BaseEncoder
     adapt: Adapt
-    make_decoder: Callable[..., BaseDecoder]
+    make_decoder: partial[BaseDecoder]
     limits: Limits
     get_key: Callable[[], str | Awaitable[str]] | None
     transport: Transport | None
@@ -88,7 +88,9 @@ class Sender:
             raise closed_error()
         sniff_limit = 0 if self.is_strict else min(self.limits.event_bytes, self.limits.wire_bytes)
         started, fitted = await self.post(request, deadlines, sniff_limit)
-        decoder = self.make_decoder(max_tokens=fitted.request.max_tokens, headers=started.headers)
+        decoder = self.make_decoder(
+            max_tokens=fitted.request.max_tokens, headers=started.headers, **self._relaying(request)
+        )
         source = ResponseSource(
             started.reader,
             started.first_bytes,
@@ -105,6 +107,18 @@ class Sender:
                 error.status = started.status
                 raise
         return self.open_streams.add(stream, started)
+
+    def _relaying(self, request: Request) -> dict[str, str]:
+        """Return the decoder's options for an answer that goes on to a gateway's caller.
+
+        On one protocol `<think>` tags stay in the text, unless the operator has asked for them to
+        be split off, or has a `Rewrite`, which must be able to tell reasoning from text.
+        """
+        if not (origin := request.origin):
+            return {}
+        is_unchanged = origin.protocol == self.endpoint.protocol.name and not origin.is_rewritten
+        keeps_tags = is_unchanged and self.make_decoder.keywords["think"] == "leading"
+        return {"relay_to": origin.protocol} | ({"think": "keep"} if keeps_tags else {})
 
     async def open_bytes(self, request: Request) -> ByteStream:
         """POST a request, and return the response's body as it comes."""
@@ -245,7 +259,9 @@ class Sender:
         body = bytearray(first_bytes)
 
         def make_error() -> Error:
-            return error_for(status, headers, bytes(body))
+            error = error_for(status, headers, bytes(body))
+            error.protocol = self.endpoint.protocol.name
+            return error
 
         progress.status_error = lambda: secrets.scrub_error(make_error())
         deadline = anyio.current_time() + min(_ERROR_BODY_SECONDS, self.idle)

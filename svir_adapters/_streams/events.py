@@ -9,6 +9,7 @@ import anyio
 from svir_core import Completed, Completion, Error, Event, PartCompleted, Partial, TextDelta, Usage
 from svir_core._decoding.decoder import DEFAULT_LIMITS
 from svir_core._values.checks import Headers, check, check_choice, check_duration, header_dict
+from svir_core._values.wire import Provenance
 
 from .buffer import EventBuffer
 from .deadline import Deadline
@@ -100,6 +101,11 @@ class EventStream(EventBuffer):
                 return True
             index += 1
         return False
+
+    @property
+    def opening(self) -> Provenance | None:
+        """Behind a gateway, how the backend opened its answer, for a `Writer`'s `keep_alive`."""
+        return self._source.opening
 
     async def completion(self) -> Completion:
         """Read the rest, and return the whole answer."""

@@ -23,6 +23,7 @@ from svir_core._building.open_parts import OpenParts
 from svir_core._building.pending import Finished
 from svir_core._http.status import add_headers
 from svir_core._values.checks import check, header_dict
+from svir_core._values.wire import Provenance, provenance_of, with_provenance
 
 from .._transport.reading import ScopedReader
 from .deltas import add_up, events_of
@@ -37,6 +38,10 @@ class CompletionSource(Source):
     def __init__(self, completion: Completion, headers: Sequence[tuple[str, str]]) -> None:
         self._events = list(events_of(_with_headers(completion, headers)))
         self._headers = headers
+        # A `Writer` should wait for the completion, which has the fields for its first event.
+        protocol = completion.wire.protocol if completion.wire else None
+        whole = Provenance(protocol, completion.id, completion.model, is_whole=True)
+        with_provenance(self._events[0], whole)
 
     async def read(self) -> Items:
         await anyio.lowlevel.checkpoint()  # or a loop of such calls could not be cancelled
@@ -97,9 +102,13 @@ class IterableSource(Source):
             if not event.text:
                 return []  # a caller never gets an empty delta
             part_id = self._open_parts.add(event)
-            return [event if part_id == event.part_id else replace(event, part_id=part_id)]
+            if part_id == event.part_id:
+                return [event]
+            return [with_provenance(replace(event, part_id=part_id), provenance_of(event))]
         if isinstance(event, PartCompleted):
-            return [self._announce(event.part, event.part_id)]
+            return [
+                with_provenance(self._announce(event.part, event.part_id), provenance_of(event))
+            ]
         if not isinstance(event, Completed):
             return [event]
         completion = _with_headers(event.completion, self._headers)

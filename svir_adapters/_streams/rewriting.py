@@ -23,6 +23,7 @@ from svir_core import (
     Usage,
 )
 from svir_core._values.rewritten import may_repeat_reasoning, without_old_text
+from svir_core._values.wire import Provenance, provenance_of, with_provenance
 
 from .deltas import add_up, call_deltas
 from .made import IterableSource
@@ -37,6 +38,9 @@ class Original(Protocol):
     @property
     def partial(self) -> Partial: ...
 
+    @property
+    def opening(self) -> Provenance | None: ...
+
     def _raised(self) -> Error | None: ...
 
 
@@ -47,9 +51,12 @@ class RewritingSource(IterableSource):
         self._original_answer: Completion | None = None
         self._original_parts: list[object] = []  # those that have been announced
         self._holds_parts = False
+        self._provenance: Provenance | None = None  # the latest, without the backend's JSON
 
     def see_original(self, item: Event | Error) -> None:
         """Record what the function was given. This is a hook on the original stream."""
+        if provenance := provenance_of(item):
+            self._provenance = provenance._replace(events=(), is_whole=False)
         if isinstance(item, Completed):
             self._original_answer = item.completion
         elif isinstance(item, PartCompleted):
@@ -58,6 +65,11 @@ class RewritingSource(IterableSource):
     @property
     def usage(self) -> Usage | None:
         return self._original.partial.usage
+
+    @property
+    def opening(self) -> Provenance | None:
+        opening = self._original.opening
+        return opening and opening._replace(events=())
 
     async def read(self) -> Items | None:
         """The function may raise from the original's error, whose `partial` has the old text."""
@@ -76,6 +88,13 @@ class RewritingSource(IterableSource):
         return self._original._raised() or super()._early_end()
 
     def _pass_on(self, event: Event) -> list[Event]:
+        """Keep the backend's ids, but not its JSON, which may repeat the old text anywhere."""
+        events = self._checked_events(event)
+        if not self._provenance:
+            return events
+        return [with_provenance(replace(each), self._provenance) for each in events]
+
+    def _checked_events(self, event: Event) -> list[Event]:
         if isinstance(event, ToolCallDelta):
             return []  # the function may yet change the call, in the completion
         if isinstance(event, PartCompleted):

@@ -12,6 +12,7 @@ from svir_core import Completed, Error, Event, Usage
 from svir_core._decoding.decoder import BaseDecoder
 from svir_core._fitting.answers import AnswerFilter
 from svir_core._fitting.fitted import Fitted
+from svir_core._values.wire import Provenance
 
 from .._transport.reading import Reader
 
@@ -48,6 +49,11 @@ class Source(ABC):
     @property
     def usage(self) -> Usage | None:
         """The token counts so far, where they are known before the end."""
+        return None
+
+    @property
+    def opening(self) -> Provenance | None:
+        """How a relayed answer began, where that is known before its first event."""
         return None
 
 
@@ -115,6 +121,10 @@ class ResponseSource(Source):
     @property
     def usage(self) -> Usage | None:
         return self._decoder.partial.usage
+
+    @property
+    def opening(self) -> Provenance | None:
+        return self._decoder.opening
 
     async def _drain(self) -> None:
         """Read what follows the answer, briefly, so that the connection can be used again."""

@@ -56,6 +56,7 @@ class Exchange:
         self._tasks = anyio.create_task_group()
         self._write_lock = anyio.Lock(fast_acquire=True)  # keep-alives are sent by another task
         self._writer: BaseWriter | None = None  # set while the response is a stream
+        self._stream: EventStream | None = None  # and this once the backend has answered
         self._unsent: list[bytes] = []
 
     async def run(self, serve: Callable[[], Awaitable[None]]) -> None:
@@ -110,8 +111,8 @@ class Exchange:
         try:
             async with client.stream(request, parts=True) as stream:
                 self._add_headers(stream.adjustments, dict(stream.headers))
-                self._unsent.append(writer.start())
-                await self._flush(is_last=False)
+                self._stream = stream
+                await self._flush(is_last=False)  # the status; the ids come with the first event
                 try:
                     await self._relay(stream, writer)
                 finally:  # an answer that was cut or abandoned has used tokens too
@@ -146,6 +147,7 @@ class Exchange:
             await self.response.send_body(body, is_last)
 
     def _add_headers(self, adjustments: Sequence[str], of_answer: Mapping[str, str]) -> None:
+        self.response.headers |= self._role.Writer.response_headers(of_answer)
         if adjustments:
             self.response.headers["x-svir-dropped"] = for_a_header(adjustments)
             self.call.adjustments = for_the_log(adjustments)
@@ -188,7 +190,9 @@ class Exchange:
 
     async def _send_keep_alive(self) -> None:
         if self._writer and not self._writer.is_done:
-            self._unsent.append(self._writer.keep_alive())
+            self._unsent.append(
+                self._writer.keep_alive(self._stream.opening if self._stream else None)
+            )
             try:
                 await self._flush(is_last=False)
             except CallerLeft:

@@ -1,6 +1,7 @@
 """Changing an answer on its way to the caller, as a redaction does."""
 
 from collections.abc import AsyncIterable, Callable
+from dataclasses import replace
 
 from svir_adapters import EventStream
 from svir_core import Event, Request
@@ -38,4 +39,6 @@ class Rewrite(BaseLayer):
         self._fn = fn
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
+        if request.origin:
+            request = request.replace(origin=replace(request.origin, is_rewritten=True))
         return await rewrite(call_next, request, self._fn)

@@ -4,9 +4,10 @@ import re
 
 from svir_core import Completion, FinishReason, Model, Request, Text, Usage, error_for
 from svir_core._values.jsontext import parse
+from svir_core.server._events import to_json
 from svir_core.server._failures import Failure
 from svir_core.server._role import ServerRole, write_models
-from svir_core.server._writer import to_json, write_failure, write_scripted
+from svir_core.server._writer import write_failure, write_scripted
 
 from ._reply import Reply
 

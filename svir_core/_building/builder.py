@@ -63,6 +63,9 @@ class AnswerBuilder:
         self.strict = strict
         self.max_calls = max_calls
         self.expects_call_ids = True  # false for protocols whose tool calls need no id
+        self.is_relayed = False  # whether a caller of the same protocol will get this answer
+        self.is_commentary = False  # whether the server has marked the current text so
+        self.is_signed_late = False  # whether a signature has come that no event will announce
         self.events: list[Any] = []  # not yet handed to the caller
         self.parts: list[PendingPart] = []  # in the order in which they began
         self.calls: list[PendingCall] = []
@@ -278,6 +281,17 @@ class AnswerBuilder:
             if half := call.half:
                 call.half = ""
                 self.add_to_call(call, well_formed(half))
+
+    def repeat_unclosed_think(self) -> None:
+        """Deliver a `<think>` span that a finished answer never closed once more, as text.
+
+        The model may only have been writing about the tag, and its answer would then be empty.
+        """
+        if span := self._think.unclosed_span:
+            self.repair(Repair.UNCLOSED_THINK)
+            self._begin(part := PendingText(self._next_position(), None))
+            self._text_owner = part
+            self._deliver_text(span)
 
     def complete(self, completion: Completion) -> None:
         if self._announcer:

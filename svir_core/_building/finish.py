@@ -181,6 +181,8 @@ def make_completion(
     begun = answer.sorted_calls()
     calls = [call for call in begun if not call.is_abandoned] if begun else begun
     finish, arguments = _check_calls(calls, finish, answer)
+    if finish is FinishReason.STOP:
+        answer.repeat_unclosed_think()
     whole_calls = iter(make_calls(calls, arguments, answer) if arguments else ())
     _refuse_cumulative_deltas(answer.parts)
     parts: list[AnswerPart | None] = []
@@ -205,6 +207,7 @@ def make_completion(
         adjustments=(),
         extra=safe_copy(answer.extra) if answer.extra else EMPTY,
         headers=headers,
+        wire=None,
     )
 
 

@@ -75,6 +75,9 @@ class OpenParts:
             wanted -= len(taken[-1])
         return PartEnd(run.part_id, "".join(taken), len(taken) == 1 and not run.is_split)
 
+    def has_open(self, kind: type[Text] | type[Reasoning]) -> bool:
+        return bool(self._runs[kind])
+
     def has_streamed(self, part: Text | Reasoning) -> bool:
         """Say whether the oldest open deltas of the part's kind add up to exactly its text."""
         runs = self._runs[type(part)]

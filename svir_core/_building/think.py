@@ -25,6 +25,12 @@ class ThinkSplitter:
         self._inside = False
         self._space: list[str] = []  # white space that a leading span would drop
         self._held = ""
+        self._span: list[str] = []  # the span that is open, as it came
+
+    @property
+    def unclosed_span(self) -> str:
+        """The text from a `<think>` on that has not been closed, with the tag."""
+        return "".join(self._span) if self._inside else ""
 
     @property
     def is_holding(self) -> bool:
@@ -33,6 +39,8 @@ class ThinkSplitter:
     def feed(self, text: str) -> list[tuple[bool, str]]:
         if self._once and not self._inside:
             return self._look_for_leading_tag(text)
+        if self._inside:
+            self._span.append(text)
         text = self._held + text
         pairs: list[tuple[bool, str]] = []
         start = 0
@@ -43,6 +51,8 @@ class ThinkSplitter:
                 half = text.rfind("<", max(start, len(text) - len(tag)))
                 end = half if half >= 0 and tag.startswith(text[half:]) else len(text)
                 self._held = text[end:]
+                if self._inside and start:  # the span began in this text
+                    self._span = [_OPEN, text[start:]]
                 return [*pairs, (self._inside, text[start:end])]
             pairs.append((self._inside, text[start:found]))
             start = found + len(tag)
@@ -73,6 +83,7 @@ class ThinkSplitter:
         self._held += text
         if self._held.startswith(_OPEN):
             rest = self._held[len(_OPEN) :]
+            self._span = [*self._space, _OPEN]
             self.release()
             self._inside = True
             return self.feed(rest)

@@ -21,8 +21,10 @@ from .._values.checks import (
     make_unchecked,
 )
 from .._values.errors import Error, Partial
+from .._values.wire import Provenance
 from .parser import EventParser
 from .reader import Reader
+from .recorder import Recorder
 
 Mode: TypeAlias = Literal["lenient", "strict"]
 
@@ -46,6 +48,7 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+_MAYBE_STR = str | None
 
 
 class _Options(TypedDict, total=False):
@@ -54,6 +57,7 @@ class _Options(TypedDict, total=False):
     max_tokens: int | None
     parts: bool
     headers: Headers
+    relay_to: str | None
 
 
 class BaseDecoder:
@@ -73,6 +77,7 @@ class BaseDecoder:
         max_tokens: int | None = None,
         parts: bool = False,
         headers: Headers = (),
+        relay_to: str | None = None,
     ) -> None:
         """Make a decoder for one response. Its outcome never depends on how the bytes are split.
 
@@ -84,6 +89,8 @@ class BaseDecoder:
         max_tokens: the request's limit, used to detect truncation that a server does not report.
         parts: whether to announce each part that has ended with a `PartCompleted`.
         headers: the response headers. They and their request id go on the completion or error.
+        relay_to: the name of the protocol whose `Writer` will get the events. They then carry what
+            it needs to pass on the backend's ids, and on the same protocol all its other fields.
         """
         check_choice("mode", mode, Mode)
         check_choice("think", think, Think)
@@ -91,12 +98,17 @@ class BaseDecoder:
         if max_tokens is not None:
             check_number("max_tokens", max_tokens, least=1)
         check("parts", parts, bool)
+        check("relay_to", relay_to, _MAYBE_STR)
         reader = self._reader_class
         self._answer = answer = AnswerBuilder(
             reader.protocol, mode == "strict", think, limits.tool_calls, parts
         )
+        answer.is_relayed = relay_to == reader.protocol
         self._reader = reader(answer)
-        self._parser = parser = EventParser(self._reader, answer, limits.event_bytes)
+        self._recorder = Recorder(self._reader, answer, answer.is_relayed) if relay_to else None
+        self._parser = parser = EventParser(
+            self._reader, answer, limits.event_bytes, self._recorder
+        )
         self._fast_path, self._held = parser.fast_path, parser.framer.held
         self._limits = limits
         self._bytes_left = limits.wire_bytes
@@ -128,6 +140,11 @@ class BaseDecoder:
         with suppress(Error):  # the end of the answer reports it
             self._reader.update_usage()
         return self._answer.partial()
+
+    @property
+    def opening(self) -> Provenance | None:
+        """With `relay_to`, how the backend opened its answer, for a `Writer`'s `keep_alive`."""
+        return self._recorder.opening if self._recorder else None
 
     def decode(self, pieces: Iterable[bytes]) -> Iterator[Event]:
         """Read a whole response: yield its events, which end in `Completed`, or raise `Error`."""
@@ -214,7 +231,10 @@ class BaseDecoder:
         if last:
             start = self._created
             timing = make_unchecked(Timing, first_delta=first - start, last_delta=last - start)
-        answer.complete(make_completion(answer, ending, self._max_tokens, timing, self._headers))
+        completion = make_completion(answer, ending, self._max_tokens, timing, self._headers)
+        answer.complete(completion)
+        if self._recorder:
+            self._recorder.complete(completion)
         self._stop()
 
     def _fail(self, error: Error) -> Error:
@@ -222,6 +242,7 @@ class BaseDecoder:
             with suppress(Error):  # the first fault is the one to report
                 step()
         error.partial = self._answer.partial()
+        error.protocol = self._answer.protocol
         error.__context__ = None
         if self._headers:
             add_headers(error, self._headers)

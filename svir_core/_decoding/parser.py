@@ -15,16 +15,20 @@ from .._values.jsontext import Object, parse_at
 from .._values.repairs import Repair
 from .fast_path import FastPath
 from .reader import Reader
+from .recorder import Recorder
 from .sse import Framer, Token, check_value_count, event_too_long, read_fields, split_data
 
 
 class EventParser:
     """Parses events. Methods return the answer's `Ending` once it arrives, or raise `Error`."""
 
-    def __init__(self, reader: Reader, answer: AnswerBuilder, event_bytes: int) -> None:
+    def __init__(
+        self, reader: Reader, answer: AnswerBuilder, event_bytes: int, recorder: Recorder | None
+    ) -> None:
         self.framer = Framer(event_bytes)
         self.fast_path = FastPath(event_bytes)
         self._reader = reader
+        self._receiver = recorder or reader  # of the JSON
         self._answer = answer
         self._event_bytes = event_bytes
         self._has_data = False
@@ -71,7 +75,7 @@ class EventParser:
             self._check_name(name)
         if is_failure(event):
             self._raise_reported(event)
-        outcome = self._reader.read(event, name)
+        outcome = self._receiver.read(event, name)
         if outcome is None or isinstance(outcome, Ending):
             return outcome
         self.fast_path.learn(block, event, outcome)
@@ -124,7 +128,7 @@ class EventParser:
                 return self._read_done_marker()
             if is_failure(value):
                 self._raise_reported(value)
-            if isinstance(outcome := self._reader.read(value, name), Ending):
+            if isinstance(outcome := self._receiver.read(value, name), Ending):
                 return outcome
         return None
 
@@ -204,7 +208,7 @@ class EventParser:
             self._raise_reported(body)
         self._has_data = True
         self._answer.repair(Repair.WHOLE_ANSWER)
-        return self._reader.read_whole(body)
+        return self._receiver.read_whole(body)
 
     # Failures.
 

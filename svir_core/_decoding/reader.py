@@ -57,6 +57,10 @@ class Reader(ABC):
         Raise `no_answer()` if it is not an answer of this protocol.
         """
 
+    @abstractmethod
+    def summarise(self, events: list[Object]) -> Object:
+        """Return the `body` of the answer's `Wire`, from the events or the whole body it had."""
+
     def read_done_marker(self) -> Ending | None:
         """Read `[DONE]`. None means that the answer was cut."""
         return None

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 from .._values.answer import ToolCallDelta
 from .._values.parts import ToolCall
 from .._values.request import Request, Tool, ToolMode
+from .._values.wire import provenance_of, with_provenance
 
 T = TypeVar("T")
 Adapt: TypeAlias = bool | Literal["all"]
@@ -49,5 +50,5 @@ class Fitted:
 def renamed(item: T, names: Mapping[str, str]) -> T:
     """Give a tool call, or a delta of one, its new name. Anything else is returned as it is."""
     if isinstance(item, ToolCall | ToolCallDelta) and (name := names.get(item.name or "")):
-        return replace(item, name=name)
+        return with_provenance(replace(item, name=name), provenance_of(item))
     return item

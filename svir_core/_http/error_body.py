@@ -22,6 +22,8 @@ class Report:
     unquoted: str
     # Every error code, type and reason, in snake case, one to a line.
     codes: str
+    code: str | None  # the one to show, as the server spelled it
+    body: Object
     param: str | None
     request_id: str | None
     retry_delay: str | None
@@ -122,10 +124,21 @@ def read_report(value: Object | str) -> Report:
         message=message,
         unquoted=without_quotations(message),
         codes="\n".join(_snake(str(code)[:100]) for code in codes if isinstance(code, str | int)),
+        code=_own_code(error or top, details),
+        body=value if isinstance(value, dict) else {},
         param=_first_string(error.get("param"), top.get("param")),
         request_id=_first_string(top.get("request_id")),
         retry_delay=_first_string(*(place.get("retryDelay") for place in (*details, error, top))),
     )
+
+
+def _own_code(error: Object, details: list[Object]) -> str | None:
+    """Return the most specific name. A number in `code` usually only repeats the HTTP status."""
+    code = error.get("code")
+    names = [code, _object(error.get("details")).get("error_code")]
+    names += [error.get("status"), error.get("type"), *(item.get("reason") for item in details)]
+    names.append(str(code) if type(code) is int else None)
+    return _first_string(*(name for name in names if name not in ("", "error")))
 
 
 def clip(message: str) -> str | None:

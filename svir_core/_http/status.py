@@ -4,13 +4,14 @@ import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from .._values.checks import Headers, frozen_headers, header_dict
 from .._values.errors import Error, ErrorKind
-from .._values.jsontext import Object
+from .._values.jsontext import Object, safe_copy
 from .error_body import Report, clip, is_failure, read_body, read_report
 from .wording import any_of, says_empty_balance, says_filtered, says_overflow, says_short_limit
 
@@ -226,15 +227,19 @@ def _row_for(status: int, report: Report) -> Row:
 
 
 def _error(kind: ErrorKind, detail: str, report: Report, fields: dict[str, str]) -> Error:
-    return Error(
+    error = Error(
         kind,
         detail,
         retry_after=_retry_after(fields, report),
         request_id=request_id_of(fields) or report.request_id,
         server_message=clip(report.message),
+        code=report.code,
         param=report.param,
         headers=fields,
     )
+    with suppress(Error):  # it nests too deeply to keep
+        error.body = safe_copy(report.body)
+    return error
 
 
 def _media_type(fields: dict[str, str]) -> str:

@@ -16,6 +16,7 @@ from .parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall
 from .repairs import Repair
 from .stored import load, store, stored_as
 from .usage import Usage
+from .wire import Traceable, Wire
 
 _MAYBE_STR = str | None
 _MAYBE_INT = int | None
@@ -84,6 +85,8 @@ class Completion:
     adjustments: the name of each change that svir made to the request. `==` ignores them.
     extra: other fields that the server sent.
     headers: the response headers, with lower-case names. `==` and `to_dict` ignore them.
+    wire: behind a gateway, the backend's other fields, which a `Writer` passes on. `==` ignores it,
+        and it is dropped if you change the answer, since it may repeat what you removed.
     """
 
     finish: FinishReason
@@ -101,6 +104,7 @@ class Completion:
     adjustments: Sequence[str] = field(default=(), compare=False)
     extra: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    wire: Wire | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         assign(self, "finish", FinishReason(self.finish))
@@ -115,6 +119,9 @@ class Completion:
         check("timing", self.timing, Timing | None)
         for name in ("id", "model", "request_id", "raw_finish"):
             check(name, getattr(self, name), _MAYBE_STR)
+        if self.wire is not None:
+            check("wire", self.wire, Wire)
+            assign(self, "wire", self.wire.still_true_of(content_of(self), self.usage))
 
     @property
     def text(self) -> str:
@@ -176,6 +183,12 @@ class Completion:
         return load(cls, data, allow_paths)
 
 
+def content_of(completion: Completion) -> tuple[object, ...]:
+    """Return the fields that a `Wire` may repeat, apart from the usage."""
+    names = ("finish", "parts", "cut_calls", "logprobs", "id", "model", "extra")
+    return tuple(getattr(completion, name) for name in names)
+
+
 def image_in(part: AnswerPart) -> Image | None:
     """Return the image that a part holds, if any.
 
@@ -198,7 +211,7 @@ def final_text(completion: Completion) -> str:
     texts = [part for part in completion.parts if isinstance(part, Text)]
     if any(_phase(part) for part in texts):
         final = [part for part in texts if _phase(part) == "final_answer"]
-        texts = final or [part for part in texts if _phase(part) != "commentary"]
+        texts = final or [part for part in texts if not is_commentary(part)]
         return "".join(part.text for part in texts)
     runs = [""]
     for part in completion.parts:
@@ -208,6 +221,10 @@ def final_text(completion: Completion) -> str:
             runs.append("")
     whole, last = "".join(runs), next((run for run in reversed(runs) if run.strip()), "")
     return last if last != whole and parse(whole, default=...) is ... else whole
+
+
+def is_commentary(part: object) -> bool:
+    return isinstance(part, Text) and _phase(part) == "commentary"
 
 
 def _phase(part: Text) -> object:
@@ -223,7 +240,7 @@ def _why_not_json(text: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class TextDelta:
+class TextDelta(Traceable):
     """More of the answer's text.
 
     `part_id` says which part of the answer the text belongs to. All deltas of a part share it with
@@ -240,7 +257,7 @@ class TextDelta:
 
 
 @dataclass(frozen=True, slots=True)
-class ReasoningDelta:
+class ReasoningDelta(Traceable):
     """More of the model's reasoning. `part_id` is as on `TextDelta`."""
 
     text: str
@@ -254,7 +271,7 @@ class ReasoningDelta:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallDelta:
+class ToolCallDelta(Traceable):
     """A fragment of the tool call at `index`. Use it for display; run only `Completion.calls`."""
 
     index: int
@@ -270,7 +287,7 @@ class ToolCallDelta:
 
 
 @dataclass(frozen=True, slots=True)
-class PartCompleted:
+class PartCompleted(Traceable):
     """A part has ended, and has its signature if any. It is sent only with `parts=True`.
 
     `part_id` matches that of the part's deltas. Tool calls have no such event, because only

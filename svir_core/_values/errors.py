@@ -1,10 +1,12 @@
 """svir's exception type, and the values that it carries."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import Any
 
-from .checks import Headers, check, frozen_headers
+from .checks import EMPTY, Headers, check, frozen_headers
 from .stored import stored_as
 from .usage import Usage
 
@@ -32,6 +34,8 @@ class ErrorKind(StrEnum):
 
 
 _RETRYABLE = {"rate_limited", "timeout", "unavailable", "transport", "truncated_stream"}
+# A server's code or parameter is shown only if it looks like an identifier, and not like a prompt.
+_PLAIN_WORD = re.compile(r"[A-Za-z0-9_.\[\]-]{1,64}")
 
 # Advice that is added to an error's message. For other kinds it depends on the case, so it is in
 # the detail.
@@ -95,10 +99,16 @@ class Error(Exception):
     unsent: true if it is certain that the server did not receive the request.
     request_id: the server's id for the request.
     server_message: the server's error message, which may quote the prompt.
+    code: the server's own code for the error, or else its type.
     param: the request field that caused the error.
     partial: the part of the answer that arrived before the failure.
     headers: the response headers, with lower-case names.
+    body, protocol: the server's JSON for the error, and the name of the protocol that it speaks. A
+        `Writer` of that protocol passes the JSON on.
     """
+
+    body: Mapping[str, Any] = EMPTY
+    protocol: str | None = None
 
     def __init__(
         self,
@@ -111,6 +121,7 @@ class Error(Exception):
         unsent: bool = False,
         request_id: str | None = None,
         server_message: str | None = None,
+        code: str | None = None,
         param: str | None = None,
         partial: Partial | None = None,
         headers: Headers = (),
@@ -124,12 +135,16 @@ class Error(Exception):
         self.unsent = unsent
         self.request_id = request_id
         self.server_message = server_message
+        self.code = code
         self.param = param
         self.partial = partial
         self.headers: Mapping[str, str] = frozen_headers(headers)
 
     def __str__(self) -> str:
         sentences = [f"{self.kind}: {self.detail}"]
+        named = {"code": self.code, "param": self.param}
+        if plain := [f"{k} {v}" for k, v in named.items() if v and _PLAIN_WORD.fullmatch(v)]:
+            sentences[0] += f" [{', '.join(plain)}]"
         # The advice is for the usual case, which an error that overrides `retryable` is not.
         if self.kind in _ADVICE and self.retryable == (self.kind in _RETRYABLE):
             sentences.append(_ADVICE[self.kind])

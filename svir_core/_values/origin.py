@@ -47,6 +47,7 @@ class Origin:
     demands: the paths of options that only this protocol has, and that cannot be left out.
     allowed_tools: the caller's limit on which tools the model may call.
     is_large: whether the body was so large that a client should work on it in a thread.
+    is_rewritten: whether a `Rewrite` will see the answer, which must then be read in full.
     content_paths: where each `Opaque` part of content stood in the body, for error messages.
     """
 
@@ -63,6 +64,7 @@ class Origin:
     demands: Sequence[str] = ()
     allowed_tools: AllowedTools | None = None
     is_large: bool = False
+    is_rewritten: bool = False
     content_paths: Sequence[tuple[Opaque, str]] = ()
 
     def __repr__(self) -> str:

@@ -45,6 +45,7 @@ class Repair(StrEnum):
     WHOLE_ANSWER = auto()
     HIDDEN_FINISH = auto()
     SENSELESS_COUNT = auto()
+    UNCLOSED_THINK = auto()
 
 
 # The kind and detail of the error that strict mode raises. A repair that is not listed raises

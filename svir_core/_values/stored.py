@@ -38,6 +38,7 @@ _FIELDS = {
     "repairs extra",
     "cut_call": "id name arguments",
     "usage": "input output total reasoning cached raw",
+    "wire": "protocol body",
     "timing": "first_delta last_delta",
     "token_logprob": "token logprob bytes top",
 }
@@ -52,7 +53,7 @@ _ADDED_FIELDS = {
         "tool_result": "attachments opaque",
         "usage": "cache_write",
     },
-    3: {"request": "prompt_cache web_search", "document": "url", "completion": "adjustments"},
+    3: {"request": "prompt_cache web_search", "document": "url", "completion": "adjustments wire"},
 }
 _FREE_JSON = {
     ("request", "extra"),
@@ -62,6 +63,7 @@ _FREE_JSON = {
     ("opaque", "data"),
     ("completion", "extra"),
     ("usage", "raw"),
+    ("wire", "body"),
 }
 _BASE64 = {
     ("image", "data"),

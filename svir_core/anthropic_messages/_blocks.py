@@ -38,6 +38,12 @@ class Block(ABC):
         """Read `content_block_stop`. Some servers send none, and some send deltas after it."""
         self.is_open = False
 
+    def _unread(self, start: Object, known: frozenset[str]) -> Object:
+        """Return the block's other fields. A relay passes on even those that are empty."""
+        if not self._answer.is_relayed:
+            return other_fields(start, known)
+        return {**safe_copy({k: v for k, v in start.items() if k not in known and v is not None})}
+
     def note_next_block(self) -> None:  # noqa: B027
         """The next block begins. If this one is incomplete, the answer goes on without it."""
 
@@ -103,11 +109,14 @@ class TextBlock(Block):
 
     def _start(self, start: Object) -> None:
         text, citations = field(start, "text", str), field(start, "citations", list)
-        self._data = other_fields(start, frozenset({"type", "text"}))
-        if citations:
+        self._data = self._unread(start, frozenset({"type", "text"}))
+        if citations is not None and "citations" in self._data:
             self._data["citations"] = [*self._data["citations"]]
+        else:
+            self._data.pop("citations", None)
         self._part = self._answer.begin_text()
         self._part.opaque = self._data
+        self._has_text = bool(text)
         self._answer.add_text(self._part, text or "")
 
     def read(self, kind: str, delta: Object) -> Repeat | None:
@@ -115,12 +124,15 @@ class TextBlock(Block):
             if citation := field(delta, "citation", dict):
                 self._data.setdefault("citations", []).append(safe_copy(citation))
         elif text := field(delta, "text", str):
+            self._has_text = True
             self._answer.add_text(self._part, text)
             return Repeat("text", self._answer.text_appender(self._part))
         return None
 
     def stop(self) -> None:
         super().stop()
+        if self._answer.is_relayed and not (self._has_text or self._data):
+            self._data["type"] = "text"  # so that an empty block is still a part
         self._answer.close(self._part)
 
 
@@ -178,7 +190,7 @@ class ToolUseBlock(Block):
         id, name = field(start, "id", str), field(start, "name", str)
         whole_input = field(start, "input", dict)
         self._whole_input = serialise(whole_input) if whole_input else ""
-        opaque = other_fields(start, frozenset({"type", "id", "name", "input"}))
+        opaque = self._unread(start, frozenset({"type", "id", "name", "input"}))
         self._call = self._answer.begin_call()
         self._call.opaque = opaque
         self._answer.add_to_call(self._call, "", id, name)

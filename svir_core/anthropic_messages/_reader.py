@@ -5,6 +5,7 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import find_cached, is_senseless, make_usage
 from .._building.finish import Ending, FinishTracker, claims_whole
+from .._building.merging import latest, only_objects, without
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._values.answer import FinishReason
@@ -71,6 +72,18 @@ class MessagesReader(Reader):
         self._message_start(body)
         self._usage_is_last = count(body, "usage", "output_tokens") is not None
         return self._message_stop()
+
+    def summarise(self, events: list[Object]) -> Object:
+        """Return the message as it began, and its `message_delta` events as one."""
+        starts = [event.get("message") for event in events if event.get("type") == "message_start"]
+        starts += [event for event in events if isinstance(event.get("content"), list)]  # if whole
+        ends = [event for event in events if event.get("type") == "message_delta"]
+        stops = [event for event in events if event.get("type") == "message_stop"]
+        return {
+            "start": without(latest(only_objects(starts)), ("content",)),
+            "end": without(latest(ends), ("type", "usage")),
+            "stop": without(latest(stops), ("type",)),
+        }
 
     def read_end_of_input(self) -> Ending | None:
         if not self._finish_is_last:

@@ -5,6 +5,7 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import read_logprobs
 from .._building.finish import Ending, FinishTracker
+from .._building.merging import joined, latest, only_objects, without
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import clip, is_failure
@@ -112,6 +113,24 @@ class GeminiReader(Reader):
         return ending
 
     read_done_marker = read_end_of_input  # which some relays add
+
+    def summarise(self, events: list[Object]) -> Object:
+        """Return the unread fields of the response, of its candidate and of its content."""
+        candidates = [
+            candidate
+            for event in events
+            for candidate in only_objects(event.get("candidates"))[:1]
+            if not candidate.get("index")
+        ]
+        contents = only_objects([candidate.get("content") for candidate in candidates])
+        candidate = latest(without(each, ("content", "logprobsResult")) for each in candidates)
+        if results := only_objects([each.get("logprobsResult") for each in candidates]):
+            candidate["logprobsResult"] = joined(results)
+        return {
+            "response": latest(without(event, ("candidates",)) for event in events),
+            "candidate": candidate,
+            "content": latest(without(content, ("parts",)) for content in contents),
+        }
 
     def update_usage(self) -> None:
         self._usage.read_pending()

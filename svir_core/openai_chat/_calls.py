@@ -39,10 +39,30 @@ class Piece:
     arguments: str
     has_argument_text: bool  # the arguments came as a non-empty string, not as an object
     extra_content: Object | None
+    is_custom: bool = False  # then the `arguments` are more of a custom tool's input, escaped
 
     @property
     def is_blank(self) -> bool:
         return not (self.id or self.name or self.arguments or self.extra_content)
+
+
+# A custom tool takes raw text. Its call is read as that of a function with one string parameter.
+CUSTOM = "custom"
+BEFORE_INPUT, AFTER_INPUT = '{"input":"', '"}'
+
+
+def _arguments_of(piece: Piece, call: PendingCall) -> str:
+    if not piece.is_custom or call.pieces:
+        return piece.arguments
+    call.opaque = {**(call.opaque or {}), "type": CUSTOM}
+    return BEFORE_INPUT + piece.arguments
+
+
+def close_custom_calls(answer: AnswerBuilder) -> None:
+    """Raw text has no end of its own, so only the end of the answer completes these tool calls."""
+    for call in answer.calls:
+        if call.opaque and call.opaque.get("type") == CUSTOM:
+            answer.add_to_call(call, AFTER_INPUT)
 
 
 class StrictCalls:
@@ -65,7 +85,8 @@ class StrictCalls:
         if piece.index not in self._calls:
             self._calls[piece.index] = self._answer.begin_call(piece.index)
         call = self._calls[piece.index]
-        self._answer.add_to_call(call, piece.arguments, None if call.id else piece.id, piece.name)
+        id = None if call.id else piece.id
+        self._answer.add_to_call(call, _arguments_of(piece, call), id, piece.name)
         return call
 
     def end(self) -> None:
@@ -145,7 +166,7 @@ class LenientCalls:
             answer.repair(Repair.REPEATED_NAME)
             name = None
         tracked.name_length += len(name or "")
-        answer.add_to_call(call, piece.arguments, id, name)
+        answer.add_to_call(call, _arguments_of(piece, call), id, name)
         return call
 
     def end(self) -> None:

@@ -1,5 +1,6 @@
 """Parses a chunk's choices. A choice is validated in full before any of it is delivered."""
 
+import json
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, other_fields, safe_copy, well_formed
 from .._values.parts import Image, split_data_url
 from .._values.repairs import Repair
-from ._calls import Piece
+from ._calls import CUSTOM, Piece
 from ._echo import DETAIL_TEXTS
 
 CHOICE_KEYS = frozenset({"index", "delta", "finish_reason", "logprobs", "message", "text"})
@@ -214,9 +215,13 @@ def _detail(entry: Object) -> Object:
 
 def _piece(piece: Object, answer: AnswerBuilder) -> Piece:
     function = field(piece, "function", dict)
+    if not function and (custom := field(piece, CUSTOM, dict)):
+        escaped = json.dumps(field(custom, "input", str) or "", ensure_ascii=False)[1:-1]
+        index, id = field(piece, "index", int), field(piece, "id", str)
+        return Piece(index, id, field(custom, "name", str), escaped, False, None, is_custom=True)
     if field(piece, "type", str) not in (None, "function"):
         if function is None:
-            raise Error("unsupported", "a tool call is not a function call; offer only functions")
+            raise Error("unsupported", "a tool call is of an unknown type")
         answer.repair(Repair.UNKNOWN_KEY)
     function = function or {}
     arguments = function.get("arguments")

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._building.builder import AnswerBuilder
 from .._building.counts import read_usage
-from .._building.finish import Ending, FinishTracker
+from .._building.finish import Ending, FinishTracker, claims_whole
 from .._building.repeated_reasoning import RepeatedReasoning
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
@@ -15,9 +15,10 @@ from .._values.answer import FinishReason
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, other_fields
 from .._values.repairs import Repair
-from ._calls import LenientCalls, Piece, StrictCalls
+from ._calls import LenientCalls, Piece, StrictCalls, close_custom_calls
 from ._choice import CHOICE_KEYS, REASONING_KEYS, Choice, ChoicePicker, is_filtered
 from ._echo import Echo, merge
+from ._summary import summarise
 
 _PADDING = ("obfuscation", "p")
 _CHUNK_KEYS = frozenset({"id", "object", "created", "model", "choices", "usage", *_PADDING})
@@ -84,6 +85,9 @@ class ChatReader(Reader):
         self._usage_is_last = True
         return self.read_done_marker()
 
+    def summarise(self, events: list[Object]) -> Object:
+        return summarise(events)
+
     def salvage(self, event: Object) -> None:
         self._release_reasoning()
         self._read_usage(event, [])
@@ -93,7 +97,8 @@ class ChatReader(Reader):
             # Proxies add [DONE] even to a stream that crashed, but they do not add usage. So only a
             # final usage shows that the answer is complete.
             usage = self._answer.usage
-            if not (usage and self._usage_is_last and (self._has_begun or usage.output)):
+            is_whole = usage and self._usage_is_last and (self._has_begun or usage.output)
+            if not (is_whole or self._has_whole_audio()):
                 self._refuse_audio()
                 raise Error("truncated_stream", "the answer ended, but has no finish reason")
             self._answer.repair(Repair.MISSING_FINISH)
@@ -106,9 +111,15 @@ class ChatReader(Reader):
         self._answer.repair(Repair.MISSING_DONE)
         return self._end()
 
+    def _has_whole_audio(self) -> bool:
+        """OpenAI ends audio with its `expires_at`. Only a relay has a use for such an answer."""
+        pieces = self._delta_extra.get("audio", ()) if self._answer.is_relayed else ()
+        return any(isinstance(piece, dict) and piece.get("expires_at") for piece in pieces)
+
     def _refuse_audio(self) -> None:
         """Raise for audio, which has no finish reason and would look like a retryable cut."""
-        if "audio" in self._delta_extra and not self._finish.reason:
+        is_unreadable = "audio" in self._delta_extra and not self._answer.is_relayed
+        if is_unreadable and not self._finish.reason:
             raise Error(
                 "unsupported", "the answer is audio, which svir does not read; ask for text"
             )
@@ -255,6 +266,7 @@ class ChatReader(Reader):
     def _add_piece(self, piece: Piece) -> Repeat | None:
         call = self._calls.add(piece)
         if piece.extra_content:
+            self._answer.is_signed_late = True
             call.opaque = call.opaque or {}
             merge(call.opaque, {"extra_content": piece.extra_content})
         # A fragment with a name may begin a new tool call, so it must not take the fast path.
@@ -268,6 +280,8 @@ class ChatReader(Reader):
             self._answer.extra |= choice.extra
         if choice.logprobs:
             self._answer.logprobs += choice.logprobs
+        if choice.details or choice.extra_content:
+            self._answer.is_signed_late = True
         for entry in choice.details:
             self._echo.add_detail(entry)
         if choice.extra_content:
@@ -282,6 +296,8 @@ class ChatReader(Reader):
 
     def _end(self) -> Ending:
         self._calls.end()
+        if claims_whole(self._finish.reason):
+            close_custom_calls(self._answer)
         self._release_reasoning()
         self._answer.release()
         self._echo.end()

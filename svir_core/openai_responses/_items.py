@@ -105,6 +105,7 @@ class Item:
         """Read the item as it is added."""
         self._read_id_and_name(item)
         self._opening = item
+        self._answer.is_commentary = item.get("phase") == "commentary"
         self._ciphertext = item.get("encrypted_content")
 
     def read_restatement(self, channel: str, text: str) -> None:

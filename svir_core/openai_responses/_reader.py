@@ -19,6 +19,7 @@ from .._building.builder import AnswerBuilder
 from .._building.calls import read_arguments
 from .._building.counts import read_logprobs, read_usage
 from .._building.finish import Ending, FinishTracker, claims_whole
+from .._building.merging import without
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import is_filled
@@ -99,6 +100,12 @@ class ResponsesReader(Reader):
             return None
         self._answer.repair(Repair.MISSING_FINISH)
         return self._end("completed", body)
+
+    def summarise(self, events: list[Object]) -> Object:
+        """The last event has the whole response. A few servers leave out what the first had."""
+        first, last = (event.get("response", event) for event in (events[0], events[-1]))
+        first = first if isinstance(first, dict) and first.get("id") else {}
+        return {**without(first, ("output", "usage")), **(last if isinstance(last, dict) else {})}
 
     def salvage(self, event: Object) -> None:
         for item in self._items:

@@ -26,6 +26,9 @@ from ._role import role_named
 _MARK = "svir0001"
 _KINDS = {"text": Text, "reasoning": Reasoning, "call": ToolCall, "opaque": Opaque}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
+# The kind of an entry for the tool call just before the carrier. A long call is sent while it is
+# written, and so before its signature is known.
+EARLIER_CALL = "earlier_call"
 
 
 class Carrier(NamedTuple):
@@ -119,6 +122,7 @@ def restore(items: Iterable[Part | Carrier]) -> list[Part]:
         if isinstance(item, Carrier):
             entries = _unseal(item.sealed)
             calls = deque(_opaque(ToolCall, e) for e in entries if e.get("kind") == "call")
+            _sign_earlier_call(entries, parts)
             parts[start:] = _rebuild(entries, parts[start:], item.shown)
             start = len(parts)
         elif isinstance(item, ToolCall) and calls and (opaque := calls.popleft()):
@@ -126,6 +130,12 @@ def restore(items: Iterable[Part | Carrier]) -> list[Part]:
         else:
             parts.append(item)
     return parts
+
+
+def _sign_earlier_call(entries: list[Object], parts: list[Part]) -> None:
+    entry = next((entry for entry in entries if entry.get("kind") == EARLIER_CALL), None)
+    if entry and parts and isinstance(parts[-1], ToolCall):
+        parts[-1] = replace(parts[-1], opaque=_opaque(ToolCall, entry) or parts[-1].opaque)
 
 
 def _unseal(sealed: str) -> list[Object]:

@@ -1,38 +1,26 @@
 """The part of writing an answer that is the same on every protocol.
 
-svir's events are a flat run of deltas. On the wire, most protocols group text into *blocks*, which
-are opened, added to and closed one at a time. `BaseWriter` decides when each of those happens, and
-a protocol's subclass says what bytes that takes. Three rules keep a client from acting on half an
-answer:
+`BaseWriter` decides what may be written when. `_blocks` groups text into blocks, and a protocol's
+subclass supplies the bytes. These rules keep a client from acting on half an answer:
 
-1. A delta is always written inside a block of its own part.
-2. Tool calls are written only from `Completed`, since agents run a call as soon as it closes.
+1. No tool call is closed before `Completed`, since agents run a call as soon as it closes. From the
+   first call on, everything is held, and is then written from the completion, in its order.
+2. The exception is a first call that grows long. It is opened and passed on as it comes (see
+   `_first_call`), and the completion must then confirm what was sent.
 3. A failure closes nothing, so no client takes what came before it for complete.
 
-What makes this hard is signatures. A backend signs its reasoning, and wants the signature back with
-the next request. The signature is known only when the part ends, and a protocol can only attach it
-as the block closes. There are three cases:
-
-- The part ends while its block is open, and is of the caller's own protocol. The block is closed
-  with the signature.
-- The part is of another protocol. Its signature is packed into a *carrier* (see `_carrier`), which
-  takes the place of the block's signature. Where blocks have no signature, or the part is not
-  reasoning, the part joins an outline, which goes out in the next carrier or with the tool calls.
-- The block had to be *closed early*, because a delta of another part came before this one ended.
-  The part is then *late*: it joins the outline too, even if it is of the caller's own protocol.
+Where the backend speaks the caller's protocol, its own JSON comes along (see `_values.wire`), and
+the subclass lays the text and the tool calls into that.
 """
 
-import json
 import os
 import time
-from abc import ABC, abstractmethod
-from base64 import b64encode
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from json.encoder import encode_basestring_ascii
+from itertools import groupby
 from typing import Any, ClassVar
 
-from .._building.open_parts import OpenParts, PartEnd
 from .._values.answer import (
     Completed,
     Completion,
@@ -41,54 +29,58 @@ from .._values.answer import (
     PartCompleted,
     ReasoningDelta,
     TextDelta,
-    TokenLogprob,
-    image_in,
+    ToolCallDelta,
+    final_text,
+    is_commentary,
 )
-from .._values.checks import check
+from .._values.checks import EMPTY, check
 from .._values.errors import Error
 from .._values.jsontext import Object, parse
-from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall, split_data_url
-from .._values.request import Request
+from .._values.parts import AnswerPart, Reasoning, Text, ToolCall, make_call_id
+from .._values.repairs import Repair
+from .._values.request import Message, Request
+from .._values.tokens import estimate_tokens
 from .._values.usage import Usage
-from ._carrier import opaque_of, outline, seal
-from ._failures import Failure, failure_of, retry_headers
+from .._values.wire import Provenance
+from ._blocks import BlockWriter
+from ._carrier import EARLIER_CALL, outline
+from ._events import to_json
+from ._failures import Failure, failure_of, passed_headers, retry_headers
+from ._first_call import FirstCall
 
-# All output is ASCII, since some clients split lines at U+2028.
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-GAP = "\0"  # stands for the text in the event that is given to `around_gap`
+_ITEM = Event | Error
 
 
-class BaseWriter(ABC):
+class BaseWriter(BlockWriter):
     """Writes one answer. A protocol's subclass fills in the methods under "The protocol's own"."""
 
-    _protocol: ClassVar[str]
     _id_prefix: ClassVar[str]
     _finishes: ClassVar[Collection[FinishReason]]  # those that the protocol can say exactly
-    # If not, all reasoning waits for the one carrier that `_write_calls` gets.
-    _signs_blocks: ClassVar[bool] = True
+    _request_id_header: ClassVar[str] = "x-request-id"
 
     def __init__(self, request: Request) -> None:
         """Make a writer for the answer to `request`, as `read_request` gave it."""
         check("request", request, Request)
+        super().__init__()
         self._request = request
         self._id = self._id_prefix + os.urandom(12).hex()
         self._model = request.model
         self._created = int(time.time())
-        self._output: list[str] = []
-        self._is_streaming = True
         self._has_started = self._is_done = False
         self._is_scripted = False  # a test's answer: see `write_scripted`
-        self._in_pieces: Callable[[str], list[str]] = _in_one_piece
-        self._finish: FinishReason | None = None  # once it is known
-        self._input = Usage(0, 0)  # as far as it is known at the start
+        self._provenance: Provenance | None = None  # the latest
+        self._is_relaying = False  # the backend's own events are coming, through `_hear`
+        self._is_holding = False  # all waits for `Completed`
+        self._first_call: FirstCall | None = None
+        # Commentary would spoil an answer that must be JSON.
+        self._drops_commentary = bool(request.response_format) and not self._marks_commentary
+        self._is_dropping = False
 
-        self._open_kind: type[Text] | type[Reasoning] | None = None
-        self._source = ""  # of the reasoning that is open
-        self._pieces: list[str] = []  # of the block that is open
-        self._open_id: int | None = None  # of the part whose deltas the open block holds
-        self._closed_early: set[int | None] = set()  # the ids of parts whose blocks were
-        self._open_parts = OpenParts()
-        self._outline: list[Object] = []  # for the next carrier
+        # Known from `Completed` on.
+        self._completion: Completion | None = None
+        self._finish: FinishReason | None = None
+        self._wire: Mapping[str, Any] = EMPTY  # the backend's fields, if it speaks this protocol
+        self._raw_usage: Mapping[str, Any] = EMPTY  # likewise
 
     @property
     def is_done(self) -> bool:
@@ -96,37 +88,46 @@ class BaseWriter(ABC):
         return self._is_done
 
     def start(self) -> bytes:
-        """Return the events that open the stream. If you do not ask, `push` begins with them."""
+        """Return the events that open the stream, with an id that the writer makes up.
+
+        If you do not ask, `push` begins with them, and can then use the backend's id and model.
+        """
         self._start()
         return self._flush()
 
     def push(self, item: Event | Error) -> bytes:
         """Return the bytes for an event, which may be none, or the error event for an `Error`.
 
-        Text and reasoning are written as they come, and calls with `Completed`. Give it the
-        `PartCompleted` events too (`parts=True`), so that a block ends with its own signature.
+        Text and reasoning are written as they come, and tool calls are closed with `Completed`.
+        Give it the `PartCompleted` events too (`parts=True`), so that a block ends with its own
+        signature.
         """
         if self._is_done:
             return b""
-        if type(item) is TextDelta or type(item) is ReasoningDelta:
-            if (part_id := self._open_parts.add(item)) != self._open_id:
-                kind = Text if type(item) is TextDelta else Reasoning
-                self._begin_block(kind, getattr(item, "source", ""))
-                self._open_id = part_id
-            self._append(item.text)
-        else:
-            check("item", item, Event | Error)
-            try:
+        try:
+            if (provenance := getattr(item, "_provenance", None)) is not None:
+                self._follow(provenance)
+            if type(item) is not TextDelta and type(item) is not ReasoningDelta:
+                check("item", item, _ITEM)
                 self._take(item)
-            except Error as error:  # the answer has what this protocol cannot say
-                self._take(error)
+            elif not (self._is_holding or self._is_dropping):
+                if (part_id := self._open_parts.add(item)) != self._open_id:
+                    self._start()
+                    kind = Text if type(item) is TextDelta else Reasoning
+                    self._begin_block(kind, getattr(item, "source", ""))
+                    self._open_id = part_id
+                self._append(item.text)
+        except Error as error:  # the answer has what this protocol cannot say
+            self._take(error)
         return self._flush()
 
-    def keep_alive(self) -> bytes:
-        """Return what tells the client, and proxies on the way, that a quiet stream is alive."""
+    def keep_alive(self, opening: Provenance | None = None) -> bytes:
+        """Return what tells the client, and proxies on the way, that a quiet stream is alive.
+
+        opening: the stream's, for a protocol whose keep-alive has to name the answer.
+        """
         if not self._is_done:
-            self._start()
-            self._write_keep_alive()
+            self._write_keep_alive(opening)
         return self._flush()
 
     def whole(self, completion: Completion) -> bytes:
@@ -145,36 +146,38 @@ class BaseWriter(ABC):
     def error_response(cls, error: Error) -> tuple[int, dict[str, str], bytes]:
         """Return the status, the headers and the JSON for an error that comes before any answer."""
         check("error", error, Error)
-        failure = failure_of(error)
-        headers = {"content-type": "application/json", **retry_headers(error)}
+        failure = failure_of(error, cls._protocol)
+        headers = cls.response_headers(error.headers) | retry_headers(failure)
+        headers["content-type"] = "application/json"
         return failure.status, headers, write_failure(cls, failure)
 
+    @classmethod
+    def response_headers(cls, backend_headers: Mapping[str, str]) -> dict[str, str]:
+        """Return the headers to pass on: the request id, `x-should-retry` and the rate limits."""
+        return passed_headers(backend_headers, cls._request_id_header)
+
     # The protocol's own.
+
+    @abstractmethod
+    def _hear(self, event: Object) -> None:
+        """Take note of an event that a backend of this protocol sent. Do not change it."""
 
     @abstractmethod
     def _write_start(self) -> None: ...
 
     @abstractmethod
-    def _open_block(self, part: Text | Reasoning | None) -> None:
-        """Open a block of the `_open_kind`. `part` is known only if none of it came in deltas."""
+    def _open_call(self, call: ToolCall, carrier: str | None) -> None:
+        """The carrier must come back after all earlier text, and before this tool call."""
 
     @abstractmethod
-    def _write_delta(self, text: str) -> None: ...
+    def _write_arguments(self, text: str) -> None: ...
 
     @abstractmethod
-    def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:
-        """Reasoning is signed with the `carrier`, or if there is none, with its own signature."""
+    def _close_call(self, call: ToolCall, is_cut: bool) -> None: ...
 
     @abstractmethod
-    def _write_own(self, data: Mapping[str, Any]) -> None:
-        """Write an `Opaque` part of this protocol."""
-
-    @abstractmethod
-    def _write_image(self, image: Image) -> None: ...
-
-    @abstractmethod
-    def _write_calls(self, calls: Sequence[ToolCall], carrier: str | None) -> None:
-        """The carrier must come back after all text and before the calls, which may be none."""
+    def _write_carrier(self, carrier: str) -> None:
+        """Write a carrier that no tool call follows."""
 
     @abstractmethod
     def _write_end(self, completion: Completion) -> None: ...
@@ -183,7 +186,7 @@ class BaseWriter(ABC):
     def _write_failure(self, failure: Failure) -> None: ...
 
     @abstractmethod
-    def _write_keep_alive(self) -> None: ...
+    def _write_keep_alive(self, opening: Provenance | None) -> None: ...
 
     @abstractmethod
     def _whole(self, completion: Completion) -> Object:
@@ -193,43 +196,41 @@ class BaseWriter(ABC):
     @abstractmethod
     def _error_body(failure: Failure) -> Object: ...
 
-    def _is_signed_here(self, part: Reasoning) -> bool:
-        """Say whether the reasoning that is open needs no carrier."""
-        return bool(self._own(part.opaque))
+    def _can_stream(self, call: ToolCall) -> bool:
+        """Say whether this tool call can be sent before it is complete."""
+        return True
+
+    def _check_call(self, call: ToolCall) -> None:
+        """Raise if the protocol cannot say this tool call. All are checked before any is closed."""
+
+    def _text_of(self, call: ToolCall) -> str:
+        """Return what the deltas of a tool call add up to."""
+        return call.arguments
+
+    def _is_action(self, part: AnswerPart) -> bool:
+        """Say whether a part asks the client to act, and so must wait as a tool call does."""
+        return False
+
+    def _pass_held_delta(self) -> None:
+        """A delta has come that is not written yet."""
 
     # For the protocols.
 
-    def _send(self, data: Object, name: str = "") -> None:
-        if self._is_streaming:
-            self._output.append(event_text(data, name))
-
-    def _send_text(self, before: str, text: str, after: str) -> None:
-        """Send an event that `around_gap` has written once. That is far quicker than `_send`."""
-        self._output.append(f"{before}{encode_basestring_ascii(text)}{after}")
-
-    def _own(self, opaque: Opaque | None) -> Mapping[str, Any]:
-        return opaque.data if opaque and opaque.protocol == self._protocol else {}
-
-    def _arguments_object(self, call: ToolCall) -> Object:
+    def _require_object(self, call: ToolCall) -> None:
         """For a protocol whose calls have parsed arguments. Its clients would guess at others."""
-        arguments = parse(call.arguments)
-        if not isinstance(arguments, dict) and not self._is_scripted:
+        if not isinstance(parse(call.arguments), dict) and not self._is_scripted:
             raise self._cannot_say("a call whose arguments are no JSON object")
-        return arguments if isinstance(arguments, dict) else {}
 
-    def _inline(self, image: Image) -> tuple[str, str] | None:
-        """Return an image's media type and its base64, or None if it is only at its URL."""
-        if image.path is not None:
-            raise self._cannot_say("an image that is a path")
-        if image.data is None:
-            return split_data_url(image.url or "")
-        return image.media_type or "", b64encode(image.data).decode()
+    def _usage_or_estimate(self, completion: Completion) -> Usage:
+        """For a protocol that requires counts. Agents compact by them, so zeros would mislead."""
+        if completion.usage:
+            return completion.usage
+        said = [Text(p.arguments) if isinstance(p, ToolCall) else p for p in completion.parts]
+        texts = [part.text for part in said if isinstance(part, Text | Reasoning)]
+        output = estimate_tokens(Request("-", [Message("assistant", texts)])) if texts else 0
+        return Usage(estimate_tokens(self._request), output)
 
-    def _cannot_say(self, what: str) -> Error:
-        detail = f"the answer has {what}, which the {self._protocol} protocol cannot carry"
-        return Error("invalid_output", detail)
-
-    # From events to blocks.
+    # While the answer arrives.
 
     def _flush(self) -> bytes:
         data = "".join(self._output).encode()
@@ -241,146 +242,171 @@ class BaseWriter(ABC):
             self._has_started = True
             self._write_start()
 
+    def _follow(self, provenance: Provenance) -> None:
+        if provenance is self._provenance:
+            return
+        self._provenance = provenance
+        self._is_dropping = provenance.is_commentary and self._drops_commentary
+        if provenance.is_whole:
+            self._is_holding = True
+            return
+        is_own = provenance.protocol == self._protocol
+        if not self._has_started:
+            self._id = (is_own and provenance.id) or self._id
+            self._model = provenance.model or self._model
+        for event in provenance.events if is_own else ():
+            self._is_relaying = True
+            self._hear(event)
+
     def _take(self, item: Event | Error) -> None:
-        if isinstance(item, PartCompleted):
-            self._start()
-            self._end_part(item.part)
-        elif isinstance(item, Completed):
+        if isinstance(item, Completed):
             self._complete(item.completion)
         elif isinstance(item, Error):
             self._start()
             self._is_done = True
-            self._write_failure(failure_of(item))
+            self._write_failure(failure_of(item, self._protocol))
+        elif isinstance(item, ToolCallDelta):
+            if not (self._provenance and self._provenance.is_whole):
+                self._start()
+                self._add_to_call(item)
+        elif isinstance(item, PartCompleted):
+            self._is_holding |= self._is_action(item.part)
+            if not (self._is_holding or (self._drops_commentary and is_commentary(item.part))):
+                self._start()
+                self._end_part(item.part)
+
+    def _add_to_call(self, delta: ToolCallDelta) -> None:
+        self._pass_held_delta()
+        if not self._is_holding:
+            self._is_holding, self._first_call = True, FirstCall(delta.index)
+        if not (first := self._first_call) or delta.index != first.index:
+            return
+        call = first.add(delta)
+        if call and self._can_stream(call) and not self._awaits_signature():
+            self._close_early()
+            self._outline.append(outline(call))
+            self._open_call(call, self._take_carrier())
+            first.opened = call
+        if first.opened and (text := first.take()):
+            self._write_arguments(text)
+
+    def _awaits_signature(self) -> bool:
+        """Say whether a signature that belongs before the tool calls is still to come."""
+        source = self._provenance
+        is_late = bool(source and source.is_signed_late and source.protocol != self._protocol)
+        return is_late or self._open_parts.has_open(Reasoning)
+
+    # At its end.
 
     def _complete(self, completion: Completion) -> None:
+        self._completion, self._finish = completion, completion.finish
+        if (wire := completion.wire) and wire.protocol == self._protocol:
+            self._wire = wire.body
+            if completion.usage and Repair.SENSELESS_COUNT not in completion.repairs:
+                self._raw_usage = completion.usage.raw
+            for event in wire.last_events if self._is_relaying else ():
+                self._hear(event)
         if not self._has_started:
             self._id, self._model = completion.id or self._id, completion.model or self._model
-            if completion.usage:
-                self._input = replace(completion.usage, output=0, reasoning=None, raw={})
             self._start()
-        self._finish = completion.finish
-        for part in self._open_parts.unannounced(completion):
-            if not isinstance(part, ToolCall):
-                self._end_part(part)
-        self._close_early()
-        for call in (calls := completion.calls):
-            self._add_to_carrier(call)
-        self._write_calls(calls, seal(self._outline))
+        if completion.extra.get("audio") and not self._wire:
+            raise self._cannot_say("audio")
+        for call in completion.calls:
+            self._check_call(call)
+        cut_calls = _cut_calls(completion)
+        parts = [*self._open_parts.unannounced(self._as_shown(completion)), *cut_calls]
+        cut = cut_calls[-1] if cut_calls else None
+        if (first := self._first_call) and first.opened:
+            self._close_first_call(first.opened, first.sent, parts, cut)
+        self._write_parts(self._in_writing_order(parts), cut)
         self._write_end(completion)
         self._is_done = True
 
-    def _begin_block(
-        self,
-        kind: type[Text] | type[Reasoning],
-        source: str,
-        part: Text | Reasoning | None = None,
+    def _as_shown(self, completion: Completion) -> Completion:
+        """Take the commentary out of an answer that must be JSON, unless it has been sent."""
+        if not self._drops_commentary or self._wire:
+            return completion
+        parts = [part for part in completion.parts if not is_commentary(part)]
+        if not self._is_streaming and (text := final_text(completion)) != completion.text:
+            others: list[AnswerPart] = [part for part in parts if not isinstance(part, Text)]
+            parts = [*others, Text(text)] if text else others
+        return replace(completion, parts=parts)
+
+    def _close_first_call(
+        self, opened: ToolCall, sent: str, parts: list[AnswerPart], cut: ToolCall | None
     ) -> None:
-        self._start()
-        self._close_early()
-        self._open_kind, self._source = kind, source
-        self._open_block(part)
-
-    def _append(self, text: str) -> None:
-        self._pieces.append(text)
-        if self._is_streaming:
-            self._write_delta(text)
-
-    def _end_part(self, part: Text | Reasoning | Image | Opaque) -> None:
-        end = self._open_parts.end(part)
-        if isinstance(part, Text | Reasoning):
-            self._end_prose(part, end)
-        elif isinstance(part, Opaque) and self._own(part):
-            self._close_early()
-            self._write_own(part.data)
-        elif image := image_in(part):
-            self._close_early()
-            self._write_image(image)
-        else:
-            self._add_to_carrier(part)
-
-    def _end_prose(self, part: Text | Reasoning, end: PartEnd) -> None:
-        """Write what no delta brought of a text or reasoning part, and close its block."""
-        if isinstance(part, Text) and not part.text and not self._own(part.opaque):
-            self._add_to_carrier(part)  # it is nothing but another protocol's signature
+        """Send the rest of the long tool call, and take it out of `parts`."""
+        call = next((p for p in parts if isinstance(p, ToolCall) and p.id == opened.id), None)
+        if call is None and self._finish not in (FinishReason.STOP, FinishReason.TOOL_CALLS):
+            self._close_call(replace(opened, arguments=sent), is_cut=True)
             return
-        is_open = end.part_id == self._open_id
-        is_late = bool(end.streamed) and not (
-            is_open and end.is_aligned and end.part_id not in self._closed_early
+        if call is None or call.name != opened.name or not call.arguments.startswith(sent):
+            detail = "the backend changed a tool call after a part of it had been passed on"
+            raise Error("protocol", detail, retryable=True)
+        parts.remove(call)
+        if not self._own(call.opaque) and "data" in (entry := outline(call)):
+            if not self._signs_blocks:
+                raise self._cannot_say("a signature that came after its tool call")
+            self._outline.append(entry | {"kind": EARLIER_CALL})
+        self._write_arguments(call.arguments[len(sent) :])
+        self._close_call(call, call is cut)
+
+    def _in_writing_order(self, parts: list[AnswerPart]) -> list[AnswerPart]:
+        """Keep the answer's order, except that what must travel with a tool call precedes it."""
+        calls = [n for n, part in enumerate(parts) if isinstance(part, ToolCall)]
+        if not calls:
+            return parts
+        moves_reasoning = not self._signs_blocks and any(
+            isinstance(part, Reasoning) and part.opaque and not self._own(part.opaque)
+            for part in parts[calls[-1] :]
         )
-        missing = part.text[len(end.streamed) :]
-        if not is_open and (missing or not is_late):
-            self._begin_block(type(part), getattr(part, "source", ""), None if is_late else part)
-            self._open_id, is_open = end.part_id, True
-        for piece in self._in_pieces(missing):
-            self._append(piece)
-        if not is_late:
-            self._close(part)
-            return
-        if is_open:
-            self._close_early()
-        if part.opaque or isinstance(part, Text):
-            self._add_to_carrier(part, is_late=self._signs_blocks)
 
-    def _close(self, part: Text | Reasoning) -> None:
-        carrier = None
-        if isinstance(part, Text) or not self._signs_blocks:
-            self._add_to_carrier(part)
-        elif not self._is_signed_here(part):
-            carrier = seal([*self._outline, outline(part, is_shown=True)])
-            self._outline = []
-        self._close_block(part, carrier)
-        self._open_kind, self._open_id, self._pieces = None, None, []
+        def stays(part: AnswerPart) -> bool:
+            is_moved = moves_reasoning and isinstance(part, Reasoning)
+            return not (is_moved or self._is_only_carried(part))
 
-    def _close_early(self) -> None:
-        """Close the block that is open, if any, though its part has not been announced."""
-        if kind := self._open_kind:
-            text = "".join(self._pieces)
-            self._closed_early.add(self._open_id)
-            part = Text(text) if kind is Text else Reasoning(text, self._source or "reasoning")
-            is_signed = isinstance(part, Reasoning) and self._signs_blocks
-            self._close_block(part, seal([outline(part, is_shown=True)]) if is_signed else None)
-            self._open_kind, self._open_id, self._pieces = None, None, []
+        return [*parts[: calls[0]], *sorted(parts[calls[0] :], key=stays)]
 
-    def _add_to_carrier(self, part: AnswerPart, *, is_late: bool = False) -> None:
-        """Leave out reasoning that its own block brings back.
+    def _write_parts(self, parts: Sequence[AnswerPart], cut: ToolCall | None) -> None:
+        for _, group in groupby(parts, key=lambda part: isinstance(part, ToolCall)):
+            calls = []
+            for part in group:
+                if isinstance(part, ToolCall):
+                    calls.append(part)
+                else:
+                    self._end_part(part)
+            if calls:
+                self._write_calls(calls, cut)
+        self._close_early()
+        if (carrier := self._take_carrier()) and not cut:
+            self._write_carrier(carrier)
 
-        `is_late` says that the block was closed before the part's signature came.
-        """
-        is_foreign = bool(opaque := opaque_of(part)) and not self._own(opaque)
-        if isinstance(part, Reasoning) and not (is_foreign or is_late or self._needs_carrier(part)):
-            return
-        self._outline.append(outline(part, with_opaque=is_foreign or is_late))
-
-    def _needs_carrier(self, part: Reasoning) -> bool:
-        """Say whether unsigned reasoning would be lost, where blocks have no signatures."""
-        return not part.opaque
+    def _write_calls(self, calls: Sequence[ToolCall], cut: ToolCall | None) -> None:
+        """Write tool calls that stand in a row. One carrier serves them all."""
+        self._close_early()
+        for call in calls:
+            self._add_to_carrier(call)
+        for call in calls:
+            self._open_call(call, self._take_carrier())
+            for piece in self._in_pieces(self._text_of(call)):
+                self._write_arguments(piece)
+            self._close_call(call, call is cut)
 
 
-def _in_one_piece(text: str) -> list[str]:
-    return [text] if text else []
+def _cut_calls(completion: Completion) -> list[ToolCall]:
+    """Return the tool calls of an answer that `max_tokens` cut. The cut fell in the last.
 
-
-def event_text(data: Object, name: str = "") -> str:
-    return f"event: {name}\ndata: {to_json(data)}\n\n" if name else f"data: {to_json(data)}\n\n"
-
-
-def around_gap(data: Object, name: str = "") -> tuple[str, str]:
-    """Return what an event has before and after the `GAP`, which must be its last string."""
-    before, _, after = event_text(data, name).rpartition(to_json(GAP))
-    return before, after
-
-
-def write_logprobs(tokens: Sequence[TokenLogprob]) -> list[Object]:
-    """For both of OpenAI's protocols."""
-    return [{**_token(token), "top_logprobs": [*map(_token, token.top)]} for token in tokens]
-
-
-def _token(token: TokenLogprob) -> Object:
-    return {
-        "token": token.token,
-        "logprob": max(token.logprob, -9999.0),  # OpenAI's word for minus infinity
-        "bytes": None if token.bytes is None else list(token.bytes),
-    }
+    Vendors send these, and agents tell the model that its call was too long. An earlier call that
+    is incomplete too is left out, since it would be closed.
+    """
+    if completion.finish is not FinishReason.LENGTH:
+        return []
+    last = len(completion.cut_calls) - 1
+    return [
+        ToolCall(call.id or make_call_id(completion.id, n), call.name, call.arguments)
+        for n, call in enumerate(completion.cut_calls)
+        if call.name and (n == last or isinstance(parse(call.arguments), dict))
+    ]
 
 
 def write_failure(writer: type[BaseWriter], failure: Failure) -> bytes:

@@ -20,7 +20,7 @@ SCHEMA = {
     "additionalProperties": False,
 }
 ERRORS = openai.APIError, anthropic.APIError, errors.APIError, httpx.HTTPError, RuntimeError
-_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # to load the certificates would take most time
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # to load the certificates would take most time
 
 
 class Conversation:
@@ -32,7 +32,7 @@ class Conversation:
 
     @staticmethod
     def connect(url, key):
-        http = openai.DefaultHttpxClient(verify=_TLS, trust_env=False)
+        http = openai.DefaultHttpxClient(verify=TLS, trust_env=False)
         return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, http_client=http)
 
     def models(self):
@@ -84,7 +84,7 @@ class Responses(Conversation):
 class Messages(Conversation):
     @staticmethod
     def connect(url, key):
-        http = anthropic.DefaultHttpxClient(verify=_TLS, trust_env=False)
+        http = anthropic.DefaultHttpxClient(verify=TLS, trust_env=False)
         return anthropic.Anthropic(base_url=url, api_key=key, max_retries=0, http_client=http)
 
     def ask(self, stream):
@@ -116,9 +116,9 @@ class Gemini(Conversation):
 
     @staticmethod
     def connect(url, key):
-        arguments = {"verify": _TLS, "trust_env": False}
+        arguments = {"verify": TLS, "trust_env": False}
         options = types.HttpOptions(
-            base_url=url, client_args=arguments, async_client_args=arguments | {"ssl": _TLS}
+            base_url=url, client_args=arguments, async_client_args=arguments | {"ssl": TLS}
         )
         return genai.Client(api_key=key, http_options=options)
 

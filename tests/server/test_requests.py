@@ -124,7 +124,7 @@ def test_freeform_tools_and_namespaces_are_translated(gateway, back, stream):
     ]
     served = gateway(back, Reply(calls=calls))
     response = post(served, "responses", without_demands(RESPONSES) | {"stream": stream})
-    last = json.loads(response.text.rpartition("data: ")[2])
+    last = json.loads(response.text.removesuffix("data: [DONE]\n\n").rpartition("data: ")[2])
     items = [item for item in last.get("response", last)["output"] if "call_id" in item]
     assert [(i["type"], i.get("namespace"), i["name"], i.get("input")) for i in items] == [
         ("custom_tool_call", None, "apply_patch", '*** "é"\n'),

@@ -106,6 +106,8 @@ def test_every_recording_survives_a_writer(front, with_parts):
         outcome = drive(PROTOCOLS[case.protocol].Decoder(parts=with_parts), [case.body])
         answer = outcome.completion
         if answer and answer.finish in ("stop", "tool_calls", "length"):
+            if "audio" in answer.extra:  # only a relay on one protocol can say it
+                continue
             try:
                 [call.json() for call in answer.calls]
             except Error:

@@ -164,6 +164,8 @@ SIGNED = {
     ],
 }
 NOT_CARRIED = {"id", "status", "tool_call_id", "tool_use_id", "call_id"}
+# Anthropic's schema requires these of an answer, and its SDK sends them back.
+REQUIRED = [("caller", {"type": "direct"}), ("citations", None)]
 
 
 def answer_in(body):
@@ -175,7 +177,8 @@ def answer_in(body):
             if value.get("type") == "message":
                 content = value["content"]
                 return content if isinstance(content, str) else content[0]["text"]
-            return {k: plain(v) for k, v in value.items() if k not in NOT_CARRIED - kept}
+            fields = [field for field in value.items() if field not in REQUIRED]
+            return {k: plain(v) for k, v in fields if k not in NOT_CARRIED - kept}
         if value == SIGNATURE.replace("/", "_"):  # Google's SDK has the other base64 alphabet
             return SIGNATURE
         if isinstance(value, str) and value.startswith("{"):

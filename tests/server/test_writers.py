@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from anthropic.types import Message, RawMessageStreamEvent
@@ -86,13 +87,16 @@ def test_messages_has_one_block_at_a_time_and_the_counts_at_the_end():
     assert [step for step in steps if step[1] != "delta"] == [
         (index, edge) for index in range(5) for edge in ("start", "stop")
     ]
-    assert start["message"]["usage"] == {"input_tokens": 0, "output_tokens": 0}
-    assert end["usage"] == {
-        "input_tokens": 12,
-        "cache_read_input_tokens": 5,
-        "cache_creation_input_tokens": 3,
-        "output_tokens": 9,
-    }
+    assert (
+        end["usage"].items()
+        >= {
+            "input_tokens": 12,
+            "cache_read_input_tokens": 5,
+            "cache_creation_input_tokens": 3,
+            "output_tokens": 9,
+        }.items()
+    )
+    assert start["message"]["usage"]["output_tokens"] == 0
 
 
 def test_responses_numbers_its_events_and_keeps_its_ids():
@@ -114,11 +118,18 @@ def test_chat_streams_the_usage_only_if_asked():
     assert b"usage" not in unasked and b"usage" in written("chat", Completed(ANSWER))
 
 
-def test_no_piece_of_a_call_is_written_before_the_end(front):
+def test_no_piece_of_a_short_call_is_written_before_the_end(front):
     assert b"the_call" not in written(front, *EVENTS[:-1], Error("truncated_stream", "cut"))
+
+
+def test_a_call_that_the_limit_cut_is_shown_as_its_vendor_would_and_never_runs(front):
     cut = Completion("length", [Text("Hi")], cut_calls=[CutCall("the_call", "f", '{"a"')])
     stream = written(front, *EVENTS[1:3], Completed(cut))
-    assert b"the_call" not in stream and decoded(front, stream).result == "length"
+    read = decoded(front, stream).completion
+    assert (read.finish, read.calls) == ("length", ())
+    assert read.cut_calls == (() if front == "gemini" else cut.cut_calls)
+    assert stream.count(b"event: content_block_stop") == (front == "messages")  # the text's
+    assert b"arguments.done" not in stream
 
 
 def test_an_item_that_asks_the_client_to_act_is_held_until_a_successful_end():
@@ -198,8 +209,10 @@ def test_an_image_reaches_every_caller(front):
 def test_a_signature_that_comes_late_is_not_lost(front):
     """Without `PartCompleted`, the block is closed before its signature is known."""
     signed = Opaque("messages", {"type": "thinking", "signature": "c2ln"})
+    direct = Opaque("messages", {"caller": {"type": "direct"}}) if front == "messages" else None
+    call = replace(CALL, opaque=direct)
     answer = Completion(
-        "tool_calls", [Reasoning("Hm.", "thinking", opaque=signed), Text("Hi"), CALL]
+        "tool_calls", [Reasoning("Hm.", "thinking", opaque=signed), Text("Hi"), call]
     )
     seen = decoded(front, written(front, *EVENTS[:2], Completed(answer))).completion
     history = Request("m", max_tokens=9).user("Go")

@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..._building.merging import only_objects, without
 from ..._encoding.context import present
 from ..._values.answer import Completion, FinishReason, TokenLogprob
 from ..._values.jsontext import Object, parse
 from ..._values.parts import Image, Reasoning, Text, ToolCall
+from ..._values.request import Request
 from ..._values.usage import Usage
-from ...server._failures import Failure
-from ...server._writer import GAP, BaseWriter, around_gap
+from ..._values.wire import Provenance
+from ...server._events import GAP, around_gap, to_json
+from ...server._failures import Failure, error_body
+from ...server._writer import BaseWriter
 from .._contents import CONTINUATION, SIGNATURE, type_of_url
 from .._reader import FINISHES, METADATA
 
@@ -32,13 +36,15 @@ _STATUSES = {
     504: "DEADLINE_EXCEEDED",
 }
 _ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
+_RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
 
 
 class Writer(BaseWriter):
     """Writes one answer in Gemini's protocol: the mirror of the `Decoder`.
 
     The last event has the calls, the finish and the usage. Another protocol's signed reasoning goes
-    into the first call's signature, from which `read_request` restores it.
+    into the next call's signature, from which `read_request` restores it. Its text is shown only
+    if the request has `includeThoughts`.
     """
 
     _protocol = "gemini"
@@ -46,22 +52,52 @@ class Writer(BaseWriter):
     _finishes = tuple(set(_WORDS) - {FinishReason.PAUSED})
     _signs_blocks = False  # clients drop thoughts from their history, and keep a call's signature
 
-    def _write_start(self) -> None:
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         self._parts: list[Object] = []  # that no event has taken
         self._token: object = None
+        self._carrier: str | None = None  # for the tool call that is open
+        self._head: Mapping[str, Any] = {}  # the backend's fields beside its candidates
+        self._fields: Object = {}  # of its candidate, which go out with the next event
+        self._heard_parts: list[Object] = []  # of its latest event
+
+    def _hear(self, event: Object) -> None:
+        self._head = without(event, ("candidates", "usageMetadata"))
+        candidate = next(iter(only_objects(event.get("candidates"))), {})
+        fields = without(candidate, ("content", "index", "finishReason"))
+        if not self._fields.keys().isdisjoint(fields):  # each event has other citations
+            self._send_parts([{"text": ""}])
+        self._fields |= fields if not candidate.get("index") else {}
+        content = candidate.get("content")
+        self._heard_parts = only_objects(content.get("parts")) if isinstance(content, dict) else []
+
+    def _write_start(self) -> None:
+        self._head = self._head or without(self._wire.get("response", {}), ("usageMetadata",))
+        source = self._provenance or (self._completion and self._completion.wire)
+        is_own = bool(source and source.protocol == self._protocol)
+        self._shows_thoughts = is_own or _asks_for_thoughts(self._request)
 
     def _open_block(self, part: Text | Reasoning | None) -> None:
+        self._is_shown = self._open_kind is Text or self._shows_thoughts
         # A signature belongs on its text. Once that has been sent, an empty part has to bear it.
         is_signed_and_unsent = part is not None and bool(self._beside(part))
         self._is_held = is_signed_and_unsent or not self._is_streaming
         self._before, self._after = around_gap(self._response([self._prose(GAP)]))
+        self._send_waiting_parts()
 
     def _write_delta(self, text: str) -> None:
-        if not self._is_held:
+        if len(self._pieces) == 1:  # a signed piece is a part of its own, whose end follows at once
+            heard = (part for part in self._heard_parts if part.get("text") == text)
+            self._is_held |= any(any(without(p, ("text", "thought")).values()) for p in heard)
+        if self._is_held or not self._is_shown:
+            return
+        if self._fields:
+            self._send_parts([self._prose(text)])
+        else:
             self._send_text(self._before, text, self._after)
 
     def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:
-        text, beside = part.text if self._is_held else "", self._beside(part)
+        text, beside = part.text if self._is_held and self._is_shown else "", self._beside(part)
         if text or beside:
             self._write_part(beside | self._prose(text))
 
@@ -86,19 +122,48 @@ class Writer(BaseWriter):
         self._write_part(_around(key, fields, self._own(image.opaque)))
 
     def _write_part(self, part: Object) -> None:
-        if self._is_streaming:
-            self._send(self._response([part]))
-        else:
-            self._parts.append(part)
+        self._parts.append(part)
+        self._send_waiting_parts()
 
-    def _write_calls(self, calls: Sequence[ToolCall], carrier: str | None) -> None:
-        parts = [*map(self._call, calls)]
-        if parts and carrier:  # without calls no signature is needed
-            parts[0].setdefault(SIGNATURE, carrier)
-        self._parts += parts
+    def _send_waiting_parts(self) -> None:
+        """Tool calls wait to share the last event with the finish, unless more follows them."""
+        if self._is_streaming and self._parts:
+            self._send_parts(self._parts)
+            self._parts = []
+
+    def _send_parts(self, parts: list[Object]) -> None:
+        response = self._response(parts)
+        response["candidates"][0] |= self._fields
+        self._fields = {}
+        self._send(response)
+
+    def _can_stream(self, call: ToolCall) -> bool:
+        return False  # only Vertex has partial arguments, and only for a request that asks
+
+    def _check_call(self, call: ToolCall) -> None:
+        self._require_object(call)
+
+    def _open_call(self, call: ToolCall, carrier: str | None) -> None:
+        self._carrier = carrier
+
+    def _write_arguments(self, text: str) -> None:
+        """They are written whole, with the tool call."""
+
+    def _close_call(self, call: ToolCall, is_cut: bool) -> None:
+        """Google sends no tool call with `MAX_TOKENS`."""
+        if not (self._completion and self._completion.cut_calls):
+            signature = {SIGNATURE: self._carrier} if self._carrier else {}
+            self._parts.append(signature | self._call(call))
+
+    def _write_carrier(self, carrier: str) -> None:
+        """Without a tool call after it, no signature is needed."""
 
     def _call(self, call: ToolCall) -> Object:
-        fields: Object = {"name": call.name, "args": self._arguments_object(call)}
+        arguments = parse(call.arguments)
+        fields: Object = {
+            "name": call.name,
+            "args": arguments if isinstance(arguments, dict) else {},
+        }
         if self._is_scripted and parse(call.arguments or "{}") is None:  # a test's call that is cut
             fields["willContinue"] = True
         own = self._own(call.opaque)
@@ -112,41 +177,71 @@ class Writer(BaseWriter):
 
     def _whole(self, completion: Completion) -> Object:
         # Google's SDK leaves an answer out of its history if any of its events has no parts.
+        self._head = without(self._wire.get("response", self._head), ("usageMetadata",))
         response = self._response(self._parts or [{"text": ""}])
         candidate = response["candidates"][0]
+        content = {**self._wire.get("content", {}), **candidate["content"]}
+        candidate |= self._fields if self._is_relaying else self._other_fields(completion)
+        candidate["content"] = content
         candidate["finishReason"] = _word(completion)
         if self._token and completion.finish is FinishReason.PAUSED:
             candidate |= {"finishReason": "CONTINUATION", CONTINUATION: self._token}
-        candidate |= {key: completion.extra[key] for key in METADATA if key in completion.extra}
-        if completion.logprobs:
-            candidate["logprobsResult"] = _logprobs(completion.logprobs)
-        if completion.usage:
-            response["usageMetadata"] = _usage(completion.usage)
+        usage = self._raw_usage or (completion.usage and _usage(completion.usage)) or {}
+        own = self._wire.get("response", {}).get("usageMetadata") or {}
+        if usage or own:
+            response["usageMetadata"] = {**own, **usage}
         return response
 
-    def _write_failure(self, failure: Failure) -> None:
-        self._send(self._error_body(failure))
+    def _other_fields(self, completion: Completion) -> Object:
+        """Return the fields of the candidate beside its content, for the answer as a whole."""
+        fields = {"logprobsResult": _logprobs(completion.logprobs)} if completion.logprobs else {}
+        fields |= self._wire.get("candidate", {})
+        return fields | {key: completion.extra[key] for key in METADATA if key in completion.extra}
 
-    def _write_keep_alive(self) -> None:
+    def _write_failure(self, failure: Failure) -> None:
+        """Vercel's SDK reads only the event. Google's JavaScript SDK raises only on bare JSON."""
+        self._send(body := self._error_body(failure))
+        self._output.append(to_json(body))
+
+    def _write_keep_alive(self, opening: Provenance | None) -> None:
         self._output.append("\n\n")  # Google's SDK takes a comment for JSON, and fails on it
 
     @staticmethod
     def _error_body(failure: Failure) -> Object:
         usual = "INVALID_ARGUMENT" if failure.status < 500 else "INTERNAL"
+        details = [{"@type": _ERROR_INFO, "reason": failure.kind.upper()}]
+        if failure.retry_after is not None:
+            delay = f"{failure.retry_after:.3f}".rstrip("0").rstrip(".")
+            details.append({"@type": _RETRY_INFO, "retryDelay": f"{delay}s"})
         error = {
             "code": failure.status,
             "message": failure.message,
             "status": _STATUSES.get(failure.status, usual),
-            "details": [{"@type": _ERROR_INFO, "reason": failure.kind.upper()}],
+            "details": details,
         }
-        return {"error": error}
+        return error_body(failure, error)
 
     def _response(self, parts: list[Object]) -> Object:
         return {
+            **self._head,
             "responseId": self._id,
             "modelVersion": self._model,
             "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}],
         }
+
+
+def _asks_for_thoughts(request: Request) -> bool:
+    """Google takes each name in two spellings. A request that no caller sent gets all it has."""
+    if not request.origin:
+        return True
+    value: object = request.origin.body
+    for names in (
+        ("generationConfig", "generation_config"),
+        ("thinkingConfig", "thinking_config"),
+        ("includeThoughts", "include_thoughts"),
+    ):
+        value = next(filter(None, map(value.get, names)), None) if isinstance(value, dict) else None
+    return value is True
 
 
 def _around(key: str, fields: Object, own: Mapping[str, Any]) -> Object:

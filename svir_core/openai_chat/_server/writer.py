@@ -1,66 +1,174 @@
 """Writing an answer as Chat Completions chunks, or whole."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Mapping
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
+from ..._building.merging import only_objects, without
+from ..._encoding.freeform import freeform_input
 from ..._values.answer import Completion, FinishReason
-from ..._values.jsontext import Object
+from ..._values.jsontext import Object, parse
 from ..._values.parts import Image, Reasoning, Text, ToolCall
+from ..._values.request import Request
 from ..._values.usage import Usage
+from ..._values.wire import Provenance
 from ...server._carrier import id_with
+from ...server._events import DONE, event_text, write_logprobs
 from ...server._failures import Failure, openai_error
-from ...server._writer import GAP, BaseWriter, around_gap, write_logprobs
+from ...server._writer import BaseWriter
+from .._calls import AFTER_INPUT, CUSTOM
+from .._choice import REASONING_KEYS
+from .._echo import DETAIL_TEXTS
 from .._reader import FINISHES
-from .request import REASONING_KEYS
+from .._summary import CHOICE_CONTENT, CHUNK_CONTENT, DELTA_CONTENT, first_choice
 
 # Where chat has no word for a finish, the nearest that does not pass for a whole answer.
 _WORDS = {reason: word for word, reason in FINISHES.items()} | {
     FinishReason.REFUSAL: "content_filter",
     FinishReason.PAUSED: "length",
 }
+# Stands for the text in a template. It is random, so that no field of a backend's can be the same.
+_GAP = os.urandom(16).hex()
 
 
 class Writer(BaseWriter):
     """Writes one answer as Chat Completions: the mirror of the `Decoder`.
 
-    Another protocol's signed reasoning goes into the id of the first call, from which
+    Another protocol's signed reasoning goes into the id of the tool call after it, from which
     `read_request` restores it. The usage is streamed only if the request asks for it.
     """
+
+    # A chat backend may put fields of its own in every chunk, such as the ids of the tokens. So
+    # each of its chunks becomes one of the caller's. The chunk waits in `_heard` until it is clear
+    # whether a delta brings text for it, and it then serves as the template for the deltas after
+    # it. An answer that is written all at once has the same fields in its `Wire`, merged.
 
     _protocol = "chat"
     _id_prefix = "chatcmpl-"
     _finishes = (*FINISHES.values(), FinishReason.REFUSAL)
     _signs_blocks = False
 
-    def _write_start(self) -> None:
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         self._message: Object = {"role": "assistant", "content": None, "refusal": None}
         self._texts: dict[str, list[str]] = {}  # by their key in the message
-        self._send_delta({"role": "assistant"})
+        self._own_fields: Object = {}  # of the message, from opaque parts
+        self._head: Mapping[str, Any] = {}  # the backend's fields beside the choices
+        self._heard: Object | None = None
+        self._template: list[str] = []  # the text goes between each two of these
+        self._repeated = ""  # what the backend repeats in each chunk of a tool call
+        self._sent_keys: set[str] = set()  # of the backend's own deltas
+
+    # The backend's own chunks.
+
+    def _hear(self, event: Object) -> None:
+        self._send_heard()
+        if first_choice(event):
+            self._head, self._heard = without(event, CHUNK_CONTENT), event
+            self._start()
+        elif event.get("choices") == [] and not (self._has_started or event.get("usage")):
+            self._send(event)  # such as Azure's report on the prompt
+
+    def _send_heard(self) -> None:
+        """Send the chunk that is waiting, for which no text came, if it has anything else."""
+        if self._heard is None:
+            return
+        known = len(self._sent_keys)
+        chunk, self._repeated = self._relayed(None), ""
+        choice = chunk["choices"][0]
+        if any(choice["delta"].values()) or any(without(choice, ("delta",)).values()):
+            self._repeated = event_text(chunk)
+            self._output.append(self._repeated)
+        elif len(self._sent_keys) > known:
+            self._send(chunk)
+
+    def _relayed(self, text: str | None) -> Object:
+        """Take the chunk that is waiting, without its content, and with a gap where `text` was."""
+        choice = first_choice(self._heard or {}) or {}
+        self._heard = None
+        sent = choice["delta"] if isinstance(choice.get("delta"), dict) else {}
+        delta = without(sent, DELTA_CONTENT)
+        # Clients tell an empty string from null.
+        delta |= {key: "" for key in DELTA_CONTENT if sent.get(key) == "" and key != "tool_calls"}
+        if "role" not in self._sent_keys:
+            delta["role"] = delta.get("role") or "assistant"
+        self._sent_keys.update(key for key, value in delta.items() if value or value == "")
+        if text is not None:
+            delta |= self._gaps(sent, text)
+        rest = without(choice, CHOICE_CONTENT)
+        if "text" in choice:  # where some servers repeat the delta
+            rest["text"] = _GAP if text and choice["text"] == text else ""
+        return self._envelope([{**rest, "index": 0, "delta": delta, "finish_reason": None}])
+
+    def _gaps(self, sent: Object, text: str) -> Object:
+        """Return the fields of a delta that hold the text. Servers repeat reasoning in several."""
+        if self._open_kind is Text:
+            return {self._key: _GAP}
+        gaps: Object = {key: _GAP for key in REASONING_KEYS if sent.get(key) == text}
+        if details := only_objects(sent.get("reasoning_details")):
+            gaps["reasoning_details"] = [
+                entry | {key: _GAP for key in DETAIL_TEXTS if entry.get(key) == text}
+                for entry in details
+            ]
+        return gaps or {self._key: _GAP}
+
+    def _pass_held_delta(self) -> None:
+        self._template = []
+        if self._heard is not None:
+            self._send_heard()
+        else:
+            self._output.append(self._repeated)
+
+    # Text.
+
+    def _write_start(self) -> None:
+        if self._heard is None:  # or else that chunk opens the stream
+            self._head = self._wire.get("response", {})
+            self._sent_keys.add("role")
+            chunk = self._chunk({"role": "assistant"})
+            # OpenAI's SDK keeps a choice's other fields only from the first chunk.
+            chunk["choices"][0] |= without(self._wire.get("choice", {}), ("logprobs",))
+            self._send(chunk)
 
     def _open_block(self, part: Text | Reasoning | None) -> None:
+        self._template = []
         if self._open_kind is Reasoning:
             self._key = self._source if self._source in REASONING_KEYS else REASONING_KEYS[0]
-        elif self._finish is FinishReason.REFUSAL and "content" not in self._texts:
-            self._key = "refusal"
-        else:
-            self._key = "content"
-        self._before, self._after = around_gap(self._chunk({self._key: GAP}))
+            return
+        heard = (first_choice(self._heard or {}) or {}).get("delta")
+        is_refusal = self._finish is FinishReason.REFUSAL or (heard and heard.get("refusal"))
+        self._key = "refusal" if is_refusal and "content" not in self._texts else "content"
 
     def _write_delta(self, text: str) -> None:
-        self._send_text(self._before, text, self._after)
+        if self._heard is not None and not self._completion:
+            self._template = event_text(self._relayed(text)).split(f'"{_GAP}"')
+        elif not self._template:
+            self._send_heard()
+            if self._source == "reasoning_details" and self._source in self._sent_keys:
+                return  # it has gone out with the backend's chunks
+            delta = dict.fromkeys(self._keys(self._key), _GAP)
+            self._template = event_text(self._chunk(delta)).split(f'"{_GAP}"')
+        self._output.append(encode_basestring_ascii(text).join(self._template))
+
+    def _keys(self, key: str) -> tuple[str, ...]:
+        is_mirrored = key in REASONING_KEYS and self._wire.get("mirrors_reasoning")
+        return REASONING_KEYS if is_mirrored else (key,)
 
     def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:
-        if part.text:
-            self._texts.setdefault(self._key, []).append(part.text)
+        for key in self._keys(self._key) if part.text else ():
+            self._texts.setdefault(key, []).append(part.text)
 
     def _needs_carrier(self, part: Reasoning) -> bool:
         return False  # it is a chat server's, and has its own key
 
     def _write_own(self, data: Mapping[str, Any]) -> None:
-        self._message |= data
-        self._send_delta(dict(data))
+        self._own_fields |= data
 
     def _write_image(self, image: Image) -> None:
+        self._send_heard()
+        if "images" in self._sent_keys:
+            return
         inline = self._inline(image)
         url = f"data:{inline[0]};base64,{inline[1]}" if inline else image.url
         entry = {"type": "image_url", "image_url": {"url": url}}
@@ -68,52 +176,117 @@ class Writer(BaseWriter):
         self._send_delta({"images": [{"index": len(images), **entry}]})
         images.append(entry)
 
-    def _write_calls(self, calls: Sequence[ToolCall], carrier: str | None) -> None:
-        for index, call in enumerate(calls):
-            id = id_with(call.id, None if index else carrier)
-            head = {"id": id, "type": "function", **self._own(call.opaque)}
-            function = {"name": call.name, "arguments": call.arguments}
-            self._message.setdefault("tool_calls", []).append({**head, "function": function})
-            opening = {"index": index, **head, "function": {**function, "arguments": ""}}
-            self._send_delta({"tool_calls": [opening]})
-            for piece in self._in_pieces(call.arguments):
-                more = {"index": index, "function": {"arguments": piece}}
-                self._send_delta({"tool_calls": [more]})
+    # Tool calls.
+
+    def _is_custom(self, call: ToolCall) -> bool:
+        declared = (tool.opaque for tool in self._request.tools if tool.name == call.name)
+        return any(self._own(own).get("type") == CUSTOM for own in (call.opaque, *declared))
+
+    def _can_stream(self, call: ToolCall) -> bool:
+        return not self._is_custom(call)
+
+    def _text_of(self, call: ToolCall) -> str:
+        if not self._is_custom(call):
+            return call.arguments
+        is_cut = parse(call.arguments) is None and parse(call.arguments + AFTER_INPUT) is not None
+        return freeform_input(call.arguments + AFTER_INPUT * is_cut)
+
+    def _open_call(self, call: ToolCall, carrier: str | None) -> None:
+        self._send_heard()
+        is_custom = self._is_custom(call)
+        self._call_keys = kind, key = (CUSTOM, "input") if is_custom else ("function", "arguments")
+        self._call_fields = self._other_fields(call)
+        inner = {**self._call_fields.get(kind, {}), "name": call.name, key: ""}
+        entry = {**self._call_fields, "id": id_with(call.id, carrier), "type": kind, kind: inner}
+        self._message.setdefault("tool_calls", []).append(entry)
+        self._add_to_last_call(entry)
+
+    def _write_arguments(self, text: str) -> None:
+        kind, key = self._call_keys
+        self._add_to_last_call({kind: {key: text}})
+
+    def _close_call(self, call: ToolCall, is_cut: bool) -> None:
+        kind, key = self._call_keys
+        self._message["tool_calls"][-1][kind][key] = self._text_of(call)
+        late = without(self._other_fields(call), self._call_fields)  # of a call that was long
+        if any(late.values()):
+            self._add_to_last_call(late)
+
+    def _other_fields(self, call: ToolCall) -> Object:
+        fields = {**self._wire.get("calls", {}).get(call.id, {}), **self._own(call.opaque)}
+        return without(fields, ("type",))
+
+    def _add_to_last_call(self, fields: Object) -> None:
+        self._send_delta(
+            {"tool_calls": [{"index": len(self._message["tool_calls"]) - 1, **fields}]}
+        )
+
+    def _write_carrier(self, carrier: str) -> None:
+        """Chat has no place for it, and a backend needs signatures only with its tool calls."""
+
+    # The end.
 
     def _write_end(self, completion: Completion) -> None:
-        self._send(self._envelope([{"index": 0, "delta": {}, **self._ending(completion)}]))
-        if completion.usage and self._request.include_usage:
-            self._send({**self._envelope([]), "usage": _usage(completion.usage)})
-        self._output.append("data: [DONE]\n\n")
+        if not self._is_streaming:
+            return
+        self._send_heard()
+        self._head = self._wire.get("response", self._head)
+        unsent = {} if self._is_relaying else self._message_fields()
+        if fields := without(unsent | self._own_fields, self._sent_keys):
+            self._send_delta(fields)
+        last = self._envelope([{"index": 0, "delta": {}, **self._ending(completion)}])
+        usage = completion.usage and (self._raw_usage or _usage(completion.usage))
+        if usage and self._request.include_usage:
+            self._send(last)
+            self._send({**self._envelope([]), "usage": usage})
+        else:  # some backends send the usage unasked, but never in a chunk without a choice
+            self._send(last | {"usage": usage} if self._wire.get("has_usage_in_choice") else last)
+        self._output.append(DONE)
 
     def _write_failure(self, failure: Failure) -> None:
         self._send(self._error_body(failure))
 
-    def _write_keep_alive(self) -> None:
+    def _write_keep_alive(self, opening: Provenance | None) -> None:
         self._output.append(": keep-alive\n\n")
 
     def _whole(self, completion: Completion) -> Object:
-        message = self._message | {key: "".join(texts) for key, texts in self._texts.items()}
+        texts = {key: "".join(texts) for key, texts in self._texts.items()}
+        message = self._message | self._message_fields() | self._own_fields | texts
         choice = {"index": 0, "message": message, "logprobs": None, **self._ending(completion)}
-        usage = completion.usage and _usage(completion.usage)
-        return {**self._envelope([choice]), "object": "chat.completion", "usage": usage}
+        whole = {**self._envelope([choice]), "object": "chat.completion"}
+        if completion.usage:
+            whole["usage"] = self._raw_usage or _usage(completion.usage)
+        return whole
 
     @staticmethod
     def _error_body(failure: Failure) -> Object:
-        return {"error": openai_error(failure)}
+        return openai_error(failure)
+
+    def _message_fields(self) -> Object:
+        """Return the backend's fields of the message that no part has."""
+        empty = {key: "" for key in self._wire.get("text_keys", ()) if key not in self._texts}
+        return empty | without(self._wire.get("message", {}), self._message.keys())
 
     def _ending(self, completion: Completion) -> Object:
-        is_refusal = "refusal" in self._texts
-        ending: Object = {"finish_reason": "stop" if is_refusal else _WORDS[completion.finish]}
-        if completion.logprobs:
+        ending = dict(self._wire.get("choice", {}))
+        if self._is_streaming:  # lists have gone out already, and a client may join them
+            ending = {key: value for key, value in ending.items() if not isinstance(value, list)}
+        if self._is_relaying:
+            # The second marks a chunk as a verdict of Azure's filter, which has no other finish.
+            ending = without(ending, ("logprobs", "content_filter_offsets"))
+        elif completion.logprobs and not ending.get("logprobs"):
             ending["logprobs"] = {"content": write_logprobs(completion.logprobs), "refusal": None}
-        return ending
+        word = _WORDS[completion.finish]
+        if "refusal" in self._texts:
+            word = "length" if completion.raw_finish == "length" else "stop"
+        return ending | {"finish_reason": word}
 
     def _envelope(self, choices: list[Object]) -> Object:
         return {
+            "created": self._created,
+            **self._head,
             "id": self._id,
             "object": "chat.completion.chunk",
-            "created": self._created,
             "model": self._model,
             "choices": choices,
         }
@@ -126,13 +299,14 @@ class Writer(BaseWriter):
 
 
 def _usage(usage: Usage) -> Object:
-    read: Object = {"cached_tokens": usage.cached}
-    if usage.cache_write is not None:
-        read["cache_write_tokens"] = usage.cache_write
-    return {
+    counts: Object = {
         "prompt_tokens": usage.input,
         "completion_tokens": usage.output,
         "total_tokens": usage.input + usage.output,
-        "prompt_tokens_details": read,
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
     }
+    read = {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write}
+    if read := {key: count for key, count in read.items() if count is not None}:
+        counts["prompt_tokens_details"] = read
+    if usage.reasoning is not None:
+        counts["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
+    return counts

@@ -1,0 +1,47 @@
+"""The bytes of server-sent events, and the JSON that several protocols' writers share."""
+
+import json
+from collections.abc import Sequence
+
+from .._values.answer import TokenLogprob
+from .._values.errors import Error
+from .._values.jsontext import Object
+
+# All output is ASCII, since some clients split lines at U+2028.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+GAP = "\0"  # stands for the text in the event that is given to `around_gap`
+DONE = "data: [DONE]\n\n"
+
+
+def to_json(value: object) -> str:
+    """A backend's own fields are passed on unread, so they may be too large to write."""
+    try:
+        return _encode(value)
+    except (ValueError, RecursionError):
+        raise Error(
+            "response_limit", "the answer has a number too large or nests too deeply"
+        ) from None
+
+
+def event_text(data: Object, name: str = "") -> str:
+    return f"event: {name}\ndata: {to_json(data)}\n\n" if name else f"data: {to_json(data)}\n\n"
+
+
+def around_gap(data: Object, name: str = "") -> tuple[str, str]:
+    """Return what an event has before and after the `GAP`, which must be its last string."""
+    before, _, after = event_text(data, name).rpartition(to_json(GAP))
+    return before, after
+
+
+def write_logprobs(tokens: Sequence[TokenLogprob]) -> list[Object]:
+    """For both of OpenAI's protocols."""
+    return [{**_token(token), "top_logprobs": [*map(_token, token.top)]} for token in tokens]
+
+
+def _token(token: TokenLogprob) -> Object:
+    return {
+        "token": token.token,
+        "logprob": max(token.logprob, -9999.0),  # OpenAI's value for minus infinity
+        "bytes": None if token.bytes is None else list(token.bytes),
+    }
