@@ -170,6 +170,9 @@ class Client(Constructors):
     async def aclose(self) -> None:
         """Close the client's streams and its transport. Requests under way raise `Error`."""
         await self._sender.aclose()
+        for layer in self._stack.layers:  # a `Cache` completes its file, so that it can be copied
+            if on_close := getattr(layer, "_on_client_close", None):
+                await on_close()
 
     async def complete(self, request: Request) -> Completion:
         """Return the whole answer."""

@@ -73,6 +73,31 @@ async def test_a_cache_starts_anew_when_its_file_is_deleted(tmp_path):
     assert [await ask_all(cache, range(20)) for _ in "ab"] == [0, 20]
 
 
+async def test_a_closed_client_leaves_its_cache_as_one_complete_file(tmp_path):
+    await ask_all(cache := Cache(tmp_path / "cache.db"), range(5))
+    assert [path.name for path in tmp_path.iterdir()] == ["cache.db"]
+    copy = shutil.copyfile(tmp_path / "cache.db", tmp_path / "copy.db")
+    assert [await ask_all(each, range(5)) for each in (Cache(copy), cache)] == [5, 5]
+
+
+async def test_an_idle_store_becomes_one_complete_file(tmp_path):
+    store = Store(tmp_path / "store.db")
+    assert await store.set("key", "text") and await store.get("key") == "text"
+    with anyio.fail_after(30):
+        while len([*tmp_path.iterdir()]) > 1:
+            await anyio.sleep(0.02)
+    copy = shutil.copyfile(tmp_path / "store.db", tmp_path / "copy.db")
+    assert await Store(copy).get("key") == "text"
+
+
+async def test_a_store_in_use_starts_anew_when_its_file_is_deleted(tmp_path):
+    store = Store(path := tmp_path / "store.db")
+    assert await store.set("old", "text") and await store.get("old") == "text"
+    path.unlink()
+    assert await store.set("new", "text")
+    assert [await store.get("old"), await store.get("new")] == [None, "text"]
+
+
 @pytest.mark.parametrize("replace", [shutil.move, shutil.copyfile])
 async def test_a_cache_reads_the_file_that_replaces_its_own(tmp_path, replace):
     cache = Cache(path := tmp_path / "cache.db")

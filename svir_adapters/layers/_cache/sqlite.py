@@ -11,10 +11,11 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _BUSY_SECONDS = 4.0
+_IDLE_SECONDS = 0.1
 
 # With a write-ahead log, readers wait for no writer, and a commit that waits for no disk still
 # survives a kill. A power cut may lose the last answers, and damages none.
@@ -52,7 +53,7 @@ class SqliteEntries:
     def get(self, key: str) -> str | None:
         if not os.path.exists(self._path):
             return None
-        with self._reader.use() as database:
+        with self._use(self._reader) as database:
             rows = _select(database, key)
         sound = (data for data, crc in rows if data is not None and crc == _checksum(key, data))
         return next(map(bytes.decode, sound), None)
@@ -70,10 +71,22 @@ class SqliteEntries:
         with self._replacing(key):
             pass
 
+    def close_unless_in_use(self) -> None:
+        self._reader.close_unless_in_use()
+        self._writer.close_unless_in_use()
+
+    def _use(self, connection: "_Connection") -> AbstractContextManager[sqlite3.Connection]:
+        """If the file was deleted or replaced, both connections let go of it and of its log."""
+        file = _identity(self._path)
+        for each in self._reader, self._writer:
+            if each.file not in (None, file):
+                each.close()
+        return connection.use()
+
     @contextmanager
     def _replacing(self, key: str) -> Iterator[sqlite3.Connection]:
         """Open a transaction in which the key's entry, and expired ones, are already deleted."""
-        with self._writer.use() as database, database:
+        with self._use(self._writer) as database, database:
             database.execute("BEGIN IMMEDIATE")
             database.execute(_FREE_EXPIRED, [time.time()])
             database.execute("DELETE FROM svir_cache WHERE key = ?", [key])
@@ -137,55 +150,69 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 
 class _Connection:
-    """A connection for one thread at a time, which stays open only while threads wait for it.
+    """A connection for one thread at a time, which closes when it is idle for `_IDLE_SECONDS`.
 
-    An open connection goes on using a file that was deleted. It also keeps the write-ahead log
-    alive, which SQLite would apply to any other file that is put at the path. The last connection
-    to close moves the log into the file, so an idle store is one file that is safe to copy, delete
-    or replace. In a burst, the threads share the cost of opening and closing.
+    An open connection keeps the write-ahead log alive, which SQLite would apply to any other file
+    that is put at the path. The last connection to close moves the log into the file, so an idle
+    store is one file that is safe to copy, delete or replace. That move waits for the disk and
+    takes a hundred times as long as a write, so it is left to a thread that no caller waits for.
     """
 
     def __init__(self, path: str, open: Callable[[str], sqlite3.Connection]) -> None:
         self._path = path
         self._open = open
         self._database: sqlite3.Connection | None = None
-        self._file: tuple[int, int] | None = None
+        self._last_use = 0.0
+        self.file: tuple[int, int] | None = None  # the identity of the file that is open
         self.lock = threading.RLock()
-        self.users: set[int] = set()  # the threads that hold the lock or wait for it
+        self.has_closer = False
         with _fork_lock:
             _connections.add(self)
 
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
-        self.users.add(thread := threading.get_ident())
         if not self.lock.acquire(timeout=_BUSY_SECONDS):
-            self.users.discard(thread)
             raise TimeoutError
         try:
-            if _identity(self._path) != self._file:
-                self.close()
             if not self._database:
                 self._database = self._open(self._path)
-                self._file = _identity(self._path)
+                self.file = _identity(self._path)
+            if not self.has_closer:  # it is no daemon, so the program's exit waits for it
+                threading.Thread(target=self._close_when_idle, daemon=False).start()
+                self.has_closer = True
             yield self._database
         except sqlite3.Error:
             self.close()  # the file may be mended before the next use
             raise
         finally:
-            self.users.discard(thread)
-            if not self.users:
-                self.close()
+            self._last_use = time.monotonic()
             self.lock.release()
+
+    def _close_when_idle(self) -> None:
+        while True:
+            with self.lock:
+                left = self._last_use + _IDLE_SECONDS - time.monotonic()
+                if left <= 0:
+                    self.has_closer = False
+                    return self.close()
+            time.sleep(left)
+
+    def close_unless_in_use(self) -> None:
+        if self.lock.acquire(timeout=_IDLE_SECONDS):
+            try:
+                self.close()
+            finally:
+                self.lock.release()
 
     def close(self) -> None:
         with self.lock:
             if self._database:
-                if _identity(self._path) != self._file:
+                if _identity(self._path) != self.file:
                     # SQLite leaves the log of a file that is gone. Its successor must not get it.
                     with suppress(sqlite3.Error):
                         self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 self._database.close()
-                self._database = None
+                self._database = self.file = None
 
 
 # No connection may be open at a fork. SQLite would take the parent's locks for the child's own,
@@ -211,7 +238,7 @@ def _after_fork() -> None:
 
 def _after_fork_in_child() -> None:
     for connection in _held_for_fork:
-        connection.users.clear()  # those threads exist only in the parent
+        connection.has_closer = False  # that thread exists only in the parent
     _after_fork()
 
 
