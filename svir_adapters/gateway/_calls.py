@@ -32,7 +32,7 @@ class CallRecord:
     code: the error's code, if that is a plain word.
     usage: the tokens, as far as the backend reported them, even if the answer then failed.
     is_cache_hit: whether a `Cache` gave the answer, so that no backend spent those tokens.
-    first_token, seconds: the times from the start to a stream's first token, and to the end.
+    first_token, seconds: the times from the start to the answer's first token, and to the end.
     adjustments: the names of the changes that svir made to the request. A name that the caller
         made up is "other".
     failures: the name of each backend that failed before its answer began, with the error's kind.
@@ -105,6 +105,5 @@ current_call: ContextVar[CallRecord] = ContextVar("current_call")
 
 def note_error(call: CallRecord, error: Error) -> None:
     call.outcome = error.kind.value
-    code = getattr(error, "code", None)
-    call.code = code if code and is_plain(code) else None
+    call.code = error.code if error.code and is_plain(error.code) else None
     call.usage = call.usage or (error.partial.usage if error.partial else None)

@@ -104,6 +104,9 @@ class Exchange:
             raise for_the_caller(error) from None
         self._add_headers(completion.adjustments, completion.headers)
         self._note_answer(completion)
+        if (timing := completion.timing) and not self.call.is_cache_hit:
+            generating = timing.last_delta - timing.first_delta
+            self.call.first_token = time.monotonic() - self._began - generating
         await self.response.send_whole(200, _JSON, writer.whole(completion))
 
     async def send_stream(self, client: Client, request: Request, writer: BaseWriter) -> None:
@@ -133,7 +136,9 @@ class Exchange:
             if not stream.has_pending:
                 await self._flush(is_last=writer.is_done)
                 if writer.is_done and type(event) is not Completed:
-                    return  # the protocol could not carry a part, and the error has been written
+                    # The protocol could not carry a part, and the error has been written.
+                    call.outcome = "unsupported"
+                    return
 
     async def _flush(self, *, is_last: bool) -> None:
         if self.response.status and not (is_last or any(self._unsent)):

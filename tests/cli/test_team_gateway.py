@@ -1,14 +1,17 @@
 """`svir serve --config` in processes of its own: the log, metrics, recordings and workers."""
 
 import json
+import signal
 import stat
+import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from svir_adapters import SyncClient
 from svir_adapters.testing import MockServer, Reply
-from svir_core import Request, Usage
+from svir_core import Error, Request, Usage
 
 from ..server.hosting import HTTP, wait_until
 from .teams import ADA, BOB, ask, key_table, scrape, team_gateway, total
@@ -28,6 +31,7 @@ def config(first, second, top=""):
         url = "{second.url}"
         protocol = "messages"
         headers = {{ x-team = "search" }}
+        extra = {{ top_k = 20 }}
         concurrency = 4
         [models.big]
         targets = ["first/large", "second/spare"]
@@ -69,7 +73,7 @@ def test_the_log_and_the_metrics_say_what_happened_and_have_no_callers_text(tmp_
     ]
     assert calls[0]["failures"] == [{"backend": "first", "kind": "unavailable"}]
     assert calls[0]["adjustments"] == ["other", "seed"]
-    assert 0 < calls[0]["first_token"] <= calls[0]["seconds"]
+    assert all(0 < call["first_token"] <= call["seconds"] for call in calls[:2])
     assert total(samples, "svir_calls_total") == 6
     assert total(samples, "svir_calls_total", key="bob", model="*small*", backend="second") == 2
     assert total(samples, "svir_tokens_total", key="bob", type="input") == 7
@@ -79,6 +83,7 @@ def test_the_log_and_the_metrics_say_what_happened_and_have_no_callers_text(tmp_
     assert (tmp_path / "c.db").exists()  # beside the file, and not in the working directory
     assert second.requests[0].headers["x-team"] == "search"
     assert second.requests[0].json()["max_tokens"] == 32_000
+    assert second.requests[0].json()["top_k"] == 20
 
 
 def test_a_recording_has_both_sides_without_keys_and_decode_reads_it(tmp_path, svir):
@@ -141,3 +146,30 @@ def test_dead_workers_are_replaced_and_their_counts_are_kept(tmp_path):
         gateway.calls(6)
         assert total(scrape(gateway.url), "svir_calls_total", status="200") == 6
     assert "is replaced" in "".join(gateway.lines) and not any(temporary.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signals", [[signal.SIGKILL], [signal.SIGINT, signal.SIGINT]])
+def test_no_worker_outlives_its_supervisor(tmp_path, signals):
+    grace = "1" if signals == [signal.SIGKILL] else "600"
+    options, env = ("--workers", "2", "--grace", grace), ENV | {"TMPDIR": str(tmp_path)}
+    with (
+        MockServer(Reply("One two", stall_after=2)) as server,
+        team_gateway(tmp_path, config(server, server), *options, env=env) as gateway,
+        SyncClient.openai(gateway.url, api_key=ADA) as client,
+        client.stream(Request("big").user("Hi")) as stream,
+    ):
+        children = psutil.Process(gateway.pid).children()
+        for number in signals:
+            gateway.send_signal(number)
+            time.sleep(0.5)  # or two signals could be delivered as one
+        with pytest.raises(Error):
+            stream.completion()
+        wait_until(lambda: not any(map(is_running, children)))
+    assert "Traceback" not in "".join(gateway.lines)
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -9,6 +9,7 @@ import pytest
 from svir_adapters import Client
 from svir_adapters.gateway import CallRecord, Gateway, Keys, ModelRoute, Router
 from svir_adapters.testing import MockServer, Reply
+from svir_core import Usage
 
 from ..cli.teams import ADA, BOB, ask
 from ..manual.pages import PAGES
@@ -112,6 +113,26 @@ def test_headers_that_go_before_the_answer_name_no_backend_and_the_record_does(t
     assert "x-svir-backend" not in ask(url, "m", stream=True).headers
     wait_until(lambda: calls)
     assert (calls[0].backend, calls[0].failures) == ("b", (("a", "unavailable"),))
+
+
+def test_the_record_has_an_errors_code_and_the_tokens_of_a_cut_answer(team):
+    calls = []
+    refusal = b'{"error": {"type": "some_code", "message": "No"}}'
+    url, _ = team(
+        ROUTES,
+        protocol="messages",
+        options={"on_call": calls.append},
+        a=[Reply(status=400, body=refusal), Reply("a b c", usage=Usage(9, 3), cut_after=4)],
+    )
+    for count in 1, 2:
+        ask(url, "big", stream=True)
+        wait_until(lambda count=count: len(calls) == count)
+    assert (calls[0].status, calls[0].outcome, calls[0].code) == (
+        400,
+        "invalid_request",
+        "some_code",
+    )
+    assert (calls[1].status, calls[1].outcome) == (200, "truncated_stream") and calls[1].usage
 
 
 def test_the_log_names_every_documented_adjustment(team):
