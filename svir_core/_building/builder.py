@@ -35,6 +35,7 @@ from .._values.jsontext import Object, field, well_formed
 from .._values.parts import Image
 from .._values.repairs import STRICT_ERRORS, Repair
 from .._values.usage import Usage
+from .._values.wire import Traceable
 from .pending import Announcer, PendingCall, PendingImage, PendingPart, PendingText, Position
 from .think import Think, ThinkSplitter
 
@@ -48,6 +49,8 @@ _set_text_part = vars(TextDelta)["part_id"].__set__
 _set_reasoning = vars(ReasoningDelta)["text"].__set__
 _set_reasoning_part = vars(ReasoningDelta)["part_id"].__set__
 _set_source = vars(ReasoningDelta)["source"].__set__
+# A writer looks at each delta's provenance, and a slot that was never set is slow to read.
+_set_provenance = vars(Traceable)["_provenance"].__set__
 _set_index, _set_id, _set_name, _set_arguments = (
     vars(ToolCallDelta)[name].__set__ for name in ("index", "id", "name", "arguments")
 )
@@ -63,7 +66,8 @@ class AnswerBuilder:
         self.strict = strict
         self.max_calls = max_calls
         self.expects_call_ids = True  # false for protocols whose tool calls need no id
-        self.is_relayed = False  # whether a caller of the same protocol will get this answer
+        self.has_writer = False  # whether a gateway's caller will get this answer
+        self.is_relayed = False  # and whether that caller speaks the same protocol
         self.is_commentary = False  # whether the server has marked the current text so
         self.is_signed_late = False  # whether a signature has come that no event will announce
         self.events: list[Any] = []  # not yet handed to the caller
@@ -238,6 +242,8 @@ class AnswerBuilder:
             delta = _new(TextDelta)
             _set_text(delta, text)
             _set_text_part(delta, part_id)
+            if self.has_writer:
+                _set_provenance(delta, None)
             self.events.append(delta)
 
         return append
@@ -258,6 +264,8 @@ class AnswerBuilder:
             _set_reasoning(delta, text)
             _set_source(delta, source)
             _set_reasoning_part(delta, part_id)
+            if self.has_writer:
+                _set_provenance(delta, None)
             self.events.append(delta)
 
         return append

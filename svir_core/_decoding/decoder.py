@@ -103,7 +103,7 @@ class BaseDecoder:
         self._answer = answer = AnswerBuilder(
             reader.protocol, mode == "strict", think, limits.tool_calls, parts
         )
-        answer.is_relayed = relay_to == reader.protocol
+        answer.has_writer, answer.is_relayed = bool(relay_to), relay_to == reader.protocol
         self._reader = reader(answer)
         self._recorder = Recorder(self._reader, answer, answer.is_relayed) if relay_to else None
         self._parser = parser = EventParser(
