@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._values.jsontext import MAX_DEPTH, Object, parse, well_formed
-from .wording import first_clause, without_quotations
+from .quotations import first_clause, without_quotations
 
 MAX_BODY = 64 * 1024
 _MAX_MESSAGE = 4 * 1024
@@ -27,6 +27,7 @@ class Report:
     param: str | None
     request_id: str | None
     retry_delay: str | None
+    asks_to_wait: bool = False  # whether the response says when to try again
 
 
 def is_failure(value: Object) -> bool:
@@ -118,7 +119,11 @@ def read_report(value: Object | str) -> Report:
         for place in (error, top, _object(top.get("detail")), inner)
         for key in ("code", "type", "status", "reason", "error_type")
     ]
-    codes += [detail.get("reason") for detail in details]
+    codes.append(_object(error.get("details")).get("error_code"))
+    for detail in details:
+        codes.append(detail.get("reason"))
+        if isinstance(violations := detail.get("violations"), list):  # Google's spent quotas
+            codes += [_object(violation).get("quotaId") for violation in violations]
     message = well_formed(message[:MAX_BODY])
     return Report(
         message=message,

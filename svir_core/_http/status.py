@@ -13,7 +13,14 @@ from .._values.checks import Headers, frozen_headers, header_dict
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object, safe_copy
 from .error_body import Report, clip, is_failure, read_body, read_report
-from .wording import any_of, says_empty_balance, says_filtered, says_overflow, says_short_limit
+from .wording import (
+    any_of,
+    says_empty_balance,
+    says_filtered,
+    says_overflow,
+    says_short_limit,
+    says_spent_allowance,
+)
 
 _BodyTest = Callable[[int, Report], object]
 
@@ -51,7 +58,11 @@ def _names_a_quota(status: int, report: Report) -> bool:
         r"(no|out_of|not_enough)_(balance|credits?|funds)",
         r"(balance|credits?)_(is_)?(not_enough|insufficient|exhausted|depleted|too_low)",
     )
-    return status == 402 or has_code or says_empty_balance(report.unquoted)
+    if status == 402 or has_code:
+        return True
+    # A rate limit that says when to come back may still advise topping up the account.
+    is_passing = report.asks_to_wait and (status == 429 or _has_rate_limit_code(report))
+    return not is_passing and says_empty_balance(report.unquoted)
 
 
 def _is_short_limit(report: Report) -> bool:
@@ -61,6 +72,10 @@ def _is_short_limit(report: Report) -> bool:
 def _quota(status: int, report: Report) -> bool:
     if status == 413 and _has_rate_limit_code(report):
         return True  # the request is larger than the whole allowance, so no wait can help
+    if _code(
+        report, r"per_(day|week|month)|^(daily|weekly|monthly)_|spend_limit"
+    ) or says_spent_allowance(report.unquoted):
+        return True  # even with a delay beside it: Gemini names a few seconds for a day's quota
     return _names_a_quota(status, report) and not _is_short_limit(report)
 
 
@@ -102,8 +117,17 @@ def _filtered(status: int, report: Report) -> bool:
     return has_code or (status not in (401, 429) and not is_down and says_filtered(report.unquoted))
 
 
+def _malformed_call(status: int, report: Report) -> bool:
+    """The model wrote a tool call that the server could not read, so asking again may work."""
+    return _code(report, r"^tool_use_failed|^output_parse_failed|^malformed_(function|tool)") or (
+        status == 200 and _mentions(report, r"(error parsing|failed to parse|malformed) tool.call")
+    )
+
+
 def _is_transient(report: Report) -> bool:
     """Say whether a failure without a status of its own is one that would have had a 5xx."""
+    if _malformed_call(200, report):
+        return True
     if _code(report, r"^4(?!08|09)\d\d$|invalid"):
         return False
     return _code(
@@ -147,7 +171,7 @@ STATUS_TABLE = (
     Row(ErrorKind.INVALID_REQUEST, range(400, 500), _unsupported_input, "the request was refused"),
     Row(ErrorKind.TIMEOUT, (408, 504), None, "the server timed out"),
     Row(ErrorKind.UNAVAILABLE, range(500, 600), _overload, "the server cannot answer now"),
-    Row(ErrorKind.SERVER, range(200, 300), None, "the server reported a failure"),
+    Row(ErrorKind.SERVER, range(200, 300), _malformed_call, "the server reported a failure"),
     Row(ErrorKind.UNSUPPORTED, range(300, 400), None, "svir follows no redirect; use the new URL"),
 )
 _BY_STATUS = sorted(STATUS_TABLE, key=lambda row: isinstance(row.statuses, range))
@@ -171,7 +195,7 @@ def error_for(status: int, headers: Headers, body: bytes) -> Error:
         kind = ErrorKind.UNSUPPORTED
         detail = f"the response is {came}; check that the URL is a model server's, which streams"
     else:
-        kind, _, _, detail = _row_for(status, report)
+        kind, _, _, detail = _row_for(status, report, fields)
     error = _error(kind, f"{detail} (HTTP {status})", report, fields)
     error.status = status
     if kind is ErrorKind.SERVER:
@@ -200,7 +224,7 @@ def first_bytes_say(data: bytes) -> Literal["stream", "json", "other"] | None:
 def error_in_stream(value: Object | str) -> Error:
     """Return the `Error` for a failure that an event reports."""
     report = read_report(value)
-    row = _row_for(200, report)
+    row = _row_for(200, report, {})
     error = _error(row.kind, f"{row.detail} (inside the stream)", report, {})
     if row.kind is ErrorKind.SERVER:
         error.retryable = _is_transient(report)
@@ -219,7 +243,8 @@ def request_id_of(fields: Mapping[str, str]) -> str | None:
     return next(filter(None, map(fields.get, names)), None)
 
 
-def _row_for(status: int, report: Report) -> Row:
+def _row_for(status: int, report: Report, fields: dict[str, str]) -> Row:
+    report = replace(report, asks_to_wait=_retry_after(fields, report) is not None)
     for row in STATUS_TABLE:
         if row.body_matches and row.body_matches(status, report):
             return row

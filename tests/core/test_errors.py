@@ -121,7 +121,6 @@ This request would exceed your limit of 20000 input tokens per minute
 Token limit reached
 Too many input tokens in flight
 Input token limit reached, please wait
-Daily input token limit reached
 Invalid 'prompt_cache_key': string too long
 tools.0.custom.input_schema: description too long
 Message queue length exceeded maximum length
