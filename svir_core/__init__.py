@@ -25,6 +25,7 @@ from ._values.answer import (
     TokenLogprob,
     ToolCallDelta,
 )
+from ._values.citations import Citation
 from ._values.embeddings import Embeddings
 from ._values.errors import CutCall, Error, ErrorKind, Partial
 from ._values.parts import (
@@ -50,6 +51,7 @@ else:
 
 __all__ = [
     "Body",
+    "Citation",
     "Completed",
     "Completion",
     "CutCall",

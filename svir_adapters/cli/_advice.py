@@ -17,6 +17,8 @@ _REWORDINGS = {
     r"\bmax_tokens\b": "--max-tokens",
     r"; look at `finish` first": "",
     r"`(seed|temperature)`": r"--\1",
+    r"`?\breasoning_effort\b`?": "--effort",
+    r"`?\bweb_search\b`?": "--search",
 }
 
 # The flags that may help with each kind of error.

@@ -6,8 +6,10 @@ import re
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import get_args
 
 from svir_core._protocol_table import PROTOCOL_NAMES
+from svir_core._values.request import Effort
 
 DEFAULT_MAX_TOKENS = 4096  # on a protocol that needs a limit
 _GATEWAY_MAX_TOKENS = 32_000  # an agent's tool call may hold a whole file
@@ -109,8 +111,8 @@ def _add_request_options(parser: ArgumentParser) -> None:
         metavar="FILE",
         action="append",
         default=[],
-        help="send an image, a PDF or UTF-8 text with the prompt; - is text on standard input; "
-        "may be repeated",
+        help="send UTF-8 text, an image, or any other file that the protocol carries; - is text on "
+        "standard input; may be repeated",
     )
     add(
         "--max-tokens",
@@ -120,6 +122,8 @@ def _add_request_options(parser: ArgumentParser) -> None:
     )
     add("--temperature", metavar="T", type=_number(float, least=0), help="how freely to sample")
     add("--seed", metavar="N", type=int, help="the seed for sampling")
+    add("--effort", choices=get_args(Effort), help="how much the model should think first")
+    add("--search", action="store_true", help="let the server search the web, and list the sources")
     add("--schema", metavar="FILE", help="a JSON Schema that the answer is to follow")
 
 

@@ -5,10 +5,19 @@ The name `-` stands for standard input. Text is UTF-8, with or without a byte or
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from svir_core import Document, Error, Image, Schema, TextFile
-from svir_core._values.media import IMAGE_TYPES
+from svir_core._values.media import (
+    IMAGE_TYPES,
+    PDF,
+    UNKNOWN_TYPE,
+    document_type,
+    image_type,
+    is_text,
+    type_by_name,
+)
 
 from ._arguments import UsageError
 from ._pipes import read_standard_input
@@ -38,17 +47,22 @@ def read_attachment(name: str) -> Image | Document | TextFile:
             raise UsageError("standard input is empty, so there is nothing to attach")
         return TextFile.from_bytes(text.encode(), name="stdin")
     path = Path(name)
-    if path.suffix.lower() in IMAGE_TYPES:
-        return Image.from_path(path)
-    if path.suffix.lower() == ".pdf":
-        return Document.from_path(path)
     try:
-        return TextFile.from_bytes(_decode(path.read_bytes()).encode(), name=path.name)
-    except ValueError:
-        problem = "is not UTF-8 text, an image or a PDF; save it as one of those"
+        data = path.read_bytes()
     except OSError as failure:
         problem = f"cannot be read ({failure.strerror}); check the path"
-    raise Error("attachment", f"{_source_name(name)} {problem}")
+        raise Error("attachment", f"{_source_name(name)} {problem}") from None
+    label = IMAGE_TYPES.get(path.suffix.lower()) or type_by_name(name) or UNKNOWN_TYPE
+    media_type = document_type(data, image_type(data, label))
+    if media_type in IMAGE_TYPES.values():
+        return Image.from_bytes(data, media_type=media_type)
+    if media_type != PDF:
+        with suppress(ValueError):
+            return TextFile.from_bytes(_decode(data).encode(), name=path.name)
+    if media_type == UNKNOWN_TYPE or is_text(media_type):
+        problem = "is neither UTF-8 text nor of a known type; save it as UTF-8, or check its suffix"
+        raise Error("attachment", f"{_source_name(name)} {problem}")
+    return Document.from_bytes(data, name=path.name, media_type=media_type)
 
 
 def read_schema(name: str) -> Schema:

@@ -75,6 +75,12 @@ def show(events: Iterable[Event], *, with_reasoning: bool = True) -> Completion:
     return completion
 
 
+def show_sources(completion: Completion) -> None:
+    sources = dict.fromkeys((citation.title, citation.url) for citation in completion.citations)
+    for number, source in enumerate(filter(any, sources), 1):
+        result(one_line(f"[{number}] {' '.join(filter(None, source))}"))
+
+
 def summary(completion: Completion, *, with_speed: bool) -> str:
     usage, speed = completion.usage, completion.tokens_per_second
     facts = [f"finish: {completion.finish}"]
@@ -85,4 +91,6 @@ def summary(completion: Completion, *, with_speed: bool) -> str:
         facts.append(f"cut calls: {len(completion.cut_calls)}")
     if completion.repairs:
         facts.append(f"repairs: {', '.join(completion.repairs)}")
+    if completion.adjustments:
+        facts.append(f"adjusted: {', '.join(completion.adjustments)}")
     return f"[{'; '.join(facts)}]"

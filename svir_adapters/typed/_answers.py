@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar, overload
 from pydantic import TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import JsonSchemaValue
 
-from svir_core import Completion, Error, Schema
+from svir_core import Completion, Schema
 from svir_core._values.answer import final_text
 from svir_core._values.checks import check
 
-from ._problems import why_invalid
+from ._problems import invalid_answer
 
 T = TypeVar("T")
 
@@ -38,22 +38,23 @@ def parse(completion: Completion, type: Any, /) -> Any: ...
 def parse(completion: Completion, type: Any, /) -> Any:
     """Return the final answer as a value of `type`, or raise `invalid_output`.
 
-    The error names the fields that failed and why, and never quotes the answer.
+    The error names the fields that failed and why, and never quotes the answer. Its `problems` have
+    the validators' own messages, which may.
     """
     check("the answer", completion, Completion, "; pass it whole, so that a cut one is noticed")
     reader, answer, text = _reader(type), completion.json(), final_text(completion)
     adapters = [reader.adapter]
     if reader.wrapper and isinstance(answer, dict) and answer.keys() == {"value"}:
         adapters.insert(0, reader.wrapper)
-    problems = []
+    errors = []
     for adapter in adapters:
         try:
             value = adapter.validate_json(text)
         except ValidationError as invalid:
-            problems.append(why_invalid(invalid, answer, adapter.json_schema()))
+            errors.append(invalid_answer(invalid, answer, adapter.json_schema()))
         else:
             return value.value if adapter is reader.wrapper else value
-    raise Error("invalid_output", problems[0])  # not in `except`: a chained error would quote it
+    raise errors[0]  # not in `except`: a chained error would quote the answer
 
 
 class _Reader(NamedTuple):

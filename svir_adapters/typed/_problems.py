@@ -1,7 +1,7 @@
 """Saying what is wrong with an answer, without quoting it: errors end up in logs.
 
-pydantic's own messages and locations can quote the answer, so only what comes from the type is
-taken from them.
+pydantic's own messages and locations can quote the answer, so only what comes from the type goes
+into an error's text. The full messages go into `Error.problems`, which is not shown.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,8 @@ from typing import Any, get_args
 
 from pydantic_core import ErrorDetails, PydanticKnownError, ValidationError
 from pydantic_core.core_schema import ErrorType
+
+from svir_core import Error
 
 _MAX_SHOWN = 10
 _KNOWN_ERRORS = frozenset(get_args(ErrorType))
@@ -21,13 +23,19 @@ _HARMLESS_CONTEXT = frozenset(
 )
 
 
-def why_invalid(invalid: ValidationError, answer: object, schema: object) -> str:
+def invalid_answer(invalid: ValidationError, answer: object, schema: object) -> Error:
     fields = _field_names(schema)
     found = (f"{_place(e['loc'], answer, fields)}: {_reason(e)}" for e in invalid.errors())
     problems = list(dict.fromkeys(found))
     if len(problems) > _MAX_SHOWN:
         problems[_MAX_SHOWN:] = [f"and {len(problems) - _MAX_SHOWN} more"]
-    return f"the answer does not fit the type: {'; '.join(problems)}. Ask again"
+    detail = f"the answer does not fit the type: {'; '.join(problems)}. Ask again"
+    error = Error("invalid_output", detail)
+    lines = (
+        f"{_place(e['loc'], answer, fields, hides=False)}: {e['msg']}" for e in invalid.errors()
+    )
+    error.problems = tuple(dict.fromkeys(" ".join(line.split()) for line in lines))
+    return error
 
 
 def _field_names(schema: object) -> set[str]:
@@ -38,15 +46,15 @@ def _field_names(schema: object) -> set[str]:
     return set()
 
 
-def _place(steps: Sequence[int | str], answer: Any, fields: set[str]) -> str:
-    """Write a location as `sights[0].name`, with `*` for a key that the model made up."""
+def _place(steps: Sequence[int | str], answer: Any, fields: set[str], hides: bool = True) -> str:
+    """Write a location as `sights[0].name`, and hide a key that the model made up as `*`."""
     place = ""
     for step in steps:
         if isinstance(step, int) and isinstance(answer, list):
             place += f"[{step}]"
             answer = answer[step] if step < len(answer) else None
         elif isinstance(answer, dict) and step in answer:
-            place += f".{step if step in fields else '*'}"
+            place += f".{'*' if hides and step not in fields else step}"
             answer = answer[step]
         elif step in fields:  # a missing field; any other step names a member of a union
             place += f".{step}"

@@ -204,6 +204,14 @@ class AnswerBuilder:
             self._last_reasoning = _in_order(self._last_reasoning, part)
         self._deliver_reasoning(part, source, text)
 
+    def separate_reasoning(self, part: PendingText, source: str, next_text: str) -> None:
+        """Put a blank line before a new summary, which would otherwise run on from the last."""
+        if (last := self._last_reasoning) and last.pieces:
+            ending = "".join(last.pieces[-2:])[-2:]
+            newlines = len(ending) - len(ending.rstrip("\n"))
+            newlines += len(next_text) - len(next_text.lstrip("\n"))
+            self.add_reasoning(part, source, "\n" * (2 - newlines))
+
     def add_to_call(
         self, call: PendingCall, arguments: str, id: str | None = None, name: str | None = None
     ) -> None:

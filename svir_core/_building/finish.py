@@ -45,6 +45,7 @@ _SYNONYMS = {
     }.items()
     for name in names.split()
 }
+_CUT = ("incomplete", "truncated")
 _FAILURES = ("error", "abort", "fail", "cancel", "timeout", "malformed", "insufficient")
 _TRANSIENT_FAILURES = (
     "network",
@@ -54,6 +55,7 @@ _TRANSIENT_FAILURES = (
     "timeout",
     "resource",
     "overload",
+    "malformed",  # the model botched a tool call, which it seldom does twice
 )
 # Servers and relays may tell of the finish in any of these, beside the protocol's own field.
 _FINISH_FIELDS = (
@@ -107,7 +109,7 @@ class FinishTracker:
                 name = name.get("reason") or name.get("type")
             if not isinstance(name, str) or (key == "stop_reason" and _may_be_a_stop_string(name)):
                 continue
-            is_cut = name.lower() in ("incomplete", "truncated")
+            is_cut = name.lower() in _CUT
             reason = FinishReason.LENGTH if is_cut else _SYNONYMS.get(name.lower())
             if reason and not claims_whole(reason) and is_graver(reason, self._hidden):
                 self._hidden = reason
@@ -139,7 +141,7 @@ class FinishTracker:
 
 def _may_be_a_stop_string(name: str) -> bool:
     """vLLM's `stop_reason` is the caller's own stop string, such as "error" or "</tool_error>"."""
-    return not ("_" in name and name.isidentifier())
+    return name.lower() not in ("length", *_CUT) and not ("_" in name and name.isidentifier())
 
 
 def _failure(raw: str) -> Error | None:

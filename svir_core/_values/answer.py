@@ -10,6 +10,7 @@ from enum import StrEnum, auto
 from typing import Any, TypeAlias
 
 from .checks import assign, check, check_name, check_number, each, freeze, frozen_headers
+from .citations import Citation, citations_in_extra, citations_of_part
 from .errors import CutCall, Error
 from .jsontext import parse
 from .parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall
@@ -142,6 +143,17 @@ class Completion:
     def images(self) -> tuple[Image, ...]:
         """The images that the model made."""
         return tuple(filter(None, map(image_in, self.parts)))
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that the server gave for the text, such as the pages of a web search."""
+        found: list[Citation] = []
+        offset = 0
+        for part in self.parts:
+            if isinstance(part, Text):
+                found += [citation.moved(offset) for citation in citations_of_part(part)]
+                offset += len(part.text)
+        return tuple(dict.fromkeys([*found, *citations_in_extra(self.parts, self.extra)]))
 
     @property
     def tokens_per_second(self) -> float | None:

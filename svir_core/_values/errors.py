@@ -103,10 +103,13 @@ class Error(Exception):
     param: the request field that caused the error.
     partial: the part of the answer that arrived before the failure.
     headers: the response headers, with lower-case names.
+    problems: from `parse`, a line for each field that is wrong, to show the model when you ask
+        again. The lines may quote the answer, so they are not in `str(error)`.
     body, protocol: the server's JSON for the error, and the name of the protocol that it speaks. A
         `Writer` of that protocol passes the JSON on.
     """
 
+    problems: tuple[str, ...] = ()
     body: Mapping[str, Any] = EMPTY
     protocol: str | None = None
 
@@ -149,5 +152,5 @@ class Error(Exception):
         if self.kind in _ADVICE and self.retryable == (self.kind in _RETRYABLE):
             sentences.append(_ADVICE[self.kind])
         if self.server_message:
-            sentences.append("The server's own words are in server_message")
+            sentences.append("The server's message is in server_message")
         return ". ".join(sentences) + "."

@@ -210,9 +210,22 @@ def _blocks(message: Message, context: EncodingContext) -> list[Mapping[str, Any
     if message.text.isspace():  # blank text is rejected
         parts = [part for part in parts if not isinstance(part, Text)]
     blocks = [block for part in parts if (block := _block(part, context))]
+    if hops := [n for n, block in enumerate(blocks) if block.get("type") == "fallback"]:
+        blocks[: hops[-1]] = _kept_before_fallback(blocks[: hops[-1]])
     while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):
         blocks.pop()  # Anthropic refuses a message that ends in thinking
     return blocks
+
+
+def _kept_before_fallback(blocks: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Of a model that declined, neither the thinking nor an unanswered hosted tool goes back."""
+    answered = {str(block.get("tool_use_id")) for block in blocks}
+    return [
+        block
+        for block in blocks
+        if block.get("type") not in ("thinking", "redacted_thinking", "connector_text")
+        and (block.get("type") != "server_tool_use" or str(block.get("id")) in answered)
+    ]
 
 
 def _block(part: Part, context: EncodingContext) -> Mapping[str, Any] | None:

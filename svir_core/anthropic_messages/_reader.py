@@ -170,12 +170,19 @@ class MessagesReader(Reader):
             if self._blocks[-1].is_open:
                 self._answer.repair(Repair.OVERLAPPING_BLOCKS)
             self._blocks[-1].note_next_block()
-        if kind == "fallback" and (model := field(field(start, "to", dict) or {}, "model", str)):
-            self._answer.model = well_formed(model)
+        if kind == "fallback":
+            self._fall_back(field(start, "to", dict) or {})
         self._blocks.append(block := BLOCKS.get(kind, OpaqueBlock)(start, self._answer))
         for delta_type in (None, *block.deltas):
             self._latest[index, delta_type] = self._latest[None, delta_type] = block
         return block
+
+    def _fall_back(self, target: Object) -> None:
+        """Another model takes over, and the tool calls of the one that declined must not run."""
+        for call in self._answer.calls:
+            call.is_abandoned = True
+        if model := field(target, "model", str):
+            self._answer.model = well_formed(model)
 
     def _delta(self, index: int | None, delta: Object) -> Repeat | None:
         kind = field(delta, "type", str)

@@ -163,7 +163,8 @@ class GeminiReader(Reader):
         raw = field(candidate, "finishReason", str)
         if raw in _FAILURES:
             message = clip(": ".join(filter(None, [raw, field(candidate, "finishMessage", str)])))
-            raise Error("server", _FAILURES[raw], server_message=message)
+            is_by_chance = raw.startswith(("MALFORMED", "UNEXPECTED"))  # so asking again may work
+            raise Error("server", _FAILURES[raw], retryable=is_by_chance, server_message=message)
         if raw and raw != "FINISH_REASON_UNSPECIFIED":
             self._reason = self._finish.read(raw), raw
 

@@ -58,6 +58,8 @@ class ChatReader(Reader):
         repeat = None
         for choice in self._picker.pick(choices):
             repeat = self._read_choice(choice)
+        if event.get("stop_reason"):
+            self._finish.read_other_fields(event, "")
         if not repeat or len(choices) > 1:
             return None
         if has_usage:
@@ -163,6 +165,8 @@ class ChatReader(Reader):
         else:
             finish = self._read_finish(raw, choice) if choice.finish or choice.extra else None
         repeat = self._deliver(choice)
+        if choice.delta_extra:
+            self._finish.read_other_fields(delta, "")
         if finish:
             self._finish.record(finish, choice.finish)
             self._finish_is_last = True

@@ -44,6 +44,7 @@ def ids_of(item: Object) -> list[str]:
 class Item:
     index: int | None = None
     is_done = is_cut = has_refusal = has_logprobs = False
+    _summary_index: int | None = None  # of the summary that was last added to
     _opening: Object | None = None  # the item as it was added
     _ciphertext: object = None  # its `encrypted_content` then, which may be incomplete
 
@@ -65,7 +66,7 @@ class Item:
         else:
             self.part = answer.begin_opaque({})
 
-    def add(self, channel: str, text: str) -> bool:
+    def add(self, channel: str, text: str, summary_index: int | None = None) -> bool:
         """Add a delta. Say whether it went to the builder, and was not held back."""
         self._streamed.setdefault(channel, []).append(text)
         part = self.part
@@ -81,6 +82,10 @@ class Item:
             if self._repeated_reasoning.holds(source, text, is_summary=source == "summary"):
                 return False
             part.source = part.source if part.pieces else source
+            if source == "summary" and (summary_index or 0) != self._summary_index:
+                self._summary_index = summary_index or 0
+                if not self._answer.is_relayed:  # a caller on this protocol gets them apart
+                    self._answer.separate_reasoning(part, source, text)
             self._answer.add_reasoning(part, source, text)
         return True
 
@@ -115,7 +120,7 @@ class Item:
         """
         if channel not in self._restated and not self.is_done:
             self._restated.add(channel)
-            self._catch_up(channel, text)
+            self._catch_up(channel, [text])
 
     def finish(self, item: Object) -> None:
         """Read the finished item, deliver what the deltas lacked, and keep it to send back."""
@@ -125,8 +130,10 @@ class Item:
         if self.kind == "message" and not self.has_logprobs:
             for content in objects(item, "content"):
                 self._answer.logprobs += read_logprobs(content, "logprobs")
-        for channel, text in self._texts(item).items():
-            if not self._was_streamed(text) and not self._catch_up(channel, text):
+        for channel, texts in self._texts(item).items():
+            if not self._was_streamed(text := "".join(texts)) and not self._catch_up(
+                channel, texts
+            ):
                 self._reconcile(text)
         if isinstance(self.part, PendingCall):
             kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
@@ -154,8 +161,8 @@ class Item:
     def end(self) -> None:
         """End the item. If nothing was streamed, use the content that it was added with."""
         if self._opening and not self._streamed:
-            for channel, text in self._texts(self._opening).items():
-                self._catch_up(channel, text)
+            for channel, texts in self._texts(self._opening).items():
+                self._catch_up(channel, texts)
         self.release()
 
     def _read_id_and_name(self, item: Object) -> None:
@@ -165,12 +172,12 @@ class Item:
             if id or name:
                 self._answer.add_to_call(call, "", id, name)
 
-    def _texts(self, item: Object) -> dict[str, str]:
-        """Return what the item says on each of its channels."""
+    def _texts(self, item: Object) -> dict[str, list[str]]:
+        """Return what the item says on each of its channels, as a text for each part."""
         if self.kind == "function_call":
-            return {"function_call_arguments": read_arguments(item, self._answer)}
+            return {"function_call_arguments": [read_arguments(item, self._answer)]}
         return {
-            channel: "".join([field(part, key, str) or "" for part in objects(item, parts)])
+            channel: [field(part, key, str) or "" for part in objects(item, parts)]
             for channel, parts, key in _PLACES.get(self.kind, ())
             if item.get(parts) is not None
         }
@@ -184,16 +191,20 @@ class Item:
         streamed = (bare(well_formed("".join(pieces))) for pieces in self._streamed.values())
         return bare(well_formed(text)) in streamed
 
-    def _catch_up(self, channel: str, whole: str) -> bool:
-        """Deliver the end of `whole` that the deltas lacked. Return False if they disagree."""
+    def _catch_up(self, channel: str, texts: list[str]) -> bool:
+        """Deliver the end of `texts` that the deltas lacked. Return False if they disagree."""
         streamed = "".join(self._streamed.get(channel, ()))
-        if whole == streamed:
+        if "".join(texts) in ("", streamed):
             return True
-        streamed, whole = well_formed(streamed), well_formed(whole)
-        if len(whole) > len(streamed) and whole.startswith(streamed):
-            self.add(channel, whole[len(streamed) :])
-            return True
-        return whole in ("", streamed)
+        streamed, texts = well_formed(streamed), [*map(well_formed, texts)]
+        if not "".join(texts).startswith(streamed):
+            return False
+        delivered = len(streamed)
+        for index, text in enumerate(texts):
+            if missing := text[delivered:]:
+                self.add(channel, missing, self._summary_index if delivered else index)
+            delivered = max(0, delivered - len(text))
+        return True
 
     def _reconcile(self, finished: str) -> None:
         """Handle deltas that disagree with the finished item.

@@ -171,7 +171,9 @@ class ResponsesReader(Reader):
             item = self._begin(CHANNELS[channel], self._index(event), [id] if id else [])
         if text and item.is_done:
             raise Error("protocol", "a delta came for an item that was finished")
-        is_delivered = bool(text) and item.add(channel, text or "")
+        is_delivered = bool(text) and item.add(
+            channel, text or "", field(event, "summary_index", int)
+        )
         if logprobs:
             item.has_logprobs = True
             self._answer.logprobs += logprobs

@@ -27,6 +27,7 @@ from typing import Any, ClassVar
 
 from .._building.open_parts import OpenParts, PartEnd
 from .._values.answer import image_in, is_commentary
+from .._values.citations import Citation, citations_of_part
 from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, split_data_url
@@ -57,6 +58,11 @@ class BlockWriter(ABC):
         self._closed_early: set[int | None] = set()  # the ids of parts whose blocks were
         self._open_parts = OpenParts()
         self._outline: list[Object] = []  # for the next carrier
+        # Another protocol's citations of the web: for the block that is closing, and those of the
+        # whole answer that no block has taken yet.
+        self._citations: list[Citation] = []
+        self._loose_citations: list[Citation] = []
+        self._text_length = 0  # of the parts that have ended
 
     # The protocol's own.
 
@@ -173,13 +179,26 @@ class BlockWriter(ABC):
             self._open_id, is_open = end.part_id, True
         for piece in self._in_pieces(missing):
             self._append(piece)
+        if isinstance(part, Text):
+            self._text_length += len(part.text)
         if not is_late:
+            self._citations = self._take_citations(part) if isinstance(part, Text) else []
             self._close(replace(part, text=self._prefix + part.text) if self._prefix else part)
+            self._citations = []
             return
         if is_open:
             self._close_early()
         if not self._closes_late(part) and (part.opaque or isinstance(part, Text)):
             self._add_to_carrier(part, is_late=self._signs_blocks)
+
+    def _take_citations(self, part: Text) -> list[Citation]:
+        """Return the citations for the text that has just ended, as they index its block."""
+        found = [*citations_of_part(part)] if part.opaque and not self._own(part.opaque) else []
+        if loose := self._loose_citations:
+            end = self._text_length
+            found += [each.moved(len(part.text) - end) for each in loose if (each.end or 0) <= end]
+            self._loose_citations = [each for each in loose if (each.end or 0) > end]
+        return [citation.moved(len(self._prefix)) for citation in found if citation.url]
 
     def _close(self, part: Text | Reasoning) -> None:
         carrier = None

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from .._values.answer import TokenLogprob
+from .._values.citations import Citation
 from .._values.errors import Error
 from .._values.jsontext import Object
 
@@ -32,6 +33,16 @@ def around_gap(data: Object, name: str = "") -> tuple[str, str]:
     """Return what an event has before and after the `GAP`, which must be its last string."""
     before, _, after = event_text(data, name).rpartition(to_json(GAP))
     return before, after
+
+
+def url_citation(citation: Citation) -> Object:
+    """Write a citation as both of OpenAI's protocols have it. They require every field."""
+    return {
+        "url": citation.url,
+        "title": citation.title or "",
+        "start_index": citation.start or 0,
+        "end_index": citation.end or 0,
+    }
 
 
 def write_logprobs(tokens: Sequence[TokenLogprob]) -> list[Object]:

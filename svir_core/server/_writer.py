@@ -21,6 +21,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, ClassVar
 
+from .._encoding.context import is_search_tool
 from .._values.answer import (
     Completed,
     Completion,
@@ -34,9 +35,10 @@ from .._values.answer import (
     is_commentary,
 )
 from .._values.checks import EMPTY, check
+from .._values.citations import Citation, citations_in_extra, search_queries
 from .._values.errors import Error
 from .._values.jsontext import Object, parse
-from .._values.parts import AnswerPart, Reasoning, Text, ToolCall, make_call_id
+from .._values.parts import AnswerPart, Opaque, Reasoning, Text, ToolCall, make_call_id
 from .._values.repairs import Repair
 from .._values.request import Message, Request
 from .._values.tokens import estimate_tokens
@@ -211,6 +213,10 @@ class BaseWriter(BlockWriter):
         """Say whether a part asks the client to act, and so must wait as a tool call does."""
         return False
 
+    def _search_record(self, query: str, sources: Sequence[Citation]) -> list[Object]:
+        """Return the blocks or items by which this protocol shows that a web search was made."""
+        return []
+
     def _pass_held_delta(self) -> None:
         """A delta has come that is not written yet."""
 
@@ -270,7 +276,7 @@ class BaseWriter(BlockWriter):
                 self._start()
                 self._add_to_call(item)
         elif isinstance(item, PartCompleted):
-            self._is_holding |= self._is_action(item.part)
+            self._is_holding |= self._is_action(item.part) or self._awaits_sources(item.part)
             if not (self._is_holding or (self._drops_commentary and is_commentary(item.part))):
                 self._start()
                 self._end_part(item.part)
@@ -289,6 +295,13 @@ class BaseWriter(BlockWriter):
             first.opened = call
         if first.opened and (text := first.take()):
             self._write_arguments(text)
+
+    def _awaits_sources(self, part: AnswerPart) -> bool:
+        """Gemini names its sources last, and a block cannot get them once it is closed."""
+        is_from_gemini = self._provenance and self._provenance.protocol == "gemini"
+        if not is_from_gemini or self._is_relaying or not isinstance(part, Text):
+            return False
+        return _asks_for_search(self._request)
 
     def _awaits_signature(self) -> bool:
         """Say whether a signature that belongs before the tool calls is still to come."""
@@ -316,11 +329,28 @@ class BaseWriter(BlockWriter):
         cut_calls = _cut_calls(completion)
         parts = [*self._open_parts.unannounced(self._as_shown(completion)), *cut_calls]
         cut = cut_calls[-1] if cut_calls else None
+        if not self._wire:
+            self._add_sources(completion, parts)
         if (first := self._first_call) and first.opened:
             self._close_first_call(first.opened, first.sent, parts, cut)
         self._write_parts(self._in_writing_order(parts), cut)
         self._write_end(completion)
         self._is_done = True
+
+    def _add_sources(self, completion: Completion, parts: list[AnswerPart]) -> None:
+        """Prepare to write another protocol's citations, and the record of its web search."""
+        if completion.extra:
+            self._loose_citations = [*citations_in_extra(completion.parts, completion.extra)]
+        if not _asks_for_search(self._request) or any(
+            isinstance(part, Opaque) and self._own(part) for part in completion.parts
+        ):
+            return
+        sources = {citation.url: citation for citation in completion.citations if citation.url}
+        queries = search_queries(completion.parts, completion.extra)
+        if sources or queries:
+            record = self._search_record("; ".join(queries), [*sources.values()])
+            at = len(parts) if self._open_kind else 0  # before the text, unless that has begun
+            parts[at:at] = [Opaque(self._protocol, data) for data in record]
 
     def _as_shown(self, completion: Completion) -> Completion:
         """Take the commentary out of an answer that must be JSON, unless it has been sent."""
@@ -391,6 +421,11 @@ class BaseWriter(BlockWriter):
             for piece in self._in_pieces(self._text_of(call)):
                 self._write_arguments(piece)
             self._close_call(call, call is cut)
+
+
+def _asks_for_search(request: Request) -> bool:
+    tools = request.origin.body.get("tools") if request.origin else None
+    return request.web_search or (isinstance(tools, list) and any(map(is_search_tool, tools)))
 
 
 def _cut_calls(completion: Completion) -> list[ToolCall]:

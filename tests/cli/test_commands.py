@@ -12,6 +12,7 @@ from svir_core import Completion, ToolCall, Usage
 
 from ..recordings import BY_NAME, PROTOCOLS
 from ..sockets import eventually
+from ..wire import candidate, gemini
 
 COMMAND = [sys.executable, "-m", "svir_adapters.cli"]
 CAPTURE = BY_NAME["llama-chat-reasoning"].body
@@ -121,7 +122,7 @@ def test_check_reports_which_probes_a_server_passes(svir, mock):
     assert status == 1
     assert failed == [
         ("length", None),
-        ("tool call", None),
+        ("tool call", "invalid_output"),
         ("schema", "invalid_output"),
         ("unknown model", None),
     ]
@@ -158,3 +159,31 @@ def test_an_interrupted_command_exits_without_an_error_message(mock, ending, sta
         os.kill(process.pid, signal.SIGINT) if ending == "Ctrl-C" else process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", status)
     anyio.run(eventually, lambda: not server.in_flight)
+
+
+def test_check_lets_a_model_choose_if_it_refuses_a_forced_call(svir, mock):
+    def unforceable(request):
+        body = request.json()
+        if "tool_choice" in body:
+            return Reply("tool_choice is not supported for this model", status=400)
+        return Reply(calls=[ToolCall("c", "get_weather", '{"city": "Paris"}')])
+
+    rows = json.loads(svir("check", "--url", mock(unforceable).url, "--json")[1])
+    assert next(row["ok"] for row in rows if row["name"] == "tool call")
+
+
+def test_ask_searches_with_an_effort_and_lists_the_sources(svir, mock):
+    grounding = {"groundingChunks": [{"web": {"uri": "https://a.test", "title": "A\x1b"}}]}
+    server = mock(Reply(body=gemini(candidate("Nine."), groundingMetadata=grounding)))
+    options = "--url", server.url, "--protocol", "gemini", "--model", "m"
+    status, out, _ = svir("ask", "When?", "--search", "--effort", "low", *options)
+    assert (status, out) == (0, "Nine.\n[1] A\\x1b https://a.test\n")
+    assert b"googleSearch" in server.requests[0].body and b"thinking" in server.requests[0].body
+
+
+def test_ask_attaches_any_file_that_the_protocol_carries(svir, mock, tmp_path):
+    (recording := tmp_path / "recording").write_bytes(b"RIFF\0\0\0\0WAVEfmt \xff")
+    options = "--url", (server := mock()).url, "--model", "m", "--attach", recording
+    assert svir("ask", "Hi", *options)[0] == 0 and b"input_audio" in server.requests[0].body
+    status, _, err = svir("ask", "Hi", *options, "--protocol", "messages")
+    assert status == 1 and "audio/wav" in err

@@ -64,7 +64,8 @@ def test_messages_sends_back_every_block(case):
                 block[key] = (block.get(key) or "") + delta[key]
             if "citation" in delta:
                 block["citations"] = [*(block.get("citations") or []), delta["citation"]]
-    blocks = [block for block in blocks if block["type"] != "tool_use" or not answer.cut_calls]
+    run = {call.id for call in answer.calls}
+    blocks = [block for block in blocks if block["type"] != "tool_use" or block["id"] in run]
     for block in blocks:
         if arguments := block.pop("partial_json", ""):
             block["input"] = json.loads(arguments)

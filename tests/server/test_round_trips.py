@@ -70,7 +70,8 @@ def gist(answer):
     usage = answer.usage or Usage(0, 0)
     counts = usage.input, usage.output, usage.cached or 0, usage.reasoning or 0
     calls = [(call.name, json.loads(call.arguments)) for call in answer.calls]
-    return answer.finish, answer.text, answer.reasoning, calls, counts
+    reasoning = answer.reasoning.replace("\n", "")  # summaries are read with blank lines between
+    return answer.finish, answer.text, reasoning, calls, counts
 
 
 def through(protocol, events, random=None):

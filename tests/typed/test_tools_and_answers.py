@@ -262,3 +262,20 @@ def test_parse_reads_the_final_answer_without_the_commentary():
 
     parts = [said("I will check.", "commentary"), said('{"name": "Oslo"}', "final_answer")]
     assert parse(Completion("stop", parts), Place) == Place(name="Oslo")
+
+
+def test_problems_have_the_validators_own_messages_and_the_error_does_not():
+    class Digits(BaseModel):
+        first: int
+        second: int
+
+        @field_validator("first")
+        @classmethod
+        def one_digit(cls, value):
+            raise ValueError(f"{value} is not\none digit")
+
+    with pytest.raises(Error) as raised:
+        parse(Completion("stop", [Text('{"first": 44}')]), Digits)
+    lines = "first: Value error, 44 is not one digit", "second: Field required"
+    assert raised.value.problems == lines
+    assert "44" not in str(raised.value) + repr(raised.value)

@@ -15,7 +15,7 @@ from .._arguments import DEFAULT_MAX_TOKENS, UsageError
 from .._connect import choose_model, connect
 from .._inputs import read_attachment, read_schema, read_text
 from .._pipes import has_unread_input
-from .._terminal import note, result_json, show, summary
+from .._terminal import note, result_json, show, show_sources, summary
 
 
 def run(arguments: Namespace) -> int:
@@ -42,6 +42,8 @@ def _ask(arguments: Namespace) -> Completion:
         else:
             with client.stream(request) as stream:
                 answer = show(stream, with_reasoning=not arguments.quiet)
+            if not arguments.schema:  # then the output must be JSON alone
+                show_sources(answer)
     if arguments.json:
         result_json(answer.to_dict())
     if not arguments.quiet:
@@ -65,6 +67,8 @@ def _read_request(arguments: Namespace) -> Request:
         max_tokens=arguments.max_tokens or (DEFAULT_MAX_TOKENS if needs_limit else None),
         temperature=arguments.temperature,
         seed=arguments.seed,
+        reasoning_effort=arguments.effort,
+        web_search=arguments.search,
         response_format=None if arguments.schema is None else read_schema(arguments.schema),
     )
     if not readers and not arguments.quiet and has_unread_input():

@@ -115,6 +115,11 @@ def _run_check(
                     row.first_token_ms = round((time.monotonic() - started) * 1000)
         row.ok = row.problem is None
     except Error as error:
+        if error.kind == "invalid_request" and request.tool_choice:
+            # Some models refuse to be forced, and still call tools well when they may choose.
+            return _run_check(
+                client, name, request.replace(tool_choice=None), find_problem, arguments
+            )
         row.error = error.kind.value
         row.ok = find_problem is None and error.kind == "invalid_request"
         if not row.ok:

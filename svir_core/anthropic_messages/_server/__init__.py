@@ -27,7 +27,8 @@ class _Role(ServerRole):
         "/models/(?P<model>.{1,256}):streamRawPredict": "stream",  # as Vertex has it
     }
     carried: ClassVar = {
-        Reasoning: {"type": ("thinking", "redacted_thinking"), "signature": str, "data": str}
+        Reasoning: {"type": ("thinking", "redacted_thinking"), "signature": str, "data": str},
+        Opaque: {"type": ("fallback",), "from": {"model": str}, "to": {"model": str}},
     }
     passed_headers = ("anthropic-beta", "anthropic-version")
 

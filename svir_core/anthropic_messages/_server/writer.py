@@ -1,13 +1,14 @@
 """Writing an answer as Messages events, or whole."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._building.merging import without
 from ..._values.answer import Completion, FinishReason
+from ..._values.citations import Citation
 from ..._values.errors import ErrorKind
 from ..._values.jsontext import Object, parse
-from ..._values.parts import Image, Reasoning, Text, ToolCall
+from ..._values.parts import Image, Reasoning, Text, ToolCall, make_call_id
 from ..._values.request import Request
 from ..._values.tokens import estimate_tokens
 from ..._values.usage import Usage
@@ -116,6 +117,8 @@ class Writer(BaseWriter):
         if self._is_redacted:
             self._write_own({"type": "redacted_thinking", "data": carrier} if carrier else own)
         elif isinstance(part, Text):
+            if self._citations:
+                own = {**own, "citations": [*map(_citation, self._citations)]}
             for citation in own.get("citations") or ():
                 self._send_delta(type="citations_delta", citation=citation)
             self._stop_block({"citations": None, **own, "type": "text", "text": part.text})
@@ -136,6 +139,14 @@ class Writer(BaseWriter):
         if inline := self._inline(image):
             source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
         self._write_own({"type": "image", "source": source})
+
+    def _search_record(self, query: str, sources: Sequence[Citation]) -> list[Object]:
+        id, caller = f"srvtoolu_{make_call_id(self._id)}", {"type": "direct"}
+        blank = {"type": "web_search_result", "encrypted_content": "", "page_age": None}
+        pages = [blank | {"url": page.url, "title": page.title or page.url} for page in sources]
+        use = {"type": "server_tool_use", "id": id, "name": "web_search", "input": {"query": query}}
+        result = {"type": "web_search_tool_result", "tool_use_id": id, "content": pages}
+        return [{**use, "caller": caller}, {**result, "caller": caller}]
 
     # Tool calls.
 
@@ -230,6 +241,16 @@ class Writer(BaseWriter):
     def _stop_block(self, whole: Mapping[str, Any]) -> None:
         self._event("content_block_stop", index=len(self._blocks))
         self._blocks.append(dict(whole))
+
+
+def _citation(citation: Citation) -> Object:
+    return {
+        "type": "web_search_result_location",
+        "url": citation.url,
+        "title": citation.title,
+        "cited_text": citation.quote or "",
+        "encrypted_index": "",
+    }
 
 
 def _usage(usage: Usage) -> Object:

@@ -6,6 +6,7 @@ from typing import Any
 from ..._building.merging import only_objects, without
 from ..._encoding.context import present
 from ..._values.answer import Completion, FinishReason, TokenLogprob
+from ..._values.citations import search_queries
 from ..._values.jsontext import Object, parse
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.request import Request
@@ -196,6 +197,8 @@ class Writer(BaseWriter):
         """Return the fields of the candidate beside its content, for the answer as a whole."""
         fields = {"logprobsResult": _logprobs(completion.logprobs)} if completion.logprobs else {}
         fields |= self._wire.get("candidate", {})
+        if set(METADATA).isdisjoint(completion.extra) and (grounding := _grounding(completion)):
+            fields["groundingMetadata"] = grounding
         return fields | {key: completion.extra[key] for key in METADATA if key in completion.extra}
 
     def _write_failure(self, failure: Failure) -> None:
@@ -254,6 +257,30 @@ def _word(completion: Completion) -> str:
     if FINISHES.get(raw) is completion.finish is FinishReason.CONTENT_FILTER:
         return raw
     return "STOP" if completion.calls else _WORDS[completion.finish]
+
+
+def _grounding(completion: Completion) -> Object:
+    """Write another protocol's citations of the web. Here a segment counts UTF-8 bytes."""
+    chunks: dict[str, Object] = {}
+    indices: dict[str, int] = {}
+    supports = []
+    text = completion.text
+    for citation in completion.citations:
+        if not (url := citation.url):
+            continue
+        chunks.setdefault(url, {"web": present({"uri": url, "title": citation.title})})
+        index = indices.setdefault(url, len(indices))
+        if citation.start is not None and citation.end is not None:
+            start, end = (len(text[:at].encode()) for at in (citation.start, citation.end))
+            cited = text[citation.start : citation.end]
+            segment = {"startIndex": start, "endIndex": end, "text": cited}
+            supports.append({"segment": segment, "groundingChunkIndices": [index]})
+    fields = {
+        "webSearchQueries": search_queries(completion.parts, completion.extra),
+        "groundingChunks": [*chunks.values()],
+        "groundingSupports": supports,
+    }
+    return {key: value for key, value in fields.items() if value}
 
 
 def _usage(usage: Usage) -> Object:

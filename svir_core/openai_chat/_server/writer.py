@@ -14,7 +14,7 @@ from ..._values.request import Request
 from ..._values.usage import Usage
 from ..._values.wire import Provenance
 from ...server._carrier import id_with
-from ...server._events import DONE, event_text, write_logprobs
+from ...server._events import DONE, event_text, url_citation, write_logprobs
 from ...server._failures import Failure, openai_error
 from ...server._writer import BaseWriter
 from .._calls import AFTER_INPUT, CUSTOM
@@ -263,7 +263,11 @@ class Writer(BaseWriter):
         return openai_error(failure)
 
     def _message_fields(self) -> Object:
-        """Return the backend's fields of the message that no part has."""
+        """Return the fields of the message that no part has: the backend's own, or citations."""
+        if not self._wire and self._completion:
+            cited = [url_citation(each) for each in self._completion.citations if each.url]
+            annotations = [{"type": "url_citation", "url_citation": each} for each in cited]
+            return {"annotations": annotations} if annotations else {}
         empty = {key: "" for key in self._wire.get("text_keys", ()) if key not in self._texts}
         return empty | without(self._wire.get("message", {}), self._message.keys())
 

@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._building.merging import only_objects, without
 from ..._values.answer import Completion, FinishReason
+from ..._values.citations import Citation
 from ..._values.jsontext import Object, parse
 from ..._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall
 from ..._values.repairs import Repair
 from ..._values.request import Request
 from ..._values.wire import Provenance
-from ...server._events import DONE, GAP, around_gap, write_logprobs
+from ...server._events import DONE, GAP, around_gap, url_citation, write_logprobs
 from ...server._failures import Failure, openai_error
 from ...server._writer import BaseWriter
 from .._tools import call_item, fields_of_a_call
@@ -78,11 +79,14 @@ class Writer(BaseWriter):
         self._added: dict[object, Object] = {}  # its latest item of each type, and each tool call
         self._set_aside: dict[object, int] = {}  # the index of each item that is still to be done
         self._last_type: object = None  # of its events
+        self._has_new_summary = False  # whether it has begun one that has had no delta yet
 
     def _hear(self, event: Object) -> None:
         self._last_type, item = event.get("type"), event.get("item")
         if isinstance(event.get("response"), dict) and not self._opening:
             self._opening = event["response"]
+        elif self._last_type == "response.reasoning_summary_part.added":
+            self._has_new_summary = True
         elif self._last_type == "response.output_item.added" and isinstance(item, dict):
             is_call = item.get("type") == "function_call"
             self._added[(item.get("call_id"),) if is_call else item.get("type")] = item
@@ -109,17 +113,35 @@ class Writer(BaseWriter):
             is_raw = self._source == _RAW_REASONING.name
             self._channel = channel = _RAW_REASONING if is_raw else _SUMMARY
             self._add_item("rs", item | {"type": kind, "summary": [], channel.list_key: []})
-        self._place = {**self._place_of_item(), f"{channel.list_key}_index": 0}
         self._has_part = part is None or bool(part.text) or isinstance(part, Text)
+        self._earlier_texts: list[str] = []  # of the item's parts that are done
+        self._has_new_summary = False
+        self._open_part()
+
+    def _open_part(self) -> None:
+        channel, index = self._channel, len(self._earlier_texts)
+        self._place = {**self._place_of_item(), f"{channel.list_key}_index": index}
         if self._has_part:
             self._event(f"{channel.part_event}.added", **self._place, part=self._part(""))
         name = f"response.{channel.name}.delta"
         event = {"type": name, **self._place, **self._no_logprobs(), "delta": GAP}
         self._before, _ = around_gap(event, name)
+        self._first_piece = max(0, len(self._pieces) - 1)
 
     def _write_delta(self, text: str) -> None:
+        if self._has_new_summary and self._channel is _SUMMARY:
+            self._has_new_summary = False
+            done = "".join(self._pieces[self._first_piece : -1])
+            self._close_part(done, [])
+            self._earlier_texts.append(done)
+            self._open_part()
         self._send_text(self._before, text, f',"sequence_number":{self._count}}}\n\n')
         self._count += 1
+
+    def _parts(self, text: str) -> list[Object]:
+        """Divide an item's text so far into its parts. Only a relayed summary has several."""
+        last = text[sum(map(len, self._earlier_texts)) :]
+        return [*map(self._part, [*self._earlier_texts, last])]
 
     def _is_signed_here(self, part: Reasoning) -> bool:
         """The ciphertext is bound to the item's id, which was not known when its deltas began."""
@@ -128,17 +150,18 @@ class Writer(BaseWriter):
 
     def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:
         channel, own = self._channel, self._own(part.opaque)
-        item = {**self._item, channel.list_key: [self._part(part.text)] if self._has_part else []}
+        item = {**self._item, channel.list_key: self._parts(part.text) if self._has_part else []}
         if carrier:
             item["encrypted_content"] = carrier
         elif isinstance(part, Reasoning) or _message_text(own) == part.text:
             item |= without(own, ("id", "stored"))
         if self._has_part:
-            self._close_part(part.text, only_objects(item[channel.list_key]))
+            last = self._parts(part.text)[-1][channel.text_key]
+            self._close_part(last, only_objects(item[channel.list_key]))
         self._finish_item(item)
 
     def _close_part(self, text: str, parts: list[Object]) -> None:
-        """All of an item's text is streamed as one part, though the item may end with several."""
+        """A message's text is streamed as one part, though the item may end with several."""
         channel = self._channel
         is_same = len(parts) == 1 and parts[0].get("type") == channel.part_type
         whole = self._part(text) | (parts[0] if is_same else {})
@@ -153,8 +176,7 @@ class Writer(BaseWriter):
         """Some backends finish an item only after the next, and the caller can do as they do."""
         if MADE_UP in self._item["id"] or self._completion:
             return False
-        text = "".join(self._pieces)
-        self._close_part(text, [])
+        self._close_part("".join(self._pieces[self._first_piece :]), [])
         self._set_aside[self._item["id"]] = len(self._items)
         self._items.append(self._open_item())
         self._item = {}
@@ -188,6 +210,11 @@ class Writer(BaseWriter):
             "result": inline[1],
         }
         self._write_item("ig", item)
+
+    def _search_record(self, query: str, sources: Sequence[Citation]) -> list[Object]:
+        pages = [{"type": "url", "url": source.url} for source in sources]
+        action = {"type": "search", "query": query, "sources": pages}
+        return [{"type": "web_search_call", "action": action}]
 
     # Tool calls.
 
@@ -271,7 +298,7 @@ class Writer(BaseWriter):
     def _open_item(self) -> Object:
         if self._open_kind is None:
             return self._item | {self._call_key: "".join(self._arguments)}
-        return self._item | {self._channel.list_key: [self._part("".join(self._pieces))]}
+        return self._item | {self._channel.list_key: self._parts("".join(self._pieces))}
 
     def _whole(self, completion: Completion) -> Object:
         reason = None if self._has_refusal else _REASONS.get(completion.finish)
@@ -338,7 +365,8 @@ class Writer(BaseWriter):
 
     def _part(self, text: str) -> Object:
         part: Object = {"type": self._channel.part_type, self._channel.text_key: text}
-        return part | {"annotations": [], "logprobs": []} if self._channel is _TEXT else part
+        cited = [{"type": "url_citation", **url_citation(each)} for each in self._citations]
+        return part | {"annotations": cited, "logprobs": []} if self._channel is _TEXT else part
 
     def _no_logprobs(self) -> Object:
         return {"logprobs": []} if self._channel is _TEXT else {}
