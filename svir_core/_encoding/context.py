@@ -25,7 +25,7 @@ from .._values.parts import (
 from .._values.request import Message, Request
 from .body import ImageBytes
 from .call_ids import CallIds
-from .options import PLAIN_OPTIONS
+from .options import OPTIONS, PLAIN_OPTIONS, get_path
 from .relay import Unchanged
 from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, THINKING, without_fields
 
@@ -114,8 +114,10 @@ class EncodingContext:
 
     def effort(self, request: Request) -> str | None:
         """Return the level of effort to send, if there is one."""
-        is_left_out = REASONING_EFFORT in self.adjustments or request.reasoning_effort == "auto"
-        return None if is_left_out else request.reasoning_effort
+        if request.reasoning_effort in (None, "auto") or REASONING_EFFORT in self.adjustments:
+            return None
+        is_in_extra = get_path(self.extra, OPTIONS[REASONING_EFFORT].paths[self.protocol])
+        return None if is_in_extra else request.reasoning_effort
 
     def asks_for_thinking(self, request: Request) -> bool:
         """Say whether to add what turns thinking on or off, and asks for its text."""

@@ -60,7 +60,7 @@ def _is_in_order(messages: Sequence[Message]) -> bool:
             return False
         elif role == "assistant":
             due = [part.id for part in message.parts[::-1] if type(part) is ToolCall]
-    return True
+    return not due or messages[-1].role == "assistant"
 
 
 def _turns_of(messages: Sequence[Message]) -> list[_Turn]:

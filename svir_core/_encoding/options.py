@@ -51,6 +51,10 @@ class Option:
         """Return the last step of its path, which is how a server's error message names it."""
         return self.paths[protocol].rpartition(".")[2]
 
+    def places(self, protocol: str) -> list[str]:
+        """Return every path at which a body of this protocol may have it."""
+        return [at[protocol] for at in (self.paths, self.also_read) if protocol in at]
+
 
 def _at(**paths: str) -> dict[str, str]:
     """`openai` stands for both of OpenAI's protocols. `config` is a key in Gemini's config."""
@@ -200,6 +204,9 @@ UNTRANSLATABLE = frozenset(
         *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "prompt_logprobs"),
     }
 )
+
+# Preferences that only some chat servers know. They have no counterpart, and so no row.
+LOCAL_PREFERENCES = ("min_p", "typical_p", "repetition_penalty", "repeat_penalty", "store")
 
 EFFORT_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # The thinking budget that each effort stands for. Every Gemini model that thinks accepts these.

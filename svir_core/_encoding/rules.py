@@ -68,15 +68,16 @@ class Rule:
     unless: str | None = None
 
     def adjustments(self, message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
-        if not _matches(self.says, message) or (self.unless and _matches(self.unless, message)):
+        if not matches(self.says, message) or (self.unless and matches(self.unless, message)):
             return []
         if not self.fields:
             return [self.name]
         return [f"{self.name}:{field}" for field in self.fields(message, echoes)]
 
 
-def _matches(pattern: str, message: str) -> bool:
-    return re.search(pattern, message, re.IGNORECASE | re.DOTALL) is not None
+def matches(pattern: str, message: str) -> bool:
+    # With ASCII, `\b` also finds a field's name inside Chinese text, which has no spaces.
+    return re.search(pattern, message, re.IGNORECASE | re.DOTALL | re.ASCII) is not None
 
 
 def name_of(adjustment: str) -> str:

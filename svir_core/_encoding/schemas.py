@@ -57,9 +57,13 @@ def fit(holder: Schema | Tool, takes: Takes, reshape: Reshape = dict) -> Mapping
 
 def tool_parameters(schema: Mapping[str, Any]) -> Mapping[str, Any]:
     """Servers refuse a tool whose schema lacks `type` or `properties`, as many of MCP's do."""
-    if "type" in schema and ("properties" in schema or schema["type"] != "object"):
+    kind = schema.get("type")
+    if kind and (kind != "object" or schema.get("properties") is not None):
         return schema
-    return {"type": "object", **schema, "properties": schema.get("properties", {})}
+    return {"type": None, **schema} | {
+        "type": "object",
+        "properties": schema.get("properties") or {},
+    }
 
 
 def map_inner(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Object:

@@ -5,8 +5,11 @@ options. The result is `Fitted`: the request to encode, a name for each change, 
 now do itself. `answers` does that as the answer arrives: it checks what the request demanded, and
 with `stops` it ends the text where the server cannot.
 
-What one server lacks is known only when it refuses. `attempts` runs that loop. `refusals` reads the
-server's message and proposes an adjustment, with the help of `token_limits`. `changes` carries it
-out, with `roles` and `strict`, unless it is one that the encoder makes. `memory` keeps what worked,
-for later requests that would meet the same refusal.
+What one server lacks is known only when it refuses. `attempts` runs that loop:
+
+1. `refusal` finds the options that the server's message names, and `token_limits` its numbers.
+2. `proposals` lists the adjustments that might help.
+3. `changes` carries one out, unless it is one that the encoder makes. `roles`, `signatures` and
+   `strict` have the larger ones.
+4. `memory` keeps what worked, for the later requests that `causes` says would be refused too.
 """

@@ -23,9 +23,10 @@ from .._values.request import Tool
 from .fitted import Fitted, renamed
 from .stops import StopFinder, cut_at
 from .strict import without_nulls
+from .token_limits import mark_overflow
 
 _FENCE = "```"
-_HOSTED_TOOL = re.compile(r".*(_call|_tool_use)|executableCode|toolCall")
+_HOSTED_TOOL = re.compile(r".*(_call|_tool_use|_approval_request)|executableCode|toolCall")
 
 
 class AnswerFilter:
@@ -60,10 +61,14 @@ class AnswerFilter:
                 new for item in passed if not isinstance(item, Error) for new in self._change(item)
             ]
         is_stopped = bool(self._stops and self._stops.found is not None)
+        # What follows a stop string must not count just because it came in the same read.
+        ends_early = is_stopped and not self._needs_whole_answer
         if isinstance(last, Completed):
-            return [*passed, *self._end(last.completion, is_whole=True)]
-        if is_stopped and not self._needs_whole_answer:
+            return [*passed, *self._end(last.completion, is_whole=not ends_early)]
+        if ends_early:
             return [*passed, *self._end(self._so_far(), is_whole=False)]
+        if last:
+            mark_overflow(last, self._fitted.request)
         return [*passed, last] if last else passed
 
     @property

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from .._encoding.encoder import lacking_options
+from .._encoding.encoder import extra_of, lacking_options
 from .._encoding.history import in_order
 from .._encoding.options import OPTIONS
 from .._values.parts import Image
@@ -12,11 +12,15 @@ from .._values.tokens import parts_of
 from .changes import prompt_for_json, prompt_for_tool_call, with_own_stops
 from .fitted import Adapt, Fitted
 
+_STORED_HISTORY = ("previous_response_id", "conversation", "cachedContent")
+
 
 def fit(fitted: Fitted, protocol: str, adapt: Adapt) -> Fitted:
     """Do in svir, or give up, as much as `adapt` allows. The encoder refuses whatever is left."""
     request = fitted.request
-    if (messages := in_order(request.messages, completes=adapt == "all")) is not request.messages:
+    # If the server holds the start of the conversation, a result's call may be in that part.
+    completes = adapt == "all" and extra_of(request, protocol).keys().isdisjoint(_STORED_HISTORY)
+    if (messages := in_order(request.messages, completes=completes)) is not request.messages:
         fitted = fitted.changed("tool_results", messages=tuple(messages))
     if request.reasoning_effort == "minimal" and protocol == "messages":
         fitted = fitted.changed("reasoning_effort", reasoning_effort="low")

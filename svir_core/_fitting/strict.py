@@ -7,14 +7,22 @@ enforced wherever it can be said in the subset. One that was not does not become
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from .._encoding.schemas import anthropic_takes, map_inner, openai_takes, with_keywords
+from .._encoding.schemas import (
+    anthropic_takes,
+    map_inner,
+    openai_takes,
+    tool_parameters,
+    with_keywords,
+)
 from .._values.jsontext import Object
 from .._values.request import Schema, Tool
 from .fitted import Fitted
 
 _UNIONS = ("oneOf", "anyOf", "allOf")
+_NOT_AT_A_ROOT = (*_UNIONS, "$ref", "enum", "const", "not")
 _MAX_STRICT_TOOLS = {"messages": 20}
 _MAX_BRANCHES = 1000  # of a union at a root, through references that may repeat
 
@@ -23,59 +31,57 @@ class _Open(Exception):
     """The schema allows properties that it does not name, which no strict mode can say."""
 
 
-def fit_strict(fitted: Fitted, protocol: str) -> Fitted:
-    """Bring each enforced schema into the vendor's subset."""
-    request = fitted.request
+def fit_strict(fitted: Fitted, protocol: str, may_give_up: bool = True) -> Fitted:
+    """Bring each enforced schema into the vendor's subset.
+
+    One that cannot be said in the subset stops being strict if `may_give_up`, and else is left as
+    it is for the server to refuse.
+    """
     if protocol not in ("chat", "responses", "messages"):
         return fitted
-    format = request.response_format
-    # Messages enforces every schema of an answer, since it has no other mode.
-    if isinstance(format, Schema) and (format.strict or protocol == "messages"):
-        try:
-            fitted = fitted.changed(
-                "response_format",
-                response_format=replace(format, schema=_in_subset(format.schema, protocol, False)),
-            )
-        except _Open:
-            if protocol != "messages":
-                fitted = fitted.changed("strict", response_format=replace(format, strict=False))
-    tools, nullable, room = (
-        [],
-        dict(fitted.nullable),
-        _MAX_STRICT_TOOLS.get(protocol, len(request.tools)),
-    )
-    for tool in request.tools:
+    fitted = _fit_format(fitted, protocol, may_give_up)
+    tools, nullable = [], dict(fitted.nullable)
+    room = _MAX_STRICT_TOOLS.get(protocol, len(fitted.request.tools))
+    for tool in fitted.request.tools:
         if tool.strict:
-            try:
-                if (room := room - 1) < 0:
-                    raise _Open
-                schema = _in_subset(
-                    {"properties": {}, **tool.parameters, "type": "object"}, protocol, True
-                )
-                if schema != _in_subset(
-                    {"properties": {}, **tool.parameters, "type": "object"}, protocol, False
-                ):
-                    nullable[tool.name] = tool.parameters
-                tool = tool if schema == tool.parameters else replace(tool, parameters=schema)
-            except _Open:
+            root = _as_one_object(tool.parameters) if _has_odd_root(tool) else tool.parameters
+            root = tool_parameters(root)
+            if room and (schema := _in_subset(root, protocol, may_add_null=True)):
+                if schema != _in_subset(root, protocol, may_add_null=False):
+                    nullable[tool.name] = root
+                tool, room = replace(tool, parameters=schema), room - 1
+            elif may_give_up:
                 tool, fitted = replace(tool, strict=False), fitted.named("strict")
         tools.append(tool)
-    if (changed := fitted.changed("tools", tools=tuple(tools))) is not fitted:
-        return replace(changed, nullable=nullable)
+    changed = fitted.changed("tools", tools=tuple(tools))
+    return fitted if changed is fitted else replace(changed, nullable=nullable)
+
+
+def _fit_format(fitted: Fitted, protocol: str, may_give_up: bool) -> Fitted:
+    format = fitted.request.response_format
+    # Messages enforces every schema of an answer, since it has no other mode.
+    if not isinstance(format, Schema) or not (format.strict or protocol == "messages"):
+        return fitted
+    if schema := _in_subset(format.schema, protocol, may_add_null=False):
+        return fitted.changed("response_format", response_format=replace(format, schema=schema))
+    if may_give_up and protocol != "messages":
+        return fitted.changed("strict", response_format=replace(format, strict=False))
     return fitted
 
 
 def _in_subset(schema: Mapping[str, Any], protocol: str, may_add_null: bool) -> Any:
-    """On OpenAI's protocols, every property becomes required.
+    """Return the schema in the vendor's subset, or None if it cannot be said there.
 
-    In an answer, that leaves only values that the original allows. But a tool would be given
-    arguments that the model had no use for, so with `may_add_null` those may be null instead.
-    `without_nulls` takes them out again.
+    On OpenAI's protocols, every property becomes required. In an answer, that leaves only values
+    that the original allows. But a tool would be given arguments that the model had no use for, so
+    with `may_add_null` those may be null instead. `without_nulls` takes them out again.
     """
 
     def closed(inner: Any) -> Any:
         if not isinstance(inner, dict):
             return inner
+        if _has_several_objects(inner):
+            raise _Open
         inner = map_inner(inner, closed)
         if "oneOf" in inner and "anyOf" not in inner:
             inner["anyOf"] = inner.pop("oneOf")
@@ -102,10 +108,21 @@ def _in_subset(schema: Mapping[str, Any], protocol: str, may_add_null: bool) -> 
         return inner
 
     if protocol != "messages" and schema.get("type") != "object":
-        raise _Open
-    return with_keywords(
-        closed(schema), anthropic_takes if protocol == "messages" else openai_takes
+        return None
+    takes = anthropic_takes if protocol == "messages" else openai_takes
+    try:
+        return with_keywords(closed(schema), takes)
+    except _Open:
+        return None
+
+
+def _has_several_objects(schema: Mapping[str, Any]) -> bool:
+    """Say whether a value must fit several lists of properties. Closed, they would allow none."""
+    inner = [each for key in _UNIONS for each in _members(schema, key)]
+    has_both = "properties" in schema and any(
+        isinstance(e, dict) and "properties" in e for e in inner
     )
+    return has_both or len(_members(schema, "allOf")) > 1
 
 
 def _required(schema: Mapping[str, Any]) -> set[str]:
@@ -119,32 +136,55 @@ def without_nulls(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
     if isinstance(value, list):
         items = {"anyOf": [branch.get("items") for branch in branches]}
         return [without_nulls(item, items, root) for item in value]
-    for branch in branches:
-        properties, required = branch.get("properties"), _required(branch)
-        if isinstance(properties, dict) and value.keys() == properties.keys():
-            return {
-                name: without_nulls(item, properties[name], root)
-                for name, item in value.items()
-                if item is not None or name in required
-            }
-    return value
+    objects = (branch for branch in branches if isinstance(branch.get("properties"), dict))
+    if not (fitting := [each for each in objects if value.keys() <= each["properties"].keys()]):
+        return value
+    branch = min(fitting, key=lambda each: len(each["properties"]))
+    required = _required(branch)
+    return {
+        name: without_nulls(item, branch["properties"][name], root)
+        for name, item in value.items()
+        if item is not None or name in required
+    }
 
 
-def give_up_strict(fitted: Fitted, protocol: str) -> Fitted:
+def _without_strict(fitted: Fitted, protocol: str) -> Fitted:
     request = fitted.request
     tools = tuple(replace(tool, strict=False) if tool.strict else tool for tool in request.tools)
     return fitted.changed("strict", tools=tools)
 
 
-def merge_root_unions(fitted: Fitted, protocol: str) -> Fitted:
+def _with_plain_tools(fitted: Fitted, protocol: str) -> Fitted:
     """Give each tool a plain object at the root of its schema, which is all that most accept."""
+    origin = fitted.request.origin
+    # The encoder adds a missing `type` or `properties`, except to a caller's own JSON.
+    is_callers = bool(origin and origin.protocol == protocol)
 
-    def merged(tool: Tool) -> Tool:
-        if tool.parameters.keys().isdisjoint((*_UNIONS, "$ref")):
-            return tool
-        return replace(tool, parameters=_as_one_object(tool.parameters))
+    def plain(tool: Tool) -> Tool:
+        schema = tool.parameters
+        if _has_odd_root(tool) or (is_callers and tool_parameters(schema) is not schema):
+            schema = _as_one_object(schema)
+        return replace(tool, parameters=_with_items(schema))
 
-    return fitted.changed("tools", tools=tuple(map(merged, fitted.request.tools)))
+    return fitted.changed("tools", tools=tuple(map(plain, fitted.request.tools)))
+
+
+def _has_odd_root(tool: Tool) -> bool:
+    return not tool.parameters.keys().isdisjoint(_NOT_AT_A_ROOT) or isinstance(
+        tool.parameters.get("type"), list
+    )
+
+
+def _with_items(schema: Any) -> Any:
+    """OpenAI refuses an array that does not say what it holds, even if that is anything."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = map_inner(schema, _with_items)
+    return (
+        schema | {"items": {}}
+        if schema.get("type") == "array" and "items" not in schema
+        else schema
+    )
 
 
 def _as_one_object(root: Mapping[str, Any]) -> Object:
@@ -156,7 +196,7 @@ def _as_one_object(root: Mapping[str, Any]) -> Object:
                 if schema not in forms.setdefault(name, []):
                     forms[name].append(schema)
     always = _always_required(root, root, set())
-    return {key: value for key, value in root.items() if key not in (*_UNIONS, "$ref")} | {
+    return {key: value for key, value in root.items() if key not in _NOT_AT_A_ROOT} | {
         "type": "object",
         "properties": {
             name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()
@@ -204,7 +244,8 @@ def _referenced(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
 
 
 ADJUSTMENTS: dict[str, Callable[[Fitted, str], Fitted]] = {
-    "tool_schema": merge_root_unions,
-    "strict": fit_strict,
-    "no_strict": give_up_strict,
+    "tool_schema": _with_plain_tools,
+    "strict": partial(fit_strict, may_give_up=False),
+    "strict_where_possible": fit_strict,
+    "no_strict": _without_strict,
 }

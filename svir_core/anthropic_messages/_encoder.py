@@ -44,7 +44,8 @@ _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _EMPTY_THINKING = {"type": "thinking", "thinking": "", "signature": ""}
 
 _RULES = (
-    Rule(REASONING_EFFORT, r"effort"),
+    # A refusal of `thinking.type` recommends an effort in its place.
+    Rule(REASONING_EFFORT, r"effort", unless=r"thinking\.type"),
     Rule(
         "required_thinking",
         near(r"reasoning_content|[.`]thinking|thinking block", REQUIRED),

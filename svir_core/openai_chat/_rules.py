@@ -41,7 +41,12 @@ RULES = (
     Rule("stream_options", r"stream_options|include_usage"),
     Rule(
         REASONING_EFFORT,
-        r"reasoning[_. ]?effort|not support reasoning\b(?! content)|reasoning is mandatory",
+        any_of(
+            r"reasoning[_. ]?effort|not support reasoning\b(?! content)|reasoning is mandatory",
+            # From memory: "does not support thinking", "invalid reasoning value" (Ollama),
+            # "Thinking level is not supported for this model" (Gemini)
+            r"not support thinking|(think|reasoning) value|thinking[_. ]?(level|budget)",
+        ),
     ),
     Rule("stand_in_signature", near(r"thought[_ ]?signature", REQUIRED)),
     Rule("required_key", _WANTS_A_KEY, _required_keys, unless=_REJECTS_REASONING),

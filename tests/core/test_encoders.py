@@ -188,9 +188,8 @@ def test_extra_adds_fields_to_the_body_and_refuses_conflicts(protocol):
 def test_extra_is_merged_key_by_key():
     request = HI.replace(reasoning_effort="low", extra={"reasoning": {"summary": "auto"}})
     assert encode(request, "responses")["reasoning"] == {"effort": "low", "summary": "auto"}
-    assert (
-        kind_of(request.replace(extra={"reasoning": {"effort": "high"}}), "responses") == "config"
-    )
+    request = request.replace(response_format="json", extra={"text": {"format": "text"}})
+    assert kind_of(request, "responses") == "config"
 
 
 def test_encoder_options_control_the_optional_fields():

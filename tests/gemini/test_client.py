@@ -131,7 +131,7 @@ def refusing(*refusals):
     return ScriptedTransport(reply)
 
 
-def test_a_refused_level_becomes_a_budget_and_a_refused_budget_is_left_out():
+def test_a_refused_level_becomes_the_nearest_and_a_refused_budget_is_left_out():
     transport = refusing(
         (
             lambda body: b"MINIMAL" in body,
@@ -147,7 +147,7 @@ def test_a_refused_level_becomes_a_budget_and_a_refused_budget_is_left_out():
             client.complete(HI.replace(reasoning_effort=effort))
     configs = [r.json()["generationConfig"].get("thinkingConfig", {}) for r in transport.requests]
     sent = [config.get("thinkingLevel", config.get("thinkingBudget")) for config in configs]
-    assert sent == ["MINIMAL", 512, 512, "LOW", 0, None]
+    assert sent == ["MINIMAL", "LOW", "LOW", "LOW", 0, None]
 
 
 def test_an_older_models_calls_are_signed_and_lose_their_ids_where_a_server_asks():

@@ -1,0 +1,136 @@
+"""Schemas are rewritten into the forms that vendors accept."""
+
+import json
+
+import pytest
+
+from svir_adapters.testing import Reply
+from svir_core import Completed, Schema, Tool, ToolCall, ToolCallDelta
+
+from .refusals import ROOT_UNIONS
+from .servers import HI, Backend, dropped, short
+
+pytestmark = pytest.mark.anyio
+
+TEXT = {"type": "string"}
+NOT_CLOSED = (
+    "Invalid schema for function 'job': In context=(), 'additionalProperties' is required to be "
+    "supplied and to be false."
+)
+
+
+def object_of(*required, **properties):
+    return {"type": "object", "properties": properties, "required": [*required]}
+
+
+UNION = {
+    "oneOf": [
+        object_of("mode", "id", mode={"const": "view"}, id=TEXT),
+        {"anyOf": [{"$ref": "#/$defs/create"}]},
+    ],
+    "$defs": {"create": object_of("mode", mode={"const": "create"}, when=TEXT)},
+}
+
+
+def function_of(body):
+    return body["tools"][0]["function"]
+
+
+def needs_closed(reply):
+    def judge(body):
+        function = function_of(body)
+        is_closed = function["parameters"].get("additionalProperties") is False
+        return NOT_CLOSED if function.get("strict") and not is_closed else reply
+
+    return judge
+
+
+@pytest.mark.parametrize(("server", "message"), ROOT_UNIONS, ids=short)
+async def test_a_union_at_the_root_is_merged_once_it_is_refused(server, message):
+    def judge(body):
+        return "oneOf" in function_of(body)["parameters"] and message
+
+    request = HI.replace(tools=[Tool("job", "", UNION)])
+    await Backend("chat", judge, adapt=False).fail(request)
+    backend = Backend("chat", judge)
+    for attempts in 2, 1:
+        assert (await backend.ask(request)).adjustments == ("tools",)
+        assert len(backend.sent) == attempts
+    merged = function_of(backend.sent[-1])["parameters"]
+    assert (merged["type"], merged["required"]) == ("object", ["mode"])
+    modes = {"anyOf": [{"const": "view"}, {"const": "create"}]}
+    assert merged["properties"] == {"mode": modes, "id": TEXT, "when": TEXT}
+
+
+@pytest.mark.parametrize("schema", [{}, {"type": "object"}, {"type": None, "properties": None}])
+async def test_a_bare_schema_is_completed_at_once_but_a_callers_only_after_a_refusal(schema):
+    message = "Invalid schema for function 'job': In context=(), object schema missing properties."
+    backend = Backend(
+        "chat", lambda body: function_of(body)["parameters"].get("properties") is None and message
+    )
+    await backend.ask(HI.replace(tools=[Tool("job", "", schema)]))
+    assert [function_of(body)["parameters"] for body in backend.sent] == [
+        {"type": "object", "properties": {}}
+    ]
+    tool = {"type": "function", "function": {"name": "job", "parameters": schema}}
+    assert dropped(await backend.serve(tools=[tool])) == {"tools"}
+    assert backend.sent[0]["tools"] == [tool]
+
+
+async def test_an_array_gets_items_once_it_is_refused():
+    message = "Invalid schema for function 'job': array schema missing items."
+    backend = Backend("chat", lambda body: "items" not in json.dumps(body) and message)
+    await backend.ask(HI.replace(tools=[Tool("job", "", object_of(ids={"type": "array"}))]))
+    assert function_of(backend.sent[-1])["parameters"]["properties"]["ids"]["items"] == {}
+
+
+@pytest.mark.parametrize("unused", [{"note": None}, {}])
+async def test_a_strict_tools_optional_arguments_become_nullable_and_nulls_are_taken_out(unused):
+    rows = {"type": "array", "items": object_of("id", id=TEXT, tag=TEXT)}
+    schema = object_of("due", "rows", due={"type": ["string", "null"]}, note=TEXT, rows=rows)
+    written = {"due": None, "rows": [{"id": "a", "tag": None}], **unused}
+    backend = Backend(
+        "chat", needs_closed(Reply(calls=[ToolCall("c", "job", json.dumps(written))]))
+    )
+    async with backend.client.stream(
+        HI.replace(tools=[Tool("job", "", schema, strict=True)])
+    ) as stream:
+        events = [event async for event in stream]
+    function = function_of(backend.sent[-1])
+    assert function["strict"] and function["parameters"]["required"] == ["due", "note", "rows"]
+    assert isinstance(events[-1], Completed)
+    [call] = events[-1].completion.calls
+    assert call.json() == {"due": None, "rows": [{"id": "a"}]}
+    assert "".join(e.arguments for e in events if isinstance(e, ToolCallDelta)) == call.arguments
+
+
+async def test_only_all_gives_up_strictness_for_a_schema_that_cannot_be_closed():
+    request = HI.replace(tools=[Tool("job", "", object_of(env={"type": "object"}), strict=True)])
+    assert (await Backend("chat", needs_closed(None)).fail(request)).server_message == NOT_CLOSED
+    backend = Backend("chat", needs_closed(None), adapt="all")
+    assert "strict" in (await backend.ask(request)).adjustments
+    assert function_of(backend.sent[-1]) == {
+        "name": "job",
+        "parameters": request.tools[0].parameters,
+    }
+
+
+async def test_a_strict_union_is_merged_before_it_is_closed():
+    backend = Backend("chat")
+    await backend.serve("messages", tools=[{"name": "job", "input_schema": UNION, "strict": True}])
+    function = function_of(backend.sent[0])
+    assert function["strict"] and function["parameters"]["properties"].keys() == {
+        "mode",
+        "id",
+        "when",
+    }
+
+
+async def test_bounds_that_anthropic_refuses_move_into_the_description():
+    message = "output_config.format.schema: For 'integer' type, property 'minimum' is not supported"
+    backend = Backend("messages", lambda body: '"minimum"' in json.dumps(body) and message)
+    schema = object_of(n={"type": "integer", "minimum": 1})
+    await backend.ask(HI.replace(response_format=Schema("s", schema)))
+    sent = backend.sent[-1]["output_config"]["format"]["schema"]
+    assert sent["properties"]["n"] == {"type": "integer", "description": "(minimum: 1)"}
+    assert sent["additionalProperties"] is False
