@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from svir_core import Request, ToolResult
+from svir_core import Request, ToolResult, anthropic_messages
 
 from ..wire import block, chat, chunk, item, item_delta, messages, read, responses, text
-from .turns import body_of
 
 
 @pytest.mark.parametrize("size", [1, 3, 1000])
@@ -74,7 +73,7 @@ def test_only_the_text_from_before_the_last_fallback_block_goes_back():
     assert [call.id for call in answer.calls] == ["new"]
     request = Request("m", max_tokens=9).user("Hi").assistant(answer)
     request = request.tool_results([ToolResult("new", "ok")])
-    sent = json.loads(body_of(request, "messages"))["messages"][1]["content"]
+    sent = json.loads(bytes(anthropic_messages.Encoder().encode(request)))["messages"][1]["content"]
     names = [each.get("signature") or each.get("id") or each["type"] for each in sent]
     assert names == ["text", "fallback", "fallback", "new", "new"]
 
