@@ -174,6 +174,7 @@ class BaseDecoder:
                 self._feed(data, position)
         except Error as error:
             events.append(self._fail(error))
+            self._answer.events = []  # once raised, the error would be in a cycle with the decoder
         if events:
             self._last_delta = monotonic()
             if not self._first_delta:
