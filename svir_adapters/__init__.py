@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from svir_core._lazy import lazy_getattr
 
-from ._embedding import embed_files
+from ._attachments import embed_files
 from ._extras import STACKS, needs
 from ._transport import HttpRequest, HttpResponse, Transport
 

@@ -24,7 +24,7 @@ from svir_core._values.parts import Attachment
 from svir_core._values.request import map_attachments
 from svir_core._values.tokens import parts_of
 
-from .._embedding import BLOCK, NOT_UTF8, file_error, read_blocks, stamp_of
+from .._attachments import BLOCK, NOT_UTF8, file_error, read_blocks, stamp_of
 
 
 async def encode_files(encoder: BaseEncoder, request: Request) -> Body:

@@ -15,6 +15,7 @@ from svir_core import (
     Completion,
     Error,
     Event,
+    Image,
     PartCompleted,
     Partial,
     Reasoning,
@@ -115,7 +116,7 @@ class RewritingSource(IterableSource):
             self._holds_parts |= not self._open_parts.has_streamed(part)
             if part not in self._original_parts:
                 event = replace(event, part=replace(part, opaque=None))
-        self._holds_parts |= may_repeat_reasoning(part)
+        self._holds_parts |= isinstance(part, Image) or may_repeat_reasoning(part)
         return [] if self._holds_parts else super()._pass_on(event)
 
     def _checked(self, completion: Completion) -> Completion:

@@ -14,6 +14,7 @@ from svir_core import (
     Completion,
     CutCall,
     Error,
+    Image,
     Opaque,
     PartCompleted,
     Reasoning,
@@ -293,3 +294,24 @@ async def test_an_earlier_error_that_the_caller_is_handling_keeps_its_partial(in
         earlier = error
         await failure(scripted(cut, layers=[Rewrite(unchanged), *inner]).complete(REQUEST))
     assert earlier.partial.text == "One"
+
+
+async def test_an_image_that_is_removed_from_the_completion_is_never_announced():
+    async def without_images(events):
+        async for event in events:
+            if isinstance(event, Completed):
+                event = Completed(dataclasses.replace(event.completion, parts=[Text("Hi")]))
+            yield event
+
+    image = Image.from_bytes(b"secret", media_type="image/png")
+    answer = Completion("stop", [image, Text("Hi")])
+
+    async def canned(request, call_next):
+        return EventStream.of(answer)
+
+    async with Client.openai(
+        "http://localhost:9", layers=[Rewrite(without_images), canned]
+    ) as client:
+        async with client.stream(REQUEST, parts=True) as stream:
+            parts = [event.part async for event in stream if isinstance(event, PartCompleted)]
+    assert parts == [Text("Hi")]

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 import anyio.from_thread
 import anyio.to_thread
 
-from svir_core import Document, Endpoint, Error, Image, Message, Part, Request, TextFile, ToolResult
+from svir_core import Document, Endpoint, Error, Image, Part, Request, TextFile, ToolResult
 from svir_core._values.origin import Origin
+from svir_core._values.request import map_attachments
 
-from ..._embedding import read_blocks, stamp_of
+from ..._attachments import read_blocks, stamp_of
 from .key_form import key_form
 
 Attachment: TypeAlias = Image | Document | TextFile
@@ -119,19 +120,16 @@ def _has_attachment(part: Part) -> bool:
 def _with_digests(request: Request, files: Stamps) -> Request:
     """Put a digest in place of each attachment's content, and note the files that were read."""
 
-    def digested(part: Any) -> Any:
-        if isinstance(part, ToolResult):
-            return dataclasses.replace(part, attachments=[*map(digested, part.attachments)])
+    def digested(part: Attachment) -> Attachment:
         if isinstance(part, TextFile):
             part = dataclasses.replace(part, escaped_len=None)
-        if isinstance(part, Attachment) and part.path is not None:
+        if part.path is not None:
             return dataclasses.replace(part, path=None, data=_hash_file(part.path, files).encode())
-        if isinstance(part, Attachment) and part.data is not None:
+        if part.data is not None:
             return dataclasses.replace(part, data=hashlib.sha256(part.data).hexdigest().encode())
         return part
 
-    messages = [Message(message.role, map(digested, message.parts)) for message in request.messages]
-    return request.replace(messages=messages)
+    return request.replace(messages=[map_attachments(each, digested) for each in request.messages])
 
 
 def _hash_file(path: str, files: Stamps) -> str:
