@@ -156,12 +156,17 @@ def cost_of(gateway, path, data, times):
 def longest_pause(gateway, work):
     """Return what `work` gives, and the most CPU that the gateway used between two events."""
     ask = json.dumps({"model": "paced", "stream": True, "messages": [HI]}).encode()
-    with ThreadPoolExecutor(1) as pool, posting(gateway, CHAT, ask) as stream:
-        stream.read1()
+
+    def reads():  # of one stream after another, since a body may take longer than a stream
+        while True:
+            with posting(gateway, CHAT, ask) as stream:
+                yield from iter(stream.read1, b"")
+
+    with ThreadPoolExecutor(1) as pool, closing(reads()) as events:
+        next(events)
         longest, last, result = 0.0, gateway.cpu(), pool.submit(work)
         while not result.done():
-            if not stream.read1():
-                raise AssertionError("the stream ended before the body had been handled")
+            next(events)
             now = gateway.cpu()
             longest, last = max(longest, now - last), now
         return result.result(), longest

@@ -29,10 +29,12 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
         request = request.replace(max_tokens=request.max_tokens)  # svir may lower it later
     if request.max_tokens is None and protocol.api.needs_max_tokens:
         request = replace(request, max_tokens=origin.default_max_tokens)
-    if origin.protocol == protocol.name:
-        return Fitted(request)
-    from .server._translation import translate  # here, since most programs play no server
+    # These are imported here, since most programs play no server.
+    from .server._role import role_named
+    from .server._translation import translate
 
+    if origin.protocol == protocol.name:
+        return Fitted(role_named(protocol.name).for_own_protocol(request, origin.as_read))
     fitted = fit(translate(request, origin, protocol.name, bool(adapt)), protocol.name, adapt)
     return fit_strict(fitted, protocol.name) if adapt else fitted
 

@@ -16,7 +16,7 @@ from .client_extra import with_defaults
 from .context import EncodingContext, Layout, present
 from .history import in_order
 from .options import OPTIONS, Option
-from .relay import find_unchanged, merge_changes
+from .relay import find_unchanged, mark_changed_options, merge_changes
 from .rules import HISTORY_ADJUSTMENTS, OWN_THINKING, Rule, name_of
 
 _MAX_TOKENS_OF_AN_IMAGE = 16_384
@@ -38,7 +38,7 @@ class RequestFormat:
     history_key: str = "messages"
     has_system_in_history: bool = False
     # Keys that say where the request goes. They are always svir's, whatever the caller sent.
-    routing_keys: Sequence[str] = ("model", "stream", "n")
+    routing_keys: Sequence[str] = ("model", "stream")
     # Keys that are read into `reasoning_effort`, but that can stay the same when that changes.
     effort_keys: Sequence[str] = ()
     usual_spelling: Callable[[str], str] = str  # svir's own name for a key that a caller sent
@@ -151,22 +151,14 @@ class BaseEncoder:
                 for span in spans
                 if not {"assistant", "tool"} & {m.role for m in span.messages}
             ]
-        system = as_read.system
         if format.has_system_in_history:
-            request, system = _with_system_as_message(request), None
+            request = _with_system_as_message(request)
         context.unchanged = [*find_unchanged(request.messages, spans)]
         after = self._fields(request, context)
 
-        # What comes before the history, such as a system prompt in blocks, is merged as a field.
-        outside = len(as_read.messages) - sum(len(span.messages) for span in origin.history)
-        bare = EncodingContext(
-            format.protocol, frozenset(), extra_of(as_read, format.protocol), False, is_bare=True
+        before = mark_changed_options(
+            self._fields_as_read(origin, request.model), request, as_read, format.protocol
         )
-        bare.keeps_blocks = True
-        before = self._fields(
-            replace(as_read, system=system, messages=as_read.messages[: max(outside, 0)]), bare
-        )
-
         callers = {
             key: value for key, value in origin.body.items() if key not in format.routing_keys
         }
@@ -183,6 +175,21 @@ class BaseEncoder:
         ):
             before |= {key: callers[key] for key in format.effort_keys if key in callers}
         return merge_changes(callers, before, after, format.usual_spelling)
+
+    def _fields_as_read(self, origin: Origin, model: str) -> Object:
+        """Encode the request as it was read, without its history and without what svir adds.
+
+        What comes before the history, such as a system prompt in blocks, counts as a field. The
+        model is the present one, because how an option is written may depend on it.
+        """
+        format, as_read = self.format, origin.as_read
+        outside = len(as_read.messages) - sum(len(span.messages) for span in origin.history)
+        system = None if format.has_system_in_history else as_read.system
+        extra = extra_of(as_read, format.protocol)
+        context = EncodingContext(format.protocol, frozenset(), extra, False, is_bare=True)
+        context.keeps_blocks = True
+        opening = as_read.messages[: max(outside, 0)]
+        return self._fields(replace(as_read, model=model, system=system, messages=opening), context)
 
     def make_body(self, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
         """The second half of `encode`."""
@@ -290,7 +297,8 @@ def _options_lacked_by(protocol: str) -> list[Option]:
 
 def is_content(part: Opaque) -> bool:
     """Tell content from an opaque part that only holds further fields of its message."""
-    return part.protocol == "gemini" or "type" in part.data or "tool_call_id" in part.data
+    is_result = "tool_call_id" in part.data or part.data.get("role") == "function"
+    return part.protocol == "gemini" or "type" in part.data or is_result
 
 
 def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Request:

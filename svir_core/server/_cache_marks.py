@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from .._values.parts import Opaque
+from .._values.parts import Opaque, Reasoning
 from .._values.request import Message, Request
 
 _ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
@@ -23,9 +23,10 @@ def carry_marks(request: Request, source: str, target: str, dropped: list[str]) 
     Routers accept Anthropic's mark on chat, so callers of any protocol send it. The other way,
     OpenAI's and Google's servers cache without marks, and would refuse one that they do not know.
     """
-    holders = [*request.tools, *(part for message in request.messages for part in message.parts)]
-    marked = [holder for holder in holders if has_mark(holder, source)]
-    marks = {id(holder): mark for holder in marked if (mark := _mark_for(holder, target))}
+    holders: list[tuple[Any, str]] = [(tool, "") for tool in request.tools]
+    holders += ((part, message.role) for message in request.messages for part in message.parts)
+    marked = [(holder, role) for holder, role in holders if has_mark(holder, source)]
+    marks = {id(each): mark for each, role in marked if (mark := _mark_for(each, role, target))}
     if not marks:
         return request
     if target == "messages":
@@ -41,11 +42,12 @@ def carry_marks(request: Request, source: str, target: str, dropped: list[str]) 
     return replace(request, tools=[*map(carried, request.tools)], messages=messages)
 
 
-def _mark_for(holder: Any, target: str) -> dict[str, Any] | None:
+def _mark_for(holder: Any, role: str, target: str) -> dict[str, Any] | None:
+    """Anthropic takes a mark anywhere but on thinking, and OpenAI only on what a person says."""
     own = holder.opaque.data
-    if target == "messages":
+    if target == "messages" and not isinstance(holder, Reasoning):
         given = own.get(_ANTHROPIC)
         ttl = given.get("ttl") if isinstance(given, dict) else None
         return {_ANTHROPIC: {"type": "ephemeral"} | ({"ttl": ttl} if isinstance(ttl, str) else {})}
     is_breakpoint = _OPENAI in own and target in ("chat", "responses")
-    return {_OPENAI: own[_OPENAI]} if is_breakpoint else None
+    return {_OPENAI: own[_OPENAI]} if is_breakpoint and role in ("user", "system") else None

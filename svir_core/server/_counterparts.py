@@ -169,6 +169,7 @@ class _Translation:
                 self._changes |= {"tools": (), "tool_choice": "required"}
         elif demand and demand.get("type") == "image_generation":
             self._ask_for_images("tools")
+            self._dropped += (f"image_generation.{key}" for key in demand if key != "type")
             self._changes |= {"tools": (), "tool_choice": None}
         elif demand:
             raise cannot_carry("tools", f"has the hosted tool {_shown(_name_of(demand))}, which")

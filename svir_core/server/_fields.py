@@ -1,7 +1,6 @@
 """Reading a stranger's JSON, so that a fault names its field and nothing is lost unnoticed."""
 
 import math
-from base64 import b64decode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -36,6 +35,7 @@ class Notes:
     allowed_tools: AllowedTools | None = None
     content: list[tuple[Opaque, str]] = field(default_factory=list)
     history: list[Span] = field(default_factory=list)
+    unwrapped: Object | None = None  # the request's own JSON, if the body was a wrapper around it
     # Set while reading items that hold something a gateway made up, such as a carrier.
     is_made_up: bool = False
     # If one of svir's values refuses what was read, this is the object to name in the error.
@@ -124,13 +124,6 @@ class Fields:
             raise self.fault(key, "must be a list of strings")
         return values
 
-    def base64(self, key: str, text: str | None = None) -> bytes:
-        """Take a field in base64, or decode the `text` that was found in it."""
-        try:
-            return b64decode(self.need(key, str) if text is None else text, validate=True)
-        except ValueError:
-            raise self.fault(key, "must be in base64") from None
-
     def build(self, key: str, make: Callable[..., T], *args: Any, **options: Any) -> T:
         """Make one of svir's values. If it refuses, the field `key` is at fault."""
         try:
@@ -216,7 +209,7 @@ def read_body(read: Callable[[Fields], Request], body: object, protocol: str) ->
     references, model_choices = find_references(top.raw, notes.spell_key)
     origin = Origin(
         protocol=protocol,
-        body=top.raw,
+        body=notes.unwrapped or top.raw,
         as_read=request,
         history=tuple(notes.history),
         references=(*notes.references, *references),

@@ -1,8 +1,9 @@
 """The pieces of a request that several protocols spell alike."""
 
 import math
-from collections.abc import Sequence
-from typing import get_args
+from base64 import b64decode
+from collections.abc import Callable, Sequence
+from typing import TypeVar, get_args
 
 from .._encoding.options import EFFORT_LEVELS, PLAIN_OPTIONS
 from .._values.jsontext import Object, is_blank, serialise
@@ -21,6 +22,8 @@ from .._values.parts import (
 from .._values.request import Message, Request, Schema, Tool, ToolMode
 from ._fields import Fields
 
+T = TypeVar("T")
+
 EFFORTS: Sequence[str] = EFFORT_LEVELS
 TOOL_MODES: Sequence[str] = get_args(ToolMode)
 NO_PARAMETERS = {"type": "object", "properties": {}}
@@ -37,11 +40,22 @@ def read_options(fields: Fields) -> Object:
         if option.kind == "strings":
             is_single = isinstance(fields.raw.get(key), str)
             options[option.name] = [fields.take(key)] if is_single else fields.strings(key)
-        elif option.kind in ("count", "integer"):
-            options[option.name] = fields.integer(key, 1 if option.kind == "count" else -math.inf)
+        elif option.kind == "count":
+            options[option.name] = read_limit(fields, key)
+        elif option.kind == "integer":
+            options[option.name] = fields.integer(key, -math.inf)
         else:
             options[option.name] = fields.number(key, 1 if option.kind == "fraction" else 1e9)
     return options
+
+
+def read_limit(fields: Fields, key: str) -> int | None:
+    """Take a limit on tokens. Some servers read 0 or -1 as no limit, so only they get those."""
+    limit = fields.integer(key, least=-1)
+    if limit is not None and limit < 1:
+        fields.notes.hints.append(fields.path(key))
+        return None
+    return limit
 
 
 def read_function(fields: Fields, schema_key: str) -> Tool:
@@ -80,11 +94,28 @@ def read_arguments(fields: Fields, key: str) -> str:
     return fields.build(key, serialise, fields.get(key, dict) or {})
 
 
-def read_image_url(fields: Fields, key: str, holder: Fields) -> Image:
+def media_or_opaque(part: Fields, make: Callable[[], T]) -> T | Opaque:
+    """Make an image or a document, or else keep its part as content that svir does not read.
+
+    Servers differ on the URLs, media types and base64 that they accept. So a backend of the
+    caller's protocol is left to judge a part that svir's values refuse.
+    """
+    try:
+        return make()
+    except ValueError:
+        return part.as_content()
+
+
+def decoded(text: str) -> bytes:
+    """Decode base64, which some libraries break into lines. Raises `ValueError`."""
+    return b64decode(text.replace("\n", "").replace("\r", ""), validate=True)
+
+
+def read_image_url(fields: Fields, key: str, holder: Fields) -> Image | Opaque:
     """`holder` is the part, which has the other fields."""
-    url = fields.need(key, str)
-    detail = fields.if_among("detail", get_args(Detail))
-    return fields.build(key, Image.from_url, url, detail=detail, opaque=holder.opaque())
+    url, detail = fields.get(key, str) or "", fields.if_among("detail", get_args(Detail))
+    opaque = holder.opaque()
+    return media_or_opaque(holder, lambda: Image.from_url(url, detail=detail, opaque=opaque))
 
 
 def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
@@ -92,10 +123,12 @@ def read_file(fields: Fields, holder: Fields) -> Document | Opaque:
     name, url = fields.get("filename", str), fields.get("file_url", str)
     if (data_url := fields.get("file_data", str)) is not None:
         media_type, text = split_data_url(data_url) or (None, data_url)
-        data = fields.base64("file_data", text)
-        name = name or (UNNAMED_PDF if media_type == PDF else UNNAMED)
-        document = Document.from_bytes(
-            data, name=name, media_type=media_type, opaque=holder.opaque()
+        title, opaque = name or (UNNAMED_PDF if media_type == PDF else UNNAMED), holder.opaque()
+        document = media_or_opaque(
+            holder,
+            lambda: Document.from_bytes(
+                decoded(text), name=title, media_type=media_type, opaque=opaque
+            ),
         )
     elif url and is_web_url(url):
         document = Document.from_url(url, name=name, opaque=holder.opaque())
@@ -109,10 +142,13 @@ def read_audio(part: Fields) -> Document | Opaque:
     """Read OpenAI's `input_audio`."""
     audio = part.object("input_audio")
     name = f"audio.{audio.get('format', str)}"
-    if not (media_type := type_by_name(name)) or is_web_url(audio.get("data", str) or "https:"):
+    if not (media_type := type_by_name(name)) or not (text := audio.get("data", str)):
         return part.as_content()
-    data = audio.base64("data", audio.raw["data"])
-    return Document.from_bytes(data, name=name, media_type=media_type, opaque=part.opaque())
+    opaque = part.opaque()
+    return media_or_opaque(
+        part,
+        lambda: Document.from_bytes(decoded(text), name=name, media_type=media_type, opaque=opaque),
+    )
 
 
 def is_web_url(text: str) -> bool:

@@ -25,6 +25,8 @@ _STORED = frozenset(
     [
         "previousresponseid",
         "previousinteractionid",
+        "previousmessageid",
+        "tunnelid",
         "conversation",
         "conversationid",
         "cachedcontent",
@@ -70,11 +72,14 @@ _SCHEMAS = ("parameters", "parametersjsonschema", "inputschema", "outputschema",
 _DATA = {
     "": ("metadata", "labels", "clientmetadata", "guidedjson", "jsonschema", "chattemplatekwargs"),
     "tools": _SCHEMAS,
+    "functions": _SCHEMAS,
+    "parts": ("partmetadata",),
+    "diagnostics": ("previousmessageid",),  # which only asks why the prompt's cache was missed
     "definition": _SCHEMAS,
     "function": (*_SCHEMAS, "arguments", "parsedarguments"),
     "functiondeclarations": (*_SCHEMAS, "response", "responsejsonschema"),
     "generationconfig": ("responseschema", "responsejsonschema"),
-    "functioncall": ("args",),
+    "functioncall": ("args", "arguments"),
     "functionresponse": ("response",),
     "toolcall": ("args",),
     "toolresponse": ("response",),
@@ -128,10 +133,12 @@ def _search(body: Mapping[str, Any]) -> Iterator[tuple[_Path, bool]]:
                 continue
             if _is_reference(name, value, under):
                 yield (path, key), False
-            elif _chooses_model(name, under):
+            elif _chooses_model(name, under) or _is_second_model(key, name, under, path):
                 yield (path, key), True
             if isinstance(value, dict | list):
-                waiting.append((value, "" if name in _HOLD_OPTIONS else name, (path, key)))
+                # Only the body itself stands under "", so that no odd key can pass for it.
+                inner_name = "" if name in _HOLD_OPTIONS else name or "?"
+                waiting.append((value, inner_name, (path, key)))
 
 
 # The keys of nearly all strings in a history. Skipping them halves the time.
@@ -152,11 +159,11 @@ def _is_reference(name: str, value: Any, under: str) -> bool:
         # A container that has no id is a new one. What it is to hold is searched like the rest.
         return name != "container" or not isinstance(value, dict) or "id" in map(_normal, value)
     if isinstance(value, str) and (
-        name in _MEDIA_URLS or (name == "url" and under in _HOLD_A_MEDIA_URL)
+        name in _MEDIA_URLS
+        or (name == "url" and under in _HOLD_A_MEDIA_URL)
+        or (name == "data" and under == "inputaudio")
     ):
-        if name == "fileuri":
-            return not is_public(value)
-        return _names_a_store(value)
+        return not is_public(value) if name == "fileuri" else _names_a_store(value)
     if name in ("audio", "voice") and isinstance(value, dict):
         return "id" in map(_normal, value)  # an earlier spoken answer, or a custom voice
     return not under and bool(_OPTIONS.fullmatch(name))
@@ -166,6 +173,11 @@ def _chooses_model(name: str, under: str) -> bool:
     if under == "tools":
         return name == "model"  # a hosted tool that consults another model
     return under in ("", "generationconfig") and bool(_MODEL_CHOICES.fullmatch(name))
+
+
+def _is_second_model(key: str, name: str, under: str, path: _Path | None) -> bool:
+    """A server that ignores case, or that merges `extra_body`, could prefer this to `model`."""
+    return name == "model" and not under and (key != "model" or path is not None)
 
 
 def _is_only_an_id(item: Mapping[str, Any]) -> bool:
@@ -182,8 +194,10 @@ def _is_only_an_id(item: Mapping[str, Any]) -> bool:
 
 def _names_a_store(url: str) -> bool:
     """Say whether a URL is of a bucket, of the backend's own disk or of Gemini's uploaded files."""
-    scheme = re.match(r"[\s\0- ]*([a-z][a-z\d+.-]{0,20}):", url[:200], re.IGNORECASE)
-    if not scheme or scheme[1].lower() == "data":
+    scheme = re.match(r"([a-z][a-z\d+.-]{0,20}):", url[:30], re.IGNORECASE)
+    if not scheme:  # some servers take bare base64, and read anything else as a path
+        return "." in url or ":" in url
+    if scheme[1].lower() == "data":
         return False
     return scheme[1].lower() not in ("http", "https") or (_host(url) or "").endswith(_GEMINI_FILES)
 
@@ -200,7 +214,7 @@ def _host(uri: str) -> str | None:
     except ValueError:
         return None
     host = (url.hostname or "").rstrip(".")
-    is_plain = host.isascii() and "%" not in host and "\\" not in url.netloc
+    is_plain = host and host.isascii() and "%" not in host and "\\" not in url.netloc
     return host if url.scheme in ("http", "https") and is_plain else None
 
 

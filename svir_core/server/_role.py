@@ -83,6 +83,10 @@ class ServerRole(ABC):
         """Say whether the stream for this body, which need not be valid, has the usage."""
         return True
 
+    def for_own_protocol(self, request: Request, as_read: Request) -> Request:
+        """Apply a layer's changes to any opaque part that repeats what was changed."""
+        return request
+
     def for_other_protocol(self, request: Request, dropped: list[str]) -> Request:
         """Take out of a caller's request what would harm a backend of another protocol."""
         return request

@@ -12,7 +12,7 @@ from itertools import groupby
 
 from .._fitting.fitted import Fitted, renamed
 from .._values.origin import Origin
-from .._values.parts import Image, Opaque, Part, Text, make_call_id
+from .._values.parts import Image, Opaque, Part, Reasoning, Text, make_call_id
 from .._values.request import Message, Request, Tool
 from ._cache_marks import carry_marks, has_mark
 from ._counterparts import cannot_carry, translate_options
@@ -33,6 +33,8 @@ def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -
     request, carried = translate_options(request, origin, protocol, dropped, may_drop)
     request = role_named(origin.protocol).for_other_protocol(request, dropped)
     request = replace(request, messages=[*_with_stand_ins(request.messages, origin)])
+    if _has_own_reasoning(request.messages, origin.protocol):
+        dropped.append("returned_reasoning")
     request = carry_marks(request, origin.protocol, protocol, dropped)
 
     system, messages = _with_one_system(request.system, request.messages, protocol)
@@ -70,6 +72,16 @@ def _with_stand_ins(messages: Sequence[Message], origin: Origin) -> Iterator[Mes
                 yield Message(message.role, parts)
             except TypeError:  # such as a search result's image in a system message
                 raise cannot_carry("messages", "has content that") from None
+
+
+def _has_own_reasoning(messages: Sequence[Message], protocol: str) -> bool:
+    """Say whether there is reasoning that only a backend of the caller's protocol takes back."""
+    return any(
+        isinstance(part, Reasoning)
+        and (part.opaque.protocol if part.opaque else "chat") == protocol
+        for message in messages
+        for part in message.parts
+    )
 
 
 def _with_one_system(

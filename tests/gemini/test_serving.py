@@ -132,7 +132,7 @@ def test_results_find_their_calls_by_id_or_by_name_and_place():
         ({"contents": [{"role": "robot"}]}, "contents[0].role"),
         ({"contents": [saying({"text": 1})]}, "contents[0].parts[0].text"),
         (
-            {"contents": [saying({"inlineData": {"mimeType": "image/png", "data": "!"}})]},
+            {"contents": [saying({"inlineData": {"mimeType": "image/png", "data": 5}})]},
             "contents[0].parts[0].inlineData.data",
         ),
         (

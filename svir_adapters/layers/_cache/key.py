@@ -7,6 +7,7 @@ svir learns later may join the hash only where it is not at its default.
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,6 +25,7 @@ Attachment: TypeAlias = Image | Document | TextFile
 Stamps: TypeAlias = dict[str, tuple[int, ...]]  # by path: what differs once a file is written to
 
 _OPTIONS = "headers", "mode", "think", "include_usage", "lean", "adapt", "extra"
+_LONG_TEXT = 1000
 # Whole names, since to leave out a parameter that chooses the model would give wrong answers.
 _SECRET_PARAMETERS = {
     *("key", "apikey", "xapikey", "xgoogapikey", "subscriptionkey"),
@@ -66,7 +68,7 @@ def _key_of(
     }
     if origin := request.origin:  # which decides how the request is fitted to this backend
         call["origin"] = _origin_form(request, origin, endpoint)
-    text = json.dumps(_canonical(call), separators=(",", ":"))
+    text = json.dumps(_canonical(call, bool(origin)), separators=(",", ":"))
     return Key(f"svir:{hashlib.sha256(text.encode()).hexdigest()}", files)
 
 
@@ -84,13 +86,22 @@ def _origin_form(request: Request, origin: Origin, endpoint: Endpoint) -> list[o
     return form
 
 
-def _canonical(value: Any, keep_order: bool = False) -> Any:
-    """Write equal values alike. But a model follows the order of a schema's `properties`."""
+def _canonical(value: Any, shortens: bool, keep_order: bool = False) -> Any:
+    """Write equal values alike. But a model follows the order of a schema's `properties`.
+
+    `shortens` puts a digest in the place of each long text. It is for a gateway's requests, since
+    `json.dumps` would keep all other callers waiting while it escapes such a text.
+    """
+    if isinstance(value, str):
+        if not shortens or len(value) < _LONG_TEXT:
+            return value
+        # No request can hold a NaN, so none can pass off a digest as the text.
+        return [math.nan, hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()]
     if isinstance(value, dict):
         names = value if keep_order else sorted(value)
-        return {name: _canonical(value[name], name == "properties") for name in names}
+        return {name: _canonical(value[name], shortens, name == "properties") for name in names}
     if isinstance(value, list):
-        return [_canonical(item) for item in value]
+        return [_canonical(item, shortens) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -1,5 +1,6 @@
 """Reading a Messages request."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..._encoding.options import effort_for_budget, get_path
@@ -14,9 +15,11 @@ from ...server._pieces import (
     UNNAMED,
     UNNAMED_PDF,
     check_names,
+    decoded,
     is_web_url,
     make_message,
     make_result,
+    media_or_opaque,
     read_arguments,
     read_function,
     read_options,
@@ -45,16 +48,13 @@ def read_fields(body: Fields, model: str | None) -> Request:
     choice, parallel = _tool_choice(body, tools)
     config = body.object("output_config")
     # A limit of 0 only fills the prompt's cache. svir's least is 1, which does that too.
-    if body.raw.get("max_tokens") == 0:
+    if only_fills_cache := body.raw.get("max_tokens") == 0:
         body.skip("max_tokens")
     options = read_options(body)
-    options["max_tokens"] = options["max_tokens"] or (
-        1 if body.raw.get("max_tokens") == 0 else None
-    )
-    format, effort = (
-        _format(config, "format") or _format(body, "output_format"),
-        _effort(body, config.if_among("effort", EFFORTS)),
-    )
+    if only_fills_cache:
+        options["max_tokens"] = 1
+    format = _format(config, "format") or _format(body, "output_format")
+    effort = _effort(body, config.if_among("effort", EFFORTS))
     if others := config.leftover():
         extra["output_config"] = others
     request = Request(
@@ -76,9 +76,11 @@ def _effort(body: Fields, level: str | None) -> Any:
     if get_path(body.raw, "thinking.type") not in ("disabled", "adaptive", "enabled"):
         return level
     thinking = body.object("thinking")
-    if thinking.raw["type"] == "disabled":
+    kind, budget = thinking.take("type"), thinking.integer("budget_tokens")
+    thinking.if_among("display", ["summarized"])  # which an effort asks for
+    thinking.rest("thinking.")
+    if kind == "disabled":
         return "none"
-    budget = thinking.integer("budget_tokens")
     return level or ("auto" if budget is None else effort_for_budget(budget))
 
 
@@ -123,7 +125,10 @@ def _messages(message: Fields) -> list[Message]:
     role = message.choice("role", ("user", "assistant", "system"))
     if isinstance(message.raw.get("content"), str):
         text = [Text(message.take("content"))]
-        return [Message(role, text) if role == "assistant" else make_message(role, text, message)]
+        if role != "assistant":
+            return [make_message(role, text, message)]
+        message.rest()
+        return [Message(role, text)]
     blocks = message.objects("content", needed=role != "system")  # one may only set the effort
     if role == "assistant":
         message.rest()
@@ -135,7 +140,10 @@ def _messages(message: Fields) -> list[Message]:
     ]
     parts = [_block(block) for block in blocks if block.raw.get("type") != "tool_result"]
     messages = [Message("tool", results)] if results else []
-    return [*messages, make_message(role, parts, message)] if parts or not results else messages
+    if parts or not results:
+        return [*messages, make_message(role, parts, message)]
+    message.rest()
+    return messages
 
 
 def _content(holder: Fields, key: str) -> list[Part]:
@@ -159,31 +167,49 @@ def _block(block: Fields, *, in_message: bool = True) -> Part:
         return _image(block, block.object("source"))
     if kind == "document":
         return _document(block, block.object("source"))
-    return block.as_hint(kind) if kind.endswith(_TRACES) and in_message else block.as_content()
+    return block.as_hint(kind) if _is_trace(block.raw) and in_message else _unread(block)
+
+
+def _unread(block: Fields) -> Opaque:
+    """Keep a block as content, and note the fields that its stand-in would lack."""
+    block.skip("type", "source", "title", "content", "tool_name")
+    block.rest()
+    return block.as_content()
+
+
+def _is_trace(block: Mapping[str, Any]) -> bool:
+    """A block that declares a new tool is none, since the model could not call that tool."""
+    declares_tool = get_path(block, "tool.definition") is not None
+    return block["type"].endswith(_TRACES) and not declares_tool
 
 
 def _image(block: Fields, source: Fields) -> Image | Opaque:
     if (kind := source.need("type", str)) not in ("base64", "url"):
         return block.as_content()
     if kind == "url":
-        return source.build("url", Image.from_url, source.need("url", str), opaque=block.opaque())
-    data, media_type = source.base64("data"), source.need("media_type", str)
+        url, opaque = source.need("url", str), block.opaque()
+        return media_or_opaque(block, lambda: Image.from_url(url, opaque=opaque))
+    text, media_type = source.need("data", str), source.need("media_type", str)
     opaque = block.opaque()
-    return source.build("media_type", Image.from_bytes, data, media_type=media_type, opaque=opaque)
+    return media_or_opaque(
+        block, lambda: Image.from_bytes(decoded(text), media_type=media_type, opaque=opaque)
+    )
 
 
 def _document(block: Fields, source: Fields) -> Document | Opaque:
     kind, title = source.need("type", str), block.get("title", str)
     if kind == "base64":
-        data, media_type = source.base64("data"), source.need("media_type", str)
+        text, media_type = source.need("data", str), source.need("media_type", str)
         name, opaque = title or UNNAMED_PDF, block.opaque()
-        return source.build(
-            "media_type", Document.from_bytes, data, name=name, media_type=media_type, opaque=opaque
+        return media_or_opaque(
+            block,
+            lambda: Document.from_bytes(
+                decoded(text), name=name, media_type=media_type, opaque=opaque
+            ),
         )
     if kind == "url" and is_web_url(url := source.need("url", str)):
         return Document.from_url(url, name=title, media_type=PDF, opaque=block.opaque())
-    block.rest()  # which notes the fields that its stand-in lacks
-    return block.as_content()
+    return _unread(block)
 
 
 def stand_in(part: Opaque) -> list[Part] | None:
@@ -206,7 +232,7 @@ def stand_in(part: Opaque) -> list[Part] | None:
         case {"type": "tool_result"}:
             content = _portable_content(block := Fields(part.data, Notes(part.protocol)))
             return None if content is None else [_result(block, content)]
-        case {"type": str(kind)} if not kind.endswith(_TRACES):
+        case {"type": str()} if not _is_trace(part.data):
             return None
     return []
 
@@ -226,7 +252,6 @@ def _answer_block(block: Fields) -> Part | Carrier:
         block.skip("parsed_output")  # which the SDK adds
         return Text(block.need("text", str), opaque=block.opaque())
     if kind == "image":
-        block.notes.is_made_up = True  # only a gateway puts one in an answer
         return _image(block, block.object("source"))
     if kind == "tool_use":
         id, name, arguments = block.name("id"), block.name("name"), read_arguments(block, "input")
@@ -238,4 +263,4 @@ def _answer_block(block: Fields) -> Part | Carrier:
             block.notes.is_made_up = True
             return Carrier(signature, text)
         return Reasoning(text, kind, opaque=block.opaque(**{"type": kind, key: signature}))
-    return block.as_hint(kind) if kind.endswith(_TRACES) else block.as_content()
+    return block.as_hint(kind) if _is_trace(block.raw) else _unread(block)

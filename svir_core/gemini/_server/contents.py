@@ -1,6 +1,7 @@
 """Reading the history of a Gemini request."""
 
 from collections import defaultdict, deque
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..._values.parts import (
 from ..._values.request import Message
 from ...server._carrier import Carrier, is_carrier, restore
 from ...server._fields import Fields
-from ...server._pieces import UNNAMED, UNNAMED_PDF, read_arguments
+from ...server._pieces import UNNAMED, UNNAMED_PDF, media_or_opaque, read_arguments
 from ...server._references import is_public
 from .._contents import SIGNATURE
 from .._parts import SOURCE, from_base64
@@ -34,8 +35,9 @@ _MAX_NAME = 256  # each result repeats its call's name, so a small body could ma
 
 def read_system(body: Fields) -> list[Message]:
     parts = body.object("systemInstruction").objects("parts")
-    texts = [Text(part.need("text", str), opaque=part.opaque()) for part in parts]
-    return [Message("system", texts)] if texts else []
+    is_media = {"inlineData", "fileData"}.intersection  # which a system message cannot hold
+    said = [part.as_content() if is_media(part.raw) else _said(part) for part in parts]
+    return [Message("system", said)] if said else []
 
 
 def read_contents(body: Fields, as_sent: list[Any]) -> list[Message]:
@@ -43,15 +45,21 @@ def read_contents(body: Fields, as_sent: list[Any]) -> list[Message]:
     messages: list[Message] = []
     calls, position = _Calls(), 0
     contents = body.objects("contents", needed=True)
-    for is_model, run in groupby(contents, lambda c: c.choice("role", _ROLES, "user") == "model"):
+    for is_model, run in groupby(contents, _is_answer):
         for span in [[*run]] if is_model else [[content] for content in run]:
             read = (
                 [Message("assistant", _answer(span, calls))] if is_model else _turn(span[0], calls)
             )
             start, position = position, position + len(span)
-            body.notes.is_made_up |= len(as_sent) != len(contents)  # they were in a wrapper
             messages += body.notes.add_span(read, as_sent[start:position])
     return messages
+
+
+def _is_answer(content: Fields) -> bool:
+    role = (content.get("role", str) or "user").lower()
+    if role not in _ROLES:
+        raise content.fault("role", f"must be one of {', '.join(_ROLES)}")
+    return role == "model"
 
 
 def _turn(content: Fields, calls: "_Calls") -> list[Message]:
@@ -133,7 +141,7 @@ def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
         return [*carriers, _call(part, calls)]
     if "inlineData" in part.raw or "fileData" in part.raw:
         media = part.as_hint("thought") if is_thought else _media(part)
-        return [media if isinstance(media, Image | Opaque) else part.as_content()]
+        return [*carriers, media if isinstance(media, Image | Opaque) else part.as_content()]
     if trace := next((key for key in _TRACES if key in part.raw), None):
         return [part.as_hint(trace)]
     if "text" not in part.raw and not part.raw.keys() <= {"thought", SIGNATURE}:
@@ -194,17 +202,20 @@ def _media(part: Fields) -> Image | Document | Opaque:
     if "inlineData" not in part.raw:
         return part.as_content()
     blob = part.object("inlineData")
-    media_type = blob.name("mimeType")
-    data = blob.build("data", from_base64, blob.need("data", str))
-    if is_text(media_type):
+    media_type = (blob.get("mimeType", str) or "").partition(";")[0]
+    text, opaque = blob.get("data", str), _rest(part, "inlineData", blob)
+    if text is None or not media_type or is_text(media_type):
         return part.as_content()
-    opaque = _rest(part, "inlineData", blob)
-    if media_type.startswith("image/"):
-        return blob.build("mimeType", Image.from_bytes, data, media_type=media_type, opaque=opaque)
-    name, media_type = UNNAMED_PDF if media_type == PDF else UNNAMED, media_type.partition(";")[0]
-    return blob.build(
-        "mimeType", Document.from_bytes, data, name=name, media_type=media_type, opaque=opaque
-    )
+
+    def attachment() -> Image | Document:
+        if media_type.startswith("image/"):
+            return Image.from_bytes(from_base64(text), media_type=media_type, opaque=opaque)
+        name = UNNAMED_PDF if media_type == PDF else UNNAMED
+        return Document.from_bytes(
+            from_base64(text), name=name, media_type=media_type, opaque=opaque
+        )
+
+    return media_or_opaque(part, attachment)
 
 
 def stand_in(part: Opaque) -> list[Part] | None:
@@ -213,13 +224,14 @@ def stand_in(part: Opaque) -> list[Part] | None:
         case {"thought": True}:
             return []
         case {"inlineData": {"mimeType": str(kind), "data": str(data)}} if is_text(kind):
-            text = from_base64(data).decode(errors="replace")
-            return [TextFile.from_bytes(text.encode(), name=UNNAMED)]
+            with suppress(ValueError):
+                text = from_base64(data).decode(errors="replace")
+                return [TextFile.from_bytes(text.encode(), name=UNNAMED)]
     return None if part.data.keys().isdisjoint(_TRACES) else []
 
 
 def _file(part: Fields, file: Fields) -> Image | Document | Opaque:
-    uri, media_type = file.name("fileUri"), file.get("mimeType", str)
+    uri, media_type = file.get("fileUri", str) or "", file.get("mimeType", str)
     if not is_public(uri) or not media_type:
         return part.as_content()
     opaque = _rest(part, "fileData", file)

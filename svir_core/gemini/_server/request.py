@@ -22,19 +22,22 @@ from .._encoder import JSON, MODES, camel_case
 from .contents import read_contents, read_system
 from .spelling import as_list, json_schema, respelled, with_plain_types
 
+_WRAPPER = "generateContentRequest"
 _CHOICES = {mode: choice for choice, mode in MODES.items()}
 
 
 def read_fields(given: Fields, model: str | None) -> Request:
     given.notes.spell_key = camel_case
-    body = Fields(respelled(given.raw), given.notes)
-    if "generateContentRequest" in body.raw:  # as the route that counts tokens may have it
-        body = body.object("generateContentRequest")
+    body, as_sent = Fields(respelled(given.raw), given.notes), given.raw
+    if _WRAPPER in body.raw:  # as the route that counts tokens may have it
+        body = body.object(_WRAPPER)
+        as_sent = next(v for k, v in as_sent.items() if camel_case(k) == _WRAPPER and v is not None)
+        body.notes.unwrapped = as_sent
     model = model or body.name("model").removeprefix("models/")
     body.skip("model", "stream")
     refuse_several_answers(body)
     system, messages = split_system(read_system(body))
-    messages += read_contents(body, as_list(given.raw.get("contents")))
+    messages += read_contents(body, as_list(as_sent.get("contents")))
     extra: Object = {}
     tools = _tools(body, extra)
     request = Request(
@@ -131,7 +134,7 @@ def _format(config: Fields) -> Schema | str | None:
 def _effort(config: Fields) -> str | None:
     """Read the thinking as an effort. A form that svir does not know stays among the rest."""
     thinking = Fields(config.raw.get("thinkingConfig", {}), config.notes, config, "thinkingConfig")
-    level = (thinking.get("thinkingLevel", str) or "").lower()
+    level = str(thinking.take("thinkingLevel")).lower() if "thinkingLevel" in thinking.raw else ""
     budget = thinking.integer("thinkingBudget", least=-1)
     if level in EFFORTS:
         effort = level
@@ -142,4 +145,6 @@ def _effort(config: Fields) -> str | None:
     else:
         return None
     config.skip("thinkingConfig")
+    thinking.skip("includeThoughts")
+    thinking.rest(f"{thinking.path()}.")
     return effort

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from ..._encoding.encoder import is_content
 from ..._values.answer import Model
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Part, Reasoning, ToolCall
@@ -29,15 +30,13 @@ class _Role(ServerRole):
     }
 
     def read_fields(self, body: Fields, model: str | None) -> Request:
-        if body.raw.get("functions"):  # nor does it read the calls that would come of them
-            raise body.fault("functions", "is a form that svir does not read; use tools")
         return read_fields(body)
 
     def wants_usage(self, body: Mapping[str, Any]) -> bool:
         return bool(body.get("stream_options"))
 
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:
-        return None if "type" in part.data or "tool_call_id" in part.data else ()
+        return None if is_content(part) or "function_call" in part.data else ()
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         return Reasoning(text, "reasoning_content")

@@ -21,6 +21,7 @@ from ...server._pieces import (
     read_file,
     read_function,
     read_image_url,
+    read_limit,
     read_options,
     read_schema,
     refuse_several_answers,
@@ -29,7 +30,8 @@ from ...server._pieces import (
     with_the_rest,
 )
 
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_NO_ID = "call"  # some servers give their tool calls empty ids, and take those back
 REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
@@ -40,6 +42,8 @@ def read_fields(body: Fields) -> Request:
     system, messages = split_system(_history(body))
     extra: Object = {}
     tools = _tools(body, extra)
+    if body.raw.get("functions"):  # the older form of tools, which svir only passes on
+        body.notes.demands.append("functions")
     options = body.object("stream_options")
     include_usage = options.get("include_usage", bool)
     if others := options.leftover():
@@ -61,10 +65,9 @@ def read_fields(body: Fields) -> Request:
 
 
 def _with_either_limit(options: Object, body: Fields) -> Object:
-    older, newer = options["max_tokens"], body.integer("max_completion_tokens", 1)
-    if older and newer and older != newer:
-        raise body.fault("max_tokens", "and `max_completion_tokens` differ; keep one")
-    return options | {"max_tokens": older or newer}
+    """If there are two limits, take the higher, which an operator's ceiling must be held to."""
+    limits = options["max_tokens"], read_limit(body, "max_completion_tokens")
+    return options | {"max_tokens": max(filter(None, limits), default=None)}
 
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
@@ -149,9 +152,11 @@ def _message(message: Fields) -> Message:
     role = message.choice("role", _ROLES)
     if role == "assistant":
         return Message(role, restore(_assistant(message)))
+    if role == "function":  # the older form of a result
+        return Message("tool", [message.as_content()])
     if role != "tool":
         return make_message(role, _content(message), message)
-    call_id, carrier = split_id(message.name("tool_call_id"))
+    call_id, carrier = split_id(message.need("tool_call_id", str) or _NO_ID)
     message.notes.is_made_up |= bool(carrier)
     message.skip("name")  # it only repeats the name in the call
     return Message(role, [make_result(message, call_id, _content(message), "")])
@@ -171,14 +176,16 @@ def _assistant(message: Fields) -> list[Part | Carrier]:
     for call in message.objects("tool_calls") if message.raw.get("tool_calls") else ():
         items += _call(call)
     message.skip("content", "tool_calls")  # where they were empty
-    if message.raw.get("function_call"):
-        raise message.fault("function_call", "is a form that svir does not read; use tool_calls")
-    return [*items, opaque] if (opaque := message.opaque()) else items
+    if not (opaque := message.opaque()):
+        return items
+    if "function_call" in opaque.data:  # the older form of a tool call
+        message.notes.content.append((opaque, message.path("function_call")))
+    return [*items, opaque]
 
 
 def _call(call: Fields) -> list[Part | Carrier]:
     call.skip("type", "index")
-    id, carrier = split_id(call.name("id"))
+    id, carrier = split_id(call.need("id", str) or _NO_ID)
     call.notes.is_made_up |= bool(carrier)
     if call.raw.get("type") == "custom":
         custom = call.object("custom")

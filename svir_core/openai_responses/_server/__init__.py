@@ -10,7 +10,7 @@ from ..._values.request import Request
 from ...server._fields import Fields, own_copy
 from ...server._role import Action, ServerRole
 from .._tools import IN_THE_INPUT
-from .request import TRACES, read_fields
+from .request import is_trace, read_fields, with_added_tools_current
 from .writer import Writer
 
 __all__ = ["ROLE", "Writer", "read_request"]
@@ -37,7 +37,11 @@ class _Role(ServerRole):
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:
         if image := image_in(part):
             return [image]
-        return () if part.data.get("type") in (None, IN_THE_INPUT, *TRACES) else None
+        is_needless = part.data.get("type") in (None, IN_THE_INPUT) or is_trace(part.data)
+        return () if is_needless else None
+
+    def for_own_protocol(self, request: Request, as_read: Request) -> Request:
+        return with_added_tools_current(request, as_read)
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         summary = [{"type": "summary_text", "text": text}]

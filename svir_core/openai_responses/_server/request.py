@@ -1,6 +1,6 @@
 """Reading a Responses request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -198,15 +198,60 @@ def _freeform(entry: Fields) -> Tool:
     description = freeform_description(
         description, format.get("syntax", str), format.get("definition", str)
     )
+    entry.rest()
     return Tool(name, description, FREEFORM_PARAMETERS, opaque=entry.whole())
 
 
 def _added_tools(item: Fields) -> Iterator[Tool]:
+    hosted: Object = {}
     for entry in item.objects("tools"):
-        for tool in _tools(entry, {}):
+        for tool in _tools(entry, hosted):
             inner = tool.opaque.data if tool.opaque else {}
             declaration = Opaque("responses", {"type": IN_THE_INPUT, "tools": [inner]})
             yield replace(tool, opaque=declaration)
+    item.notes.hints += (entry["type"] for entry in hosted.get("tools", ()))
+
+
+def with_added_tools_current(request: Request, as_read: Request) -> Request:
+    """Make a layer's changes hold for the tools that were declared by an item of the input.
+
+    Such an item is passed on whole. So if one of these tools was changed or removed, the items
+    lose all their functions, and those that the request still has are declared at the top.
+    """
+    if request.tools == as_read.tools:
+        return request
+    current = {tool.name: tool for tool in request.tools}
+    if all(current.get(tool.name) == tool for tool in as_read.tools if _is_added(tool.opaque)):
+        return request
+
+    def at_the_top(tool: Tool) -> Tool:
+        if not (tool.opaque and _is_added(tool.opaque)):
+            return tool
+        return replace(tool, opaque=Opaque("responses", tool.opaque.data["tools"][0]))
+
+    def without_functions(part: Part) -> list[Part]:
+        if not (isinstance(part, Opaque) and _is_added(part)):
+            return [part]
+        entries = part.data.get("tools") or ()
+        hosted = [entry for entry in entries if entry["type"] not in (*_CALLABLE, NAMESPACE)]
+        return [Opaque("responses", {**part.data, "tools": hosted})] if hosted else []
+
+    messages = []
+    for message in request.messages:
+        if message.role != "tool":
+            messages.append(message)
+        elif parts := [new for part in message.parts for new in without_functions(part)]:
+            messages.append(Message("tool", parts))
+    choice = request.tool_choice
+    return request.replace(
+        messages=messages,
+        tools=[*map(at_the_top, request.tools)],
+        tool_choice=at_the_top(choice) if isinstance(choice, Tool) else choice,
+    )
+
+
+def _is_added(opaque: Opaque | None) -> bool:
+    return bool(opaque and opaque.data.get("type") == IN_THE_INPUT)
 
 
 # The input.
@@ -259,9 +304,16 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
     if kind == "image_generation_call" and MADE_UP in str(item.raw.get("id")):
         item.notes.is_made_up = True
         return "assistant", image_in(item.whole()) or item.as_hint(kind)
-    if kind in TRACES:
+    if is_trace(item.raw):
         return "assistant", item.as_hint(kind)
     return "tool" if kind.endswith(_RESULTS) else "assistant", item.as_content()
+
+
+def is_trace(item: Mapping[str, Any]) -> bool:
+    """An update of the tools is none, since the model would be offered the wrong ones."""
+    return item.get("type") in TRACES and not (
+        item["type"] == "configuration_update" and item.get("tools")
+    )
 
 
 def _identity(item: Fields) -> Object:
@@ -286,7 +338,9 @@ def _message(item: Fields) -> _Read:
     else:
         parts = item.objects("content", needed=True)
         text = "".join(map(_answer_text, parts))
-        is_plain = not any(part.raw.get("annotations") or part.raw.get("refusal") for part in parts)
+        others = [part.rest("output_text.") for part in parts]
+        is_refusal = any(part.raw.get("refusal") for part in parts)
+        is_plain = not is_refusal and not any(fields.get("annotations") for fields in others)
     if not (item.rest() or identity) and is_plain:
         return role, Text(text)
     own = _as_given(item, identity) | {"type": "message"}
@@ -294,7 +348,12 @@ def _message(item: Fields) -> _Read:
 
 
 def _answer_text(part: Fields) -> str:
-    return part.need("refusal" if part.need("type", str) == "refusal" else "text", str)
+    if (kind := part.need("type", str)) == "refusal":
+        return part.need(kind, str)
+    if kind.endswith("text"):
+        return part.need("text", str)
+    part.notes.hints.append(kind)
+    return ""
 
 
 def _reasoning(item: Fields) -> Reasoning | Carrier:
