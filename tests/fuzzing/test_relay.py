@@ -156,7 +156,7 @@ async def test_a_cache_tells_apart_any_two_requests_that_are_sent_differently(pr
 
 
 def prompt_of(protocol, body):
-    """Return the prompt as a list of blocks, without the marks, which are no part of a cache's key."""
+    """Return the prompt as a list of blocks, without the marks, which a cache ignores."""
 
     def blocks(content):
         content = [{"text": content}] if isinstance(content, str) else content or []

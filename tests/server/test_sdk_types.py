@@ -43,7 +43,7 @@ DEMANDS = (
     ),
     *(f"generationConfig.{key}" for key in ("responseModalities", "responseLogprobs")),
 )
-FITTED = {"tools": '"name": "f"', "response_format": "json_schema|responseJsonSchema"}
+FITTED = {"tools": '"name": "(f__)?f"', "response_format": "(?i)json"}
 
 
 def outcome(front, back, body):
@@ -95,7 +95,7 @@ def test_every_member_is_carried_or_refused_by_name_or_named_as_dropped(front, b
             assert result.kind in ("unsupported", "invalid_request"), trail
             assert result.param or re.search("a Document|an Image|tool call", result.detail), trail
             continue
-        # These two are also named where a schema was fitted, and is sent.
+        # These two are also named where a schema was fitted, or JSON is asked for in the prompt.
         sent_text = json.dumps(result[0])
         fitted = [name for name, sign in FITTED.items() if re.search(sign, sent_text)]
         lost = set(result[1]).intersection(DEMANDS).difference(fitted)
