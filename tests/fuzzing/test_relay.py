@@ -11,7 +11,7 @@ import pytest
 from svir_adapters import Client
 from svir_adapters.layers import Cache
 from svir_adapters.testing import ScriptedTransport
-from svir_core import Message, Text, ToolResult
+from svir_core import Message, Reasoning, Text, ToolResult
 
 from ..server.forwarding import FOUR, HISTORY, PAIRS, read, send, sent, without_transport
 from .conversations import Conversation
@@ -72,7 +72,7 @@ def changes_to(request, chooser):
         yield with_parts([]), markers_in(repr(message))
     for n, part in enumerate(message.parts):
         before, after = message.parts[:n], message.parts[n + 1 :]
-        if isinstance(part, Text):
+        if isinstance(part, Text | Reasoning):
             yield with_parts([*before, replace(part, text="new"), *after]), markers_in(part.text)
             yield with_parts([*before, *after]), markers_in(part.text)
         elif isinstance(part, ToolResult):

@@ -10,7 +10,8 @@ from ..._values.request import Request
 from ...server._fields import Fields, own_copy
 from ...server._role import Action, ServerRole
 from .._tools import IN_THE_INPUT
-from .request import is_trace, read_fields, with_added_tools_current
+from .layers import with_added_tools_current, with_reasoning_current
+from .request import is_trace, read_fields
 from .writer import Writer
 
 __all__ = ["ROLE", "Writer", "read_request"]
@@ -41,7 +42,7 @@ class _Role(ServerRole):
         return () if is_needless else None
 
     def for_own_protocol(self, request: Request, as_read: Request) -> Request:
-        return with_added_tools_current(request, as_read)
+        return with_added_tools_current(with_reasoning_current(request, as_read), as_read)
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         summary = [{"type": "summary_text", "text": text}]

@@ -212,48 +212,6 @@ def _added_tools(item: Fields) -> Iterator[Tool]:
     item.notes.hints += (entry["type"] for entry in hosted.get("tools", ()))
 
 
-def with_added_tools_current(request: Request, as_read: Request) -> Request:
-    """Make a layer's changes hold for the tools that were declared by an item of the input.
-
-    Such an item is passed on whole. So if one of these tools was changed or removed, the items
-    lose all their functions, and those that the request still has are declared at the top.
-    """
-    if request.tools == as_read.tools:
-        return request
-    current = {tool.name: tool for tool in request.tools}
-    if all(current.get(tool.name) == tool for tool in as_read.tools if _is_added(tool.opaque)):
-        return request
-
-    def at_the_top(tool: Tool) -> Tool:
-        if not (tool.opaque and _is_added(tool.opaque)):
-            return tool
-        return replace(tool, opaque=Opaque("responses", tool.opaque.data["tools"][0]))
-
-    def without_functions(part: Part) -> list[Part]:
-        if not (isinstance(part, Opaque) and _is_added(part)):
-            return [part]
-        entries = part.data.get("tools") or ()
-        hosted = [entry for entry in entries if entry["type"] not in (*_CALLABLE, NAMESPACE)]
-        return [Opaque("responses", {**part.data, "tools": hosted})] if hosted else []
-
-    messages = []
-    for message in request.messages:
-        if message.role != "tool":
-            messages.append(message)
-        elif parts := [new for part in message.parts for new in without_functions(part)]:
-            messages.append(Message("tool", parts))
-    choice = request.tool_choice
-    return request.replace(
-        messages=messages,
-        tools=[*map(at_the_top, request.tools)],
-        tool_choice=at_the_top(choice) if isinstance(choice, Tool) else choice,
-    )
-
-
-def _is_added(opaque: Opaque | None) -> bool:
-    return bool(opaque and opaque.data.get("type") == IN_THE_INPUT)
-
-
 # The input.
 
 
