@@ -5,6 +5,7 @@ import tracemalloc
 from functools import partial
 
 from svir_core import Message, Request, error_for
+from tests import wire
 from tests.recordings import PROTOCOLS
 from tests.wire import (
     block,
@@ -104,6 +105,7 @@ STREAMS = {
             gemini(function(name="f", willContinue=True), sse(MORE) * (n // 4), function())
         ],
     },
+    "ollama": {"deltas": lambda n: [wire.ollama(wire.lines(wire.said("word ")) * n)]},
 }
 ERROR_BODIES = [b"prompt exceeds ", b"input ", b"context ", b"[", b"9"]
 

@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     key_header: str | None
     headers: Headers
     extra: Mapping[str, Any]
+    num_ctx: int | None
     allow_http: bool
     transport: Transport | None
     layers: Sequence[Layer]
@@ -72,6 +73,14 @@ class Constructors(ABC):
         A URL that ends in `/publishers/google` is Vertex. With a project in it, the key is a token.
         """
         return cls._for_protocol("gemini", base_url, options)
+
+    @classmethod
+    def ollama(cls, base_url: str = "http://localhost:11434", **options: Unpack[Options]) -> Self:
+        """Make a client of Ollama's own protocol. Use `num_ctx` to set the size of the context.
+
+        A prompt that does not fit raises `context_overflow`. Ollama's other endpoints cut it.
+        """
+        return cls._for_protocol("ollama", base_url, options)
 
     @classmethod
     def _for_protocol(cls, name: str, base_url: str | EllipsisType, options: Options) -> Self:

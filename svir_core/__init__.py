@@ -1,7 +1,7 @@
 """The sans-IO core of svir: values, codecs and errors, on the standard library alone.
 
 `Decoder` and `Encoder` are those of Chat Completions. `svir_core.anthropic_messages`,
-`svir_core.openai_responses` and `svir_core.gemini` have their own.
+`svir_core.openai_responses`, `svir_core.gemini` and `svir_core.ollama` have their own.
 """
 
 from typing import TYPE_CHECKING

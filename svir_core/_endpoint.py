@@ -89,6 +89,10 @@ class Endpoint:
         """Where to GET the list of models, or the page that follows `cursor`."""
         return self._api.models_url(self._base, cursor)
 
+    def context_sizes_url(self) -> str | None:
+        """Where to GET a second list of models, on a server that gives context sizes only there."""
+        return self._api.context_sizes_url(self._base)
+
     def headers(
         self, body: Body | bytes | None, extra: Headers = (), *, api_key: str | None = None
     ) -> dict[str, str]:
@@ -100,7 +104,7 @@ class Endpoint:
         if body is not None:
             headers = {
                 "content-type": "application/json",
-                "accept": "text/event-stream",
+                "accept": self._protocol.framing.media_type,
                 "content-length": str(len(body)),
             }
         headers |= self._api.headers

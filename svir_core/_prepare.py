@@ -34,7 +34,10 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
     from .server._translation import translate
 
     if origin.protocol == protocol.name:
-        return Fitted(role_named(protocol.name).for_own_protocol(request, origin.as_read))
+        overruled = tuple(filter(origin.body.get, protocol.Encoder.format.safeguards))
+        return Fitted(
+            role_named(protocol.name).for_own_protocol(request, origin.as_read), overruled
+        )
     fitted = fit(translate(request, origin, protocol.name, bool(adapt)), protocol.name, adapt)
     return fit_strict(fitted, protocol.name) if adapt else fitted
 

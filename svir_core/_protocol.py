@@ -7,6 +7,7 @@ from ._decoding.decoder import BaseDecoder
 from ._encoding.encoder import BaseEncoder
 from ._http.api import HttpApi
 from ._http.embeddings import EmbeddingApi
+from ._http.framing import Framing
 from ._protocol_table import PACKAGES
 
 
@@ -23,6 +24,11 @@ class WireProtocol:
     Decoder: type[BaseDecoder]
     api: HttpApi
     embeddings: EmbeddingApi | None = None
+
+    @property
+    def framing(self) -> Framing:
+        """How its streams are divided into events. `framing.media_type` is their content type."""
+        return self.Decoder._parser_class.framing
 
     def __repr__(self) -> str:
         return f"<WireProtocol {self.name}>"

@@ -5,6 +5,7 @@ PACKAGES = {
     "messages": "anthropic_messages",
     "responses": "openai_responses",
     "gemini": "gemini",
+    "ollama": "ollama",
 }
 
 PROTOCOL_NAMES = tuple(PACKAGES)

@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from svir_core import anthropic_messages, gemini, is_event_stream, openai_chat, openai_responses
+from svir_core import (
+    anthropic_messages,
+    gemini,
+    is_event_stream,
+    ollama,
+    openai_chat,
+    openai_responses,
+)
 
 # A protocol that is added here joins the cases, the properties and the fuzzer.
 PROTOCOLS = {
     package.PROTOCOL.name: package.PROTOCOL
-    for package in (openai_chat, anthropic_messages, openai_responses, gemini)
+    for package in (openai_chat, anthropic_messages, openai_responses, gemini, ollama)
 }
 
 FOLDER = Path(__file__).parent / "cases"

@@ -79,6 +79,24 @@ def gemini(*events, finish="STOP", **fields):
     return sse(*events, candidate(finishReason=finish, usage=usage, **fields))
 
 
+def lines(*events):
+    """Objects become lines of JSON; bytes are taken as they are."""
+    return b"".join(e if isinstance(e, bytes) else json.dumps(e).encode() + b"\n" for e in events)
+
+
+def said(content="", **fields):
+    """An event of Ollama."""
+    message = {"role": "assistant", "content": content, **fields}
+    return {"model": "m", "created_at": "2026-01-01T00:00:00Z", "message": message, "done": False}
+
+
+OLLAMA_END = {"done": True, "done_reason": "stop", "prompt_eval_count": 9, "eval_count": 4}
+
+
+def ollama(*events, **end):
+    return lines(*events, said() | OLLAMA_END | end)
+
+
 def item(stage, index, **fields):
     return {"type": f"response.output_item.{stage}", "output_index": index, "item": fields}
 
@@ -146,6 +164,16 @@ WHOLE_ANSWERS = {
         finishReason="STOP",
         usage={"promptTokenCount": 9, "candidatesTokenCount": 4},
     ),
+    "ollama": OLLAMA_END
+    | {
+        "model": "m",
+        "message": {
+            "role": "assistant",
+            "thinking": "Hm.",
+            "content": "Hi.",
+            "tool_calls": [{"id": "c1", "function": {"name": "f", "arguments": {"x": 1}}}],
+        },
+    },
 }
 
 

@@ -21,6 +21,7 @@ from svir_core import (
 from svir_core._building.think import Think
 from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
 from svir_core._embedder import Embedder
+from svir_core._encoding.options import with_path
 from svir_core._endpoint import is_key_header
 from svir_core._fitting.fitted import Adapt
 from svir_core._values.checks import (
@@ -69,6 +70,7 @@ class Client(Constructors):
     key_header: the name of the key's header. "authorization" means a bearer token.
     headers: sent with every request.
     extra: fields for every body. Where a request sets the same field, the request wins.
+    num_ctx: the size of the context in tokens, on Ollama's protocol. Ollama has a default.
     allow_http: lets a key go unencrypted to another machine.
     transport: by default, the first HTTP stack that is installed.
     layers: wrap each `complete` and `stream`, the first outermost. Without them, none is retried.
@@ -94,6 +96,7 @@ class Client(Constructors):
         key_header: str | None = None,
         headers: Headers = (),
         extra: Mapping[str, Any] = EMPTY,
+        num_ctx: int | None = None,
         allow_http: bool = False,
         transport: Transport | None = None,
         layers: Sequence[Layer] = (),
@@ -122,7 +125,7 @@ class Client(Constructors):
             lean=lean,
             context_tokens=context_tokens,
             count_tokens=count_tokens,
-            extra=extra,
+            extra=_with_num_ctx(extra, num_ctx, endpoint.protocol),
         )
         decoder = partial(endpoint.protocol.Decoder, mode, limits=limits, think=think, parts=True)
         decoder()  # so that wrong options fail here
@@ -244,6 +247,17 @@ def _choose_key(api_key: ApiKey | None, variable: str | None) -> ApiKey | None:
     # What is no variable's name may well be the key itself.
     named = variable if variable.isidentifier() and variable.isupper() else "named by api_key_env"
     raise Error("config", f"the environment variable {named} is not set; set it to the API key")
+
+
+def _with_num_ctx(
+    extra: Mapping[str, Any], num_ctx: int | None, protocol: WireProtocol
+) -> Mapping[str, Any]:
+    check_number("num_ctx", num_ctx, int | None, least=1)
+    if num_ctx is None:
+        return extra
+    if protocol.name != "ollama":
+        raise Error("config", "only Ollama's own protocol has num_ctx; use Client.ollama")
+    return with_path(freeze("extra", extra), "options.num_ctx", num_ctx)
 
 
 def _checked_transport(transport: Transport | None) -> Transport | None:

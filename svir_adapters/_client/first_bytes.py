@@ -1,4 +1,4 @@
-"""Finding out what a successful response is when its Content-Type is not `text/event-stream`.
+"""Finding out what a successful response is when its Content-Type is not that of a stream.
 
 Some servers mislabel a stream, send one whole answer as JSON, or put an error under status 200.
 A lenient client tells these apart by the first bytes of the body.
@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from svir_core import Error, error_for, is_event_stream
 from svir_core._http.error_body import MAX_BODY
+from svir_core._http.framing import JSON_LINES, Framing
 from svir_core._http.status import first_bytes_say
 from svir_core._values.checks import header_dict
 from svir_core._values.jsontext import parse
@@ -34,14 +35,14 @@ class StartedResponse(NamedTuple):
     kind: Literal["stream", "json", "other"] = "stream"  # a "json" body has been read in full
 
 
-def may_be_an_answer(started: StartedResponse) -> bool:
+def may_be_an_answer(started: StartedResponse, framing: Framing) -> bool:
     """Return whether the response would count as a stream if it had the right Content-Type."""
-    relabelled = header_dict(started.headers) | {"content-type": "text/event-stream"}
+    relabelled = header_dict(started.headers) | {"content-type": framing.media_type}
     return is_event_stream(started.status, relabelled)
 
 
 async def sniff(
-    started: StartedResponse, progress: Progress, idle: float, max_bytes: int
+    started: StartedResponse, framing: Framing, progress: Progress, idle: float, max_bytes: int
 ) -> StartedResponse:
     """Read enough of the body to tell its kind, or all of it if it is JSON.
 
@@ -55,6 +56,8 @@ async def sniff(
         if kind is None:
             start = (start + data).removeprefix(BOM_UTF8).lstrip()
             kind = first_bytes_say(start)
+        if kind == "json" and framing is JSON_LINES:
+            kind = "stream"  # its parser tells lines of JSON from one value by itself
         if kind in ("stream", "other"):
             break
         if len(body) > max_bytes:

@@ -1,7 +1,8 @@
 """The requests whose response is one JSON value: the list of models, and embeddings."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -29,11 +30,22 @@ async def list_models(sender: Sender) -> list[Model]:
         models += page
         room -= size
         if cursor is None:
-            return models
+            return await _with_context_sizes(sender, models, room)
         if cursor in cursors:
             raise Error("protocol", "the list of models repeats a page")
         cursors.append(cursor)
     raise Error("response_limit", f"the list of models has more than {_MOST_PAGES} pages")
+
+
+async def _with_context_sizes(sender: Sender, models: list[Model], room: int) -> list[Model]:
+    """The list is of use without the sizes, so a server need not have the URL for them."""
+    sizes: dict[str, int | None] = {}
+    if models and (url := sender.endpoint.context_sizes_url()):
+        with suppress(Error):
+            value, _ = await _fetch(sender, url, None, room, "the list of models")
+            listed, _ = sender.endpoint.protocol.api.read_models(value)
+            sizes = {model.id: model.context_tokens for model in listed}
+    return [replace(m, context_tokens=sizes.get(m.id) or m.context_tokens) for m in models]
 
 
 async def embed(sender: Sender, embedder: Embedder, retries: int) -> Embeddings:

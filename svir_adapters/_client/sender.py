@@ -61,6 +61,8 @@ class Sender:
     def __post_init__(self) -> None:
         self.open_streams = OpenStreams()
         self._memory = Memory()
+        self._framing = self.endpoint.protocol.framing
+        self._with_advice = self.endpoint.protocol.api.with_advice
         # Most requests' headers differ only in the length, and checking the rest anew is slow.
         self._usual_headers = _HEADERS | self.endpoint.headers(b"")
         self._usual_secrets = Secrets(self.endpoint.secrets_in(self._usual_headers))
@@ -91,13 +93,14 @@ class Sender:
         decoder = self.make_decoder(
             max_tokens=fitted.request.max_tokens, headers=started.headers, **self._relaying(request)
         )
+        secrets = started.secrets
         source = ResponseSource(
             started.reader,
             started.first_bytes,
             self.idle,
             decoder,
             fitted,
-            started.secrets.scrub_error,
+            lambda error: secrets.scrub_error(self._with_advice(error)),
         )
         stream = EventStream(source, started.status, started.headers, fitted.adjustments)
         if started.kind == "json":  # JSON that is no answer fails here, like any other response
@@ -183,7 +186,7 @@ class Sender:
                     return started, attempts.fitted
             for secrets in secrets_used:  # only now, since adjusting needs the exact message
                 secrets.scrub_error(failure)
-            raise failure
+            raise failure if failure.unsent else self._with_advice(failure)
         finally:
             del failure, attempts  # they hold errors, which hold this frame and the body
 
@@ -234,9 +237,9 @@ class Sender:
             progress.note_bytes()
             if not is_stream and 200 <= started.status < 300:
                 return started
-            if is_event_stream(started.status, started.headers):
+            if is_event_stream(started.status, started.headers, self._framing):
                 return started
-            if sniff_limit and may_be_an_answer(started):
+            if sniff_limit and may_be_an_answer(started, self._framing):
                 started = await self._sniff(started, progress, sniff_limit)
                 if started.kind != "other":
                     return started
@@ -246,7 +249,7 @@ class Sender:
         self, started: StartedResponse, progress: Progress, most_bytes: int
     ) -> StartedResponse:
         try:
-            return await sniff(started, progress, self.idle, most_bytes)
+            return await sniff(started, self._framing, progress, self.idle, most_bytes)
         except BaseException as failure:
             await started.reader.aclose()
             if isinstance(failure, Error):

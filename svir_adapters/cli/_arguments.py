@@ -243,6 +243,12 @@ def _add_server_options(
         default="chat",
         help="the wire protocol (default: %(default)s)",
     )
+    add(
+        "--num-ctx",
+        metavar="N",
+        type=_number(int, least=1),
+        help="the size of the context in tokens, with --protocol ollama",
+    )
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
     add(
         "--key-header",

@@ -3,21 +3,26 @@
 from argparse import Namespace
 from typing import TypeVar, Unpack
 
+from svir_core._protocol import protocol_named
+
 from .. import Client, SyncClient
 from .._options import Options
 from ._arguments import UsageError
 from ._terminal import one_line
 
-AnyClient = TypeVar("AnyClient", Client, SyncClient)
+AnyClient = TypeVar("AnyClient", bound=Client | SyncClient)
 
 
 def connect(kind: type[AnyClient], arguments: Namespace, **options: Unpack[Options]) -> AnyClient:
     """Make a `Client` or a `SyncClient`, with `options` beside those of the command line."""
+    if arguments.protocol == "ollama":  # the one server that has a usual address on this machine
+        arguments.url = arguments.url or protocol_named("ollama").api.vendor_url
     if not arguments.url:
         raise UsageError("name the server with --url or SVIR_URL, or try `svir demo`")
     options["api_key_env"] = arguments.api_key_env
     options["key_header"] = arguments.key_header
     options["allow_http"] = arguments.allow_http
+    options["num_ctx"] = arguments.num_ctx
     return kind(arguments.url, protocol=arguments.protocol, **options)
 
 

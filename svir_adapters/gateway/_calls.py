@@ -24,7 +24,7 @@ class CallRecord:
 
     protocol: the caller's.
     id: also in the response, as `x-svir-call-id`.
-    action: what was asked for, such as "stream", "whole", "count" or "models".
+    action: what was asked for, such as "stream", "whole", "count", "embed" or "models".
     key: the `key_name` that `authenticate` returned.
     model, backend: the names that a `Router` has for them, never the name that the caller sent.
     status: the response's, or None if the caller left before it.

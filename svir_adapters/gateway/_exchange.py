@@ -22,7 +22,6 @@ _log = logging.getLogger("svir.gateway")
 
 _JSON = {"content-type": "application/json"}
 _STREAM = {
-    "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
@@ -86,6 +85,10 @@ class Exchange:
     def stop(self) -> None:
         self._tasks.cancel_scope.cancel()
 
+    def answer_as(self, role: ServerRole) -> None:
+        """Change the caller's protocol, for a path that several protocols share."""
+        self._role, self.call.protocol = role, role.name
+
     def watch_caller(self) -> None:
         """From now on, stop when the caller disconnects. The body must have been read."""
         self._tasks.start_soon(self._wait_for_disconnect)
@@ -93,8 +96,11 @@ class Exchange:
     # Answering.
 
     async def send_json(self, value: object) -> None:
+        await self.send_encoded_json(json.dumps(value, separators=(",", ":")).encode())
+
+    async def send_encoded_json(self, body: bytes, adjustments: Sequence[str] = ()) -> None:
         self.call.outcome = "ok"
-        body = json.dumps(value, separators=(",", ":")).encode()
+        self._add_headers(adjustments, {})
         await self.response.send_whole(200, _JSON, body)
 
     async def send_whole(self, client: Client, request: Request, writer: BaseWriter) -> None:
@@ -111,6 +117,7 @@ class Exchange:
 
     async def send_stream(self, client: Client, request: Request, writer: BaseWriter) -> None:
         self._writer, self.response.last_write = writer, anyio.current_time()
+        self._stream_headers = {"content-type": writer.framing.content_type, **_STREAM}
         try:
             async with client.stream(request, parts=True) as stream:
                 self._add_headers(stream.adjustments, dict(stream.headers))
@@ -146,7 +153,7 @@ class Exchange:
             return
         async with self._write_lock:
             if not self.response.status:
-                await self.response.send_status(200, _STREAM)
+                await self.response.send_status(200, self._stream_headers)
             body = b"".join(self._unsent)
             self._unsent.clear()
             await self.response.send_body(body, is_last)

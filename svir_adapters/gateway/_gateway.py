@@ -19,14 +19,15 @@ from svir_core.server import (
     ServerRole,
     all_roles,
     find_key,
+    find_models_route,
     find_route,
     role_named,
-    write_models,
 )
 
 from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, serve_lifespan
 from ._body import receive_body
 from ._calls import CallRecord
+from ._embeddings import serve_embeddings
 from ._exchange import Exchange, for_the_caller
 from ._memory import BodyMemory, Charge
 from ._metrics import Metrics
@@ -36,10 +37,11 @@ from ._router import Router
 Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
 Authenticate: TypeAlias = Callable[[str | None], object]
 
-_VERSION = re.compile(r"(/v\d[a-z\d]*)?")  # all that a path may have before its route
+# All that a path may have before its route: a version, and what Vertex AI's clients add.
+_PREFIX = re.compile(r"(/v\d[a-z\d]*)?(/projects/[^/]+/locations/[^/]+)?(/publishers/[^/]+)?")
 _DRAIN_TICK = 0.05
 _NO_ROUTE = (
-    "there is no such route; this gateway serves answers and the list of models. "
+    "there is no such route; this gateway serves answers, embeddings and the list of models. "
     "Check the base URL: Anthropic's and Google's clients add the version themselves"
 )
 
@@ -57,8 +59,9 @@ class Gateway:
         app = Gateway(Client.openai("http://localhost:8080/v1"))
 
     backend: a `Client`, a `Router`, or a plain or async function from a `Request` to a `Client`.
-        Requests pass through the client's layers. For the list of models, the function gets a
-        request for the model "*". The clients stay yours to close.
+        Requests pass through the client's layers. For embeddings, which pass through none, the
+        function gets a request without messages. For the list of models, it gets one for the model
+        "*". The clients stay yours to close.
     authenticate: a plain or async function that gets the caller's key, or None, before the body is
         read. It returns a mapping, which becomes `request.context`; anything else is a 401. Unless
         the mapping has a `cache_scope`, the key's digest is added as that. Its `key_name` is for
@@ -125,8 +128,8 @@ class Gateway:
         elif path_of(scope) == "/health":
             await self._serve_health(send)
         else:
-            route = find_route(path_of(scope))
-            route = route if route and _VERSION.fullmatch(route.prefix) else None
+            route = find_route(path_of(scope), scope.get("query_string", b"").decode("latin-1"))
+            route = route if route and _PREFIX.fullmatch(route.prefix) else None
             exchange = Exchange(
                 route.role if route else role_named("chat"),
                 receive,
@@ -178,6 +181,9 @@ class Gateway:
         self, exchange: Exchange, route: Route | None, scope: Scope, receive: Receive
     ) -> None:
         headers, is_too_late = headers_of(scope), self._is_draining
+        listing = None if route else find_models_route(path_of(scope), headers)
+        if listing and listing.role:
+            exchange.answer_as(listing.role)
         caller = await self._admit(headers, scope, route.role if route else None)
         if name := caller.context.get("key_name"):
             exchange.call.key = str(name)
@@ -193,11 +199,13 @@ class Gateway:
             _require_method(exchange, scope, "POST")
             with Charge(self._memory, caller.key_digest) as charge:
                 await self._serve_route(exchange, route, receive, headers, caller, charge)
-        elif _is_the_list_of_models(path_of(scope)):
+        elif listing and _PREFIX.fullmatch(listing.prefix):
             _require_method(exchange, scope, "GET")
             exchange.call.action = "models"
             exchange.watch_caller()
-            await exchange.send_json(write_models(await self._models(caller.context)))
+            await exchange.send_json(
+                listing.write(await self._models(caller.context, listing.model))
+            )
         else:
             raise http_error(404, _NO_ROUTE)
 
@@ -212,6 +220,10 @@ class Gateway:
     ) -> None:
         data = await receive_body(receive, headers, charge, self._max_body, self._caller_timeout)
         exchange.watch_caller()
+        if route.action == "embed":
+            asked = await self._reader.read_embeddings(route, data, charge)
+            await serve_embeddings(exchange, route, asked, charge, caller.context, self._choose)
+            return
         request, is_stream, writer = await self._reader.read(
             route, headers, data, charge, caller.context
         )
@@ -251,16 +263,22 @@ class Gateway:
             raise TypeError(f"the backend function must return a Client, not {type(client)}")
         return client
 
-    async def _models(self, context: Mapping[str, Any]) -> list[Model]:
-        if isinstance(self._backend, Router):
-            models = self._backend.list_models(context)
+    async def _models(self, context: Mapping[str, Any], name: str | None) -> list[Model]:
+        """Return all the models that a caller may use, or only the one with this name."""
+        if not isinstance(self._backend, Router):
+            models = await self._models_of_the_client(context, name or "*")
+        elif name:
+            self._backend(Request(name, context=context))  # which raises if it has no such route
+            models = [Model(name)]
         else:
-            models = await self._models_of_the_client(context)
+            models = self._backend.list_models(context)
+        if name and not (models := [m for m in models if m.id in (name, f"{name}:latest")]):
+            raise http_error(404, "this gateway has no such model; /v1/models lists its models")
         return [replace(model, name=model.name or model.id) for model in models]
 
-    async def _models_of_the_client(self, context: Mapping[str, Any]) -> list[Model]:
+    async def _models_of_the_client(self, context: Mapping[str, Any], name: str) -> list[Model]:
         try:
-            client = await self._choose(Request("*", context=context))
+            client = await self._choose(Request(name, context=context))
         except (Error, LookupError):  # a function that goes by the model has no list
             return []
         try:
@@ -276,10 +294,6 @@ async def _result(value: Any) -> Any:
 def _host_name(headers: dict[str, str]) -> str:
     without_port = re.sub(r":\d*\Z", "", headers.get("host", ""))
     return without_port.lower().removeprefix("[").removesuffix("]")
-
-
-def _is_the_list_of_models(path: str) -> bool:
-    return path.endswith("/models") and bool(_VERSION.fullmatch(path.removesuffix("/models")))
 
 
 def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:

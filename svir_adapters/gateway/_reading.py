@@ -1,17 +1,26 @@
 """From a body's bytes to a `Request`, in a thread if that would hold up other callers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import anyio.to_thread
 
 from svir_core import Request
-from svir_core.server import BaseWriter, Route, count_values, parse_body, refuse_references
+from svir_core.server import (
+    BaseWriter,
+    EmbeddingsAsked,
+    Route,
+    count_values,
+    parse_body,
+    refuse_references,
+)
 
 from ._asgi import http_error
 from ._memory import Charge
+
+T = TypeVar("T")
 
 MAX_VALUES = 300_000
 # Each value becomes Python objects, which take far more memory than its few bytes in the body.
@@ -48,18 +57,38 @@ class RequestReader:
         context: Mapping[str, Any],
     ) -> Asked:
         """Read a body, and add its values to `charge`. `data` is emptied, to free its memory."""
-        in_thread = partial(anyio.to_thread.run_sync, limiter=self._threads)
+        is_large = await self._charge_for_values(data, charge)
+        work = partial(self._read, route, headers, data, context, is_large)
+        return await self._in_thread(work) if is_large else work()
+
+    async def read_embeddings(
+        self, route: Route, data: bytearray, charge: Charge
+    ) -> EmbeddingsAsked:
+        """Like `read`, for a route whose action is "embed"."""
+
+        def work() -> EmbeddingsAsked:
+            body = parse_body(data)
+            data.clear()
+            return route.role.embeddings.read(body, route.model)
+
+        return (
+            await self._in_thread(work) if await self._charge_for_values(data, charge) else work()
+        )
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await anyio.to_thread.run_sync(work, limiter=self._threads)
+
+    async def _charge_for_values(self, data: bytearray, charge: Charge) -> bool:
+        """Return whether the body is so large that it should be read in a thread."""
         is_long = len(data) > _LARGE_BYTES
         if is_long:
-            values = await in_thread(count_values, data, MAX_VALUES)
+            values = await self._in_thread(partial(count_values, data, MAX_VALUES))
         else:
             values = count_values(data, MAX_VALUES)
         if values > MAX_VALUES:
             raise http_error(413, f"the body has more than {MAX_VALUES} JSON values")
         charge.add(values * BYTES_PER_VALUE)
-        is_large = is_long or values > _LARGE_VALUES
-        work = partial(self._read, route, headers, data, context, is_large)
-        return await in_thread(work) if is_large else work()
+        return is_long or values > _LARGE_VALUES
 
     def _read(
         self,
@@ -73,7 +102,7 @@ class RequestReader:
         data.clear()
         request = route.role.read(body, route.model, headers)
         refuse_references(request)
-        writer = route.role.Writer(request)
+        writer = route.writer(request)
         origin = request.origin and replace(
             request.origin, default_max_tokens=self._max_tokens, is_large=is_large
         )

@@ -2,14 +2,14 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any
 
 from svir_adapters import Client, EventStream
 from svir_adapters.layers import Call, Fallback, Layer, Retry
-from svir_core import Error, Model, Request
+from svir_core import Embeddings, Error, Model, Request
 
 from ._asgi import http_error
 from ._calls import CallRecord, current_call
@@ -113,12 +113,13 @@ class _Target(Client):
     """
 
     def __init__(
-        self, target: str, route: ModelRoute, backends: Mapping[str, Client], rest: Client | None
+        self, target: str, route: ModelRoute, backends: Mapping[str, Client], rest: "_Target | None"
     ) -> None:
         self._name, has_model, self._model = target.partition("/")
         if self._name not in backends or (has_model and not self._model):
             raise ValueError(f"the target {target!r} must be a backend's name, or 'backend/model'")
         self._backend = backends[self._name]
+        self._rest, self._retries = rest, route.retries
         self._ceiling = route.max_tokens
         self._retry = Retry.transient(route.retries, max_retry_after=_LONGEST_RETRY_AFTER)
         layers: list[Layer] = [Fallback(rest, cooldown=_COOLDOWN)] if rest else []
@@ -126,6 +127,31 @@ class _Target(Client):
 
     async def count_tokens(self, request: Request) -> int:
         return await self._backend.count_tokens(self._for_backend(request))
+
+    async def embed(
+        self, model: str, texts: Iterable[str], *, dimensions: int | None = None, retries: int = 2
+    ) -> Embeddings:
+        """Try the targets that have the first one's model, each with the route's own retries.
+
+        Another model's vectors cannot be compared with those that the caller already has.
+        """
+        call, name, texts = _call(), self._model or model, [*texts]
+        target = self
+        while True:
+            call.backend = target._name
+            try:
+                backend, retries = target._backend, target._retries
+                return await backend.embed(name, texts, dimensions=dimensions, retries=retries)
+            except Error as error:
+                if not (error.retryable or error.kind in ("quota_exceeded", "authentication")):
+                    raise
+                call.failures = (*call.failures, (target._name, error.kind.value))
+                spare = target._rest
+                while spare and (spare._model or model) != name:
+                    spare = spare._rest
+                if not spare:
+                    raise
+                target = spare
 
     async def _attempt(self, request: Request, call_next: Call) -> EventStream:
         call = _call()

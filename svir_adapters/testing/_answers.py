@@ -1,22 +1,27 @@
 """Writing a `Reply` in a protocol's wire format, with the same writers that the gateway uses."""
 
+import math
 import re
+import zlib
+from collections.abc import Sequence
 
-from svir_core import Completion, FinishReason, Model, Request, Text, Usage, error_for
+from svir_core import Completion, Embeddings, FinishReason, Model, Request, Text, Usage, error_for
 from svir_core._values.jsontext import parse
+from svir_core.server import ModelsRoute, Route, ServerRole, parse_body
 from svir_core.server._events import to_json
 from svir_core.server._failures import Failure
-from svir_core.server._role import ServerRole, write_models
 from svir_core.server._writer import write_failure, write_scripted
 
 from ._reply import Reply
 
+_DIMENSIONS = 256
 
-def answer_body(role: ServerRole, model: str | None, reply: Reply, body: bytes) -> bytes:
+
+def answer_body(route: Route, reply: Reply, body: bytes) -> bytes:
     """Write a successful response. The request is not validated, so a test may send anything."""
     fields = parse(body.decode(errors="replace"))
     fields = fields if isinstance(fields, dict) else {}
-    model = model or str(fields.get("model") or "mock")
+    role, model = route.role, route.model or str(fields.get("model") or "mock")
     request = Request(model, include_usage=bool(reply.usage) or role.wants_usage(fields))
     reasoning = [role.signed_reasoning(reply.reasoning, "mock")] if reply.reasoning else []
     texts = [reply.reasoning, reply.text, *(call.arguments for call in reply.calls)]
@@ -26,7 +31,7 @@ def answer_body(role: ServerRole, model: str | None, reply: Reply, body: bytes) 
         usage=reply.usage or Usage(1, sum(len(_split_into_words(text)) for text in texts)),
         id="mock",
     )
-    return write_scripted(role.Writer(request), completion, _split_into_words)
+    return write_scripted(route.writer(request), completion, _split_into_words)
 
 
 def error_body(role: ServerRole, reply: Reply) -> bytes:
@@ -34,8 +39,25 @@ def error_body(role: ServerRole, reply: Reply) -> bytes:
     return write_failure(role.Writer, Failure(kind, reply.status, reply.text))
 
 
-def models_body(names: list[str]) -> bytes:
-    return to_json(write_models([*map(Model, names)])).encode()
+def models_body(route: ModelsRoute, names: Sequence[str]) -> bytes:
+    return to_json(route.write([*map(Model, names)])).encode()
+
+
+def embeddings_body(route: Route, body: bytes) -> bytes:
+    """Write vectors that are the closer, the more words their texts share."""
+    asked = route.role.embeddings.read(parse_body(body), route.model)
+    texts = [re.findall(r"\w+", text.lower()) for text in asked.texts]
+    vectors = [_vector(words, asked.dimensions or _DIMENSIONS) for words in texts]
+    embeddings = Embeddings(vectors, Usage(sum(map(len, texts)), 0))
+    return to_json(route.role.embeddings.write(asked, embeddings)).encode()
+
+
+def _vector(words: Sequence[str], dimensions: int) -> list[float]:
+    counts = [0] * dimensions
+    for word in words or [""]:
+        counts[zlib.crc32(word.encode()) % dimensions] += 1
+    length = math.hypot(*counts)
+    return [count / length for count in counts]
 
 
 def _split_into_words(text: str) -> list[str]:

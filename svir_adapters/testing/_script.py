@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 from urllib.parse import unquote
 
+from svir_core._http.framing import JSON_ARRAY, SERVER_SENT_EVENTS
 from svir_core._values.checks import each
-from svir_core.server._role import find_route, role_named
+from svir_core.server import find_models_route, find_route, role_named
 
-from ._answers import answer_body, error_body, models_body
+from ._answers import answer_body, embeddings_body, error_body, models_body
 from ._reply import Received, Reply
 
 Step: TypeAlias = Reply | Callable[[Received], Reply]
@@ -36,29 +37,39 @@ class Script:
         self._lock = threading.Lock()
 
     def play(self, request: Received) -> Play:
-        path = request.path.partition("?")[0]
-        route = find_route(unquote(path))
+        path, _, query = request.path.partition("?")
+        route = find_route(unquote(path), query)
         route = None if route and route.action == "count" else route
         with self._lock:
             self.requests.append(request)
             step = self._steps[min(self._played, len(self._steps) - 1)]
-            self._played += route is not None
+            if route and not (route.action == "embed" and _is_an_answer(step)):
+                self._played += 1
         if route:
             reply = step if isinstance(step, Reply) else step(request)
-        elif path.endswith("/models"):
-            headers = {"content-type": "application/json"}
-            reply = Reply(body=models_body([*self._models]), headers=headers)
+        elif (listing := find_models_route(path, request.headers)) and not listing.model:
+            reply = Reply(body=models_body(listing, self._models))
         else:
             reply = Reply("no such path", status=404)
 
         if reply.body is not None:
             body = reply.body
-        elif route and reply.status < 300:
-            body = answer_body(route.role, route.model, reply, request.body)
-        else:
+        elif not route or reply.status >= 300:
             body = error_body(route.role if route else role_named("chat"), reply)
-        events = [event for event in re.split(rb"(?<=\n\n)|(?<=\n\r\n)", body) if event]
-        media_type = "text/event-stream" if reply.status < 300 else "application/json"
+        elif route.action == "embed":
+            body = embeddings_body(route, request.body)
+        else:
+            body = answer_body(route, reply, request.body)
+        framing = route.role.writer_for(query).framing if route else JSON_ARRAY
+        is_stream = route and route.action != "embed" and reply.status < 300
+        ends = rb"(?<=\n\n)|(?<=\n\r\n)" if framing is SERVER_SENT_EVENTS else rb"(?<=\n)"
+        events = [event for event in re.split(ends, body) if event]
         last = reply.stall_after if reply.cut_after is None else reply.cut_after
+        media_type = framing.media_type if is_stream else "application/json"
         headers = {"content-type": media_type, **reply.headers}
         return Play(reply, list(headers.items()), events[:last])
+
+
+def _is_an_answer(step: Step) -> bool:
+    """A model's answer is kept for the next request that asks for one."""
+    return isinstance(step, Reply) and step.status < 300 and step.body is None

@@ -24,7 +24,8 @@ class MockServer:
 
     Use it in `with` or `async with`. It runs in threads of its own, so it serves blocking and async
     code alike. A reply may also be a function from a `Received` to a `Reply`. `requests` has every
-    request that was received. `models` are the names that `list_models()` returns.
+    request that was received. `models` are the names that `list_models()` returns. A request for
+    embeddings gets vectors made from its texts' words, unless an error or a `body` is due.
 
     If a reply function raises, as a failed `assert` does, its client loses the connection. The
     traceback goes to standard error at once, and the exception is raised when the block ends.

@@ -1,6 +1,7 @@
 """Turns the bytes of a response into events, in three stages.
 
-1. The *framer* (`sse`) splits the bytes into server-sent events, and `parser` parses their JSON.
+1. The *parser* of the protocol's framing splits the bytes into events, and parses their JSON. That
+   is `parser` with `sse` for server-sent events, or `lines` for lines of JSON.
 2. The protocol's *reader* (see `reader`) interprets each event and updates the builder. It returns
    None, a hint for the fast path, or the answer's ending.
 3. The *builder* (in `_building`) holds the answer so far, and makes the caller's events.

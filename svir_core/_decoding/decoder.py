@@ -22,6 +22,7 @@ from .._values.checks import (
 )
 from .._values.errors import Error, Partial
 from .._values.wire import Provenance
+from .base_parser import Parser
 from .parser import EventParser
 from .reader import Reader
 from .recorder import Recorder
@@ -66,7 +67,8 @@ class BaseDecoder:
     A decoder does no I/O. Give the body to `decode`, or to `push` and then `finish`.
     """
 
-    _reader_class: ClassVar[type[Reader]]  # all that a protocol's subclass sets
+    _reader_class: ClassVar[type[Reader]]  # these two are all that a protocol's subclass sets
+    _parser_class: ClassVar[type[Parser]] = EventParser
 
     def __init__(
         self,
@@ -106,10 +108,10 @@ class BaseDecoder:
         answer.has_writer, answer.is_relayed = bool(relay_to), relay_to == reader.protocol
         self._reader = reader(answer)
         self._recorder = Recorder(self._reader, answer, answer.is_relayed) if relay_to else None
-        self._parser = parser = EventParser(
+        self._parser = parser = self._parser_class(
             self._reader, answer, limits.event_bytes, self._recorder
         )
-        self._fast_path, self._held = parser.fast_path, parser.framer.held
+        self._fast_path, self._held = parser.fast_path, parser.held
         self._limits = limits
         self._bytes_left = limits.wire_bytes
         self._max_tokens = max_tokens

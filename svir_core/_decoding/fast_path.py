@@ -49,6 +49,7 @@ _ANY_INTEGER = rb"[1-9][0-9]{0,17}+"
 # Patterns for the end of an event, keyed by the bytes after its last brace. Anthropic pads its
 # events with spaces before that brace.
 _ENDINGS = {b"\n\n": rb" *+\}\n\n", b"\r\r": rb" *+\}\r\r", b"\r\n\r": rb" *+\}\r\n\r\n?"}
+_ENDINGS[b"\n"] = rb"\}\n"  # a line of JSON
 _JSON_STRING = rb'"(?:[^"\\\r\n]++|\\.)*+"'
 
 _compile = lru_cache(maxsize=256)(re.compile)

@@ -1,42 +1,34 @@
-"""From the framer's blocks to JSON events, which go to the protocol's reader."""
-
-import json
-from contextlib import suppress
-from functools import cached_property
-from typing import NoReturn
+"""From server-sent events to JSON events, which go to the protocol's reader."""
 
 from .._building.builder import AnswerBuilder
-from .._building.calls import is_cut
 from .._building.finish import Ending
 from .._http.error_body import is_failure, parse_body
+from .._http.framing import SERVER_SENT_EVENTS
 from .._http.status import error_in_stream
 from .._values.errors import Error
-from .._values.jsontext import Object, parse_at
+from .._values.jsontext import parse_at
 from .._values.repairs import Repair
-from .fast_path import FastPath
+from .base_parser import Parser
 from .reader import Reader
 from .recorder import Recorder
-from .sse import Framer, Token, check_value_count, event_too_long, read_fields, split_data
+from .sse import Framer, Token, event_too_long, read_fields, split_data
 
 
-class EventParser:
-    """Parses events. Methods return the answer's `Ending` once it arrives, or raise `Error`."""
+class EventParser(Parser):
+    """Parses server-sent events."""
+
+    framing = SERVER_SENT_EVENTS
+    _expected = "server-sent events"
 
     def __init__(
         self, reader: Reader, answer: AnswerBuilder, event_bytes: int, recorder: Recorder | None
     ) -> None:
-        self.framer = Framer(event_bytes)
-        self.fast_path = FastPath(event_bytes)
-        self._reader = reader
-        self._receiver = recorder or reader  # of the JSON
-        self._answer = answer
-        self._event_bytes = event_bytes
-        self._has_data = False
-        self._whole = bytearray()  # collects a body that is plain JSON instead of events
+        super().__init__(reader, answer, event_bytes, recorder)
+        self._framer = Framer(event_bytes)
+        self.held = self._framer.held
 
     def feed(self, data: bytes, position: int) -> Ending | None:
-        """Read `data` from `position` on."""
-        framer, fast_path, size = self.framer, self.fast_path, len(data)
+        framer, fast_path, size = self._framer, self.fast_path, len(data)
         while position < size:
             ending = None
             if not self._whole and (plain := framer.cut_plain(data, position)):
@@ -54,32 +46,11 @@ class EventParser:
         return None
 
     def finish(self) -> Ending:
-        """Read the end of the input."""
         self.fast_path.forget()
-        if ending := self._read_unterminated(self.framer.take()):
+        if ending := self._read_unterminated(self._framer.take()):
             return ending
         ending = self._read_whole() if self._whole else self._reader.read_end_of_input()
         return ending or self._raise_truncated()
-
-    def close(self) -> None:
-        self.framer.held.clear()
-        self._whole.clear()
-        self.fast_path.forget()  # its loop refers back to it, and would keep the answer alive
-
-    def _read_only_event(self, event: Object, name: str, block: bytes) -> Ending | None:
-        """Read an event that is all of its block, and so can be the fast path's template."""
-        self._has_data = True
-        if self.fast_path.has_template:
-            self.fast_path.forget()
-        if name and self._reader.has_unnamed_events:
-            self._check_name(name)
-        if is_failure(event):
-            self._raise_reported(event)
-        outcome = self._receiver.read(event, name)
-        if outcome is None or isinstance(outcome, Ending):
-            return outcome
-        self.fast_path.learn(block, event, outcome)
-        return None
 
     # Blocks that are not the usual event.
 
@@ -151,24 +122,6 @@ class EventParser:
         self.fast_path.forget()
         return ending
 
-    def _check_name(self, name: str) -> None:
-        if name != "message":  # the default name of a server-sent event
-            self._answer.repair(Repair.UNKNOWN_FIELD)
-
-    def _to_text(self, block: bytes | bytearray) -> str:
-        try:
-            text = block.decode()
-        except UnicodeDecodeError:
-            self._answer.repair(Repair.INVALID_UTF8)
-            text = block.decode(errors="replace")
-        check_value_count(text, self._event_bytes)
-        return text
-
-    @cached_property
-    def _json(self) -> json.JSONDecoder:
-        repair = self._answer.repair
-        return json.JSONDecoder(parse_constant=lambda _: repair(Repair.NOT_A_NUMBER))
-
     # A body that is one JSON value.
 
     def _holds_as_json(self, block: bytes) -> bool:
@@ -196,31 +149,6 @@ class EventParser:
         if len(self._whole) > self._event_bytes:
             raise event_too_long(self._event_bytes)
         return True
-
-    def _read_whole(self) -> Ending | None:
-        text = self._to_text(self._whole).strip()
-        parsed = parse_at(text, 0, self._json)
-        if not parsed and is_cut(text):
-            raise Error("truncated_stream", "the response's JSON ended before the answer did")
-        if not parsed or parsed[1] < len(text):
-            raise Error("protocol", "the response is neither server-sent events nor one JSON value")
-        if isinstance(body := parsed[0], dict) and is_failure(body):
-            self._raise_reported(body)
-        self._has_data = True
-        self._answer.repair(Repair.WHOLE_ANSWER)
-        return self._receiver.read_whole(body)
-
-    # Failures.
-
-    def _raise_reported(self, event: Object) -> NoReturn:
-        with suppress(Error):
-            self._reader.salvage(event)
-        raise error_in_stream(event)
-
-    def _raise_truncated(self) -> NoReturn:
-        if self._has_data:
-            raise Error("truncated_stream", "the stream ended before the answer did")
-        raise Error("truncated_stream", "no event came; server-sent events in UTF-8 were expected")
 
 
 def _raise_if_error_body(text: str) -> None:

@@ -39,6 +39,9 @@ class RequestFormat:
     has_system_in_history: bool = False
     # Keys that say where the request goes. They are always svir's, whatever the caller sent.
     routing_keys: Sequence[str] = ("model", "stream")
+    # Those of the `fixed` keys that are false so that the server loses nothing. If a caller has
+    # turned one on, the answer names it as an adjustment.
+    safeguards: Sequence[str] = ()
     # Keys that are read into `reasoning_effort`, but that can stay the same when that changes.
     effort_keys: Sequence[str] = ()
     usual_spelling: Callable[[str], str] = str  # svir's own name for a key that a caller sent
@@ -266,6 +269,10 @@ def _with_system_as_message(request: Request) -> Request:
 
 def _refuse_what_is_lacking(request: Request, context: EncodingContext) -> None:
     for option in lacking_options(request, context.protocol):
+        if option.name == "tool_choice":
+            detail = f"the {context.protocol} protocol cannot enforce `tool_choice`"
+            advice = 'leave it out, or pass adapt="all" to ask for it in the prompt'
+            raise Error("unsupported", f"{detail}; {advice}", param=option.name, unsent=True)
         raise context.cannot_carry(f"`{option.name}`", option.name)
     for message in request.messages:
         if message.role in ("user", "tool"):
@@ -282,7 +289,7 @@ def lacking_options(request: Request, protocol: str) -> list[Option]:
         option
         for option in _options_lacked_by(protocol)
         if (value := getattr(request, option.name)) not in (None, ())
-        and value is not option.neutral
+        and value != option.neutral
         and not (
             option.name == "parallel_tool_calls"
             and (request.tool_choice == "none" or not request.tools)

@@ -57,11 +57,16 @@ class Option:
 
 
 def _at(**paths: str) -> dict[str, str]:
-    """`openai` stands for both of OpenAI's protocols. `config` is a key in Gemini's config."""
+    """`openai` stands for both of OpenAI's protocols.
+
+    `config` is a key in Gemini's `generationConfig`, and `options` one in Ollama's `options`.
+    """
     if shared := paths.pop("openai", None):
         paths = {"chat": shared, "responses": shared, **paths}
     if key := paths.pop("config", None):
         paths["gemini"] = f"generationConfig.{key}"
+    if key := paths.pop("options", None):
+        paths["ollama"] = f"options.{key}"
     return paths
 
 
@@ -76,32 +81,48 @@ _ROWS = (
             responses="max_output_tokens",
             messages="max_tokens",
             config="maxOutputTokens",
+            options="num_predict",
         ),
         "count",
         ranges={"responses": (16, math.inf)},
     ),
     Option(
         "temperature",
-        _at(openai="temperature", messages="temperature", config="temperature"),
+        _at(
+            openai="temperature",
+            messages="temperature",
+            config="temperature",
+            options="temperature",
+        ),
         "number",
         ranges={"chat": (0, 2), "responses": (0, 2), "messages": (0, 1), "gemini": (0, 2)},
     ),
-    Option("top_p", _at(openai="top_p", messages="top_p", config="topP"), "fraction"),
+    Option(
+        "top_p", _at(openai="top_p", messages="top_p", config="topP", options="top_p"), "fraction"
+    ),
     Option(
         "stop",
-        _at(chat="stop", messages="stop_sequences", config="stopSequences"),
+        _at(chat="stop", messages="stop_sequences", config="stopSequences", options="stop"),
         "strings",
         is_demand=True,
         ranges={"chat": (0, 4), "gemini": (0, 5)},
     ),
     Option(
-        "seed", _at(chat="seed", config="seed"), "integer", ranges={"gemini": (-(2**31), 2**31 - 1)}
+        "seed",
+        _at(chat="seed", config="seed", options="seed"),
+        "integer",
+        ranges={"gemini": (-(2**31), 2**31 - 1)},
     ),
-    Option("tools", _at(openai="tools", messages="tools", gemini="tools"), is_demand=True),
+    Option(
+        "tools",
+        _at(openai="tools", messages="tools", gemini="tools", ollama="tools"),
+        is_demand=True,
+    ),
     Option(
         "tool_choice",
         _at(openai="tool_choice", messages="tool_choice", gemini="toolConfig"),
         is_demand=True,
+        neutral="auto",
     ),
     Option(
         "parallel_tool_calls",
@@ -115,12 +136,15 @@ _ROWS = (
             responses="text.format",
             messages="output_config.format",
             config="responseJsonSchema",
+            ollama="format",
         ),
         is_demand=True,
     ),
     Option(
         "logprobs",
-        _at(chat="logprobs", responses="top_logprobs", config="responseLogprobs"),
+        _at(
+            chat="logprobs", responses="top_logprobs", config="responseLogprobs", ollama="logprobs"
+        ),
         is_demand=True,
     ),
     Option(
@@ -136,21 +160,25 @@ _ROWS = (
             responses="reasoning.effort",
             messages="output_config.effort",
             config="thinkingConfig",
+            ollama="think",
         ),
     ),
     Option(
-        "top_k", _at(messages="top_k", config="topK"), is_extra=True, also_read={"chat": "top_k"}
+        "top_k",
+        _at(messages="top_k", config="topK", options="top_k"),
+        is_extra=True,
+        also_read={"chat": "top_k"},
     ),
     Option(
         "presence_penalty",
-        _at(chat="presence_penalty", config="presencePenalty"),
+        _at(chat="presence_penalty", config="presencePenalty", options="presence_penalty"),
         is_extra=True,
         also_read={"responses": "presence_penalty"},
         neutral=0,
     ),
     Option(
         "frequency_penalty",
-        _at(chat="frequency_penalty", config="frequencyPenalty"),
+        _at(chat="frequency_penalty", config="frequencyPenalty", options="frequency_penalty"),
         is_extra=True,
         also_read={"responses": "frequency_penalty"},
         neutral=0,
@@ -209,6 +237,8 @@ UNTRANSLATABLE = frozenset(
 LOCAL_PREFERENCES = ("min_p", "typical_p", "repetition_penalty", "repeat_penalty", "store")
 
 EFFORT_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# The efforts that a protocol lacks, each with the nearest that it has.
+NEAREST_EFFORTS = {"messages": {"minimal": "low"}, "ollama": {"minimal": "low", "xhigh": "high"}}
 # The thinking budget that each effort stands for. Every Gemini model that thinks accepts these.
 BUDGETS = dict(zip(EFFORT_LEVELS, (0, 512, 1024, 8192, 24576, 24576, 24576), strict=True))
 

@@ -32,6 +32,7 @@ CONTAINERS = (
     "output_config",
     "generationConfig",
     "toolConfig",
+    "options",
 )
 
 

@@ -18,8 +18,9 @@ from .._values.answer import (
 )
 from .._values.errors import CutCall, Error, Partial
 from .._values.jsontext import parse, serialise
-from .._values.parts import AnswerPart, Opaque, Text, ToolCall
-from .._values.request import Tool
+from .._values.parts import AnswerPart, Opaque, Text, TextFile, ToolCall
+from .._values.request import Request, Tool
+from .._values.tokens import count_words
 from .fitted import Fitted, renamed
 from .stops import StopFinder, cut_at
 from .strict import without_nulls
@@ -182,6 +183,9 @@ def _without_fence(text: str) -> str | None:
 
 def _broken_demand(completion: Completion, fitted: Fitted) -> Error | None:
     """Judge the server's own answer by what the request demanded."""
+    if _shows_a_cut_prompt(completion, fitted.request):
+        detail = "Ollama cut the prompt to fit its context; use Client.ollama, and raise num_ctx"
+        return Error("context_overflow", detail)
     choice = fitted.prompted_choice or fitted.request.tool_choice
     if choice not in (None, "auto") and completion.finish in (
         FinishReason.STOP,
@@ -199,6 +203,22 @@ def _broken_demand(completion: Completion, fitted: Fitted) -> Error | None:
         detail = "the server sent no log probabilities; leave `logprobs` out, or use another server"
         return Error("unsupported", detail, param="logprobs")
     return None
+
+
+def _shows_a_cut_prompt(completion: Completion, request: Request) -> bool:
+    """Ollama's Chat Completions endpoint cuts a long prompt, and answers without saying so.
+
+    Only its count of input tokens can show that. The rule must go by the server's name, because
+    other servers leave cached tokens out of that count. It counts only the users' text, since a
+    model's template may leave out anything else.
+    """
+    usage = completion.usage
+    if completion.extra.get("system_fingerprint") != "fp_ollama" or not (usage and usage.input):
+        return False
+    parts = [part for m in request.messages if m.role == "user" for part in m.parts]
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    texts += (part.data.decode() for part in parts if isinstance(part, TextFile) and part.data)
+    return usage.input < sum(map(count_words, texts)) / 2
 
 
 def _used_hosted_tool(completion: Completion) -> bool:

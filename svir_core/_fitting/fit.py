@@ -5,7 +5,7 @@ from typing import Any
 
 from .._encoding.encoder import extra_of, lacking_options
 from .._encoding.history import in_order
-from .._encoding.options import OPTIONS
+from .._encoding.options import NEAREST_EFFORTS, OPTIONS
 from .._values.parts import Image
 from .._values.request import map_attachments
 from .._values.tokens import parts_of
@@ -22,8 +22,11 @@ def fit(fitted: Fitted, protocol: str, adapt: Adapt) -> Fitted:
     completes = adapt == "all" and extra_of(request, protocol).keys().isdisjoint(_STORED_HISTORY)
     if (messages := in_order(request.messages, completes=completes)) is not request.messages:
         fitted = fitted.changed("tool_results", messages=tuple(messages))
-    if request.reasoning_effort == "minimal" and protocol == "messages":
-        fitted = fitted.changed("reasoning_effort", reasoning_effort="low")
+    if nearest := NEAREST_EFFORTS.get(protocol, {}).get(request.reasoning_effort or ""):
+        fitted = fitted.changed("reasoning_effort", reasoning_effort=nearest)
+    if adapt and request.tool_choice == "none" and protocol not in OPTIONS["tool_choice"].paths:
+        # This keeps the meaning, since a model cannot call a tool that it is not offered.
+        fitted = fitted.changed("tool_choice", tool_choice=None, tools=())
     if adapt and request.stop:
         fitted = _with_stops_that_fit(fitted, protocol)
     if adapt != "all":

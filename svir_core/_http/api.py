@@ -34,6 +34,7 @@ class HttpApi:
     key_header: str = "authorization"
     headers: Mapping[str, str] = field(default_factory=dict)
     needs_max_tokens: bool = False
+    overflow_advice: str = ""  # what to do when the server says that a prompt does not fit
 
     def base_url(self, given: SplitResult) -> SplitResult:
         """Normalise a URL that may be the server's root, a versioned path or the full endpoint."""
@@ -59,6 +60,17 @@ class HttpApi:
 
     def models_url(self, base: SplitResult, cursor: str | None) -> str:
         return extend_url(base, "/models", after_id=cursor)
+
+    def context_sizes_url(self, base: SplitResult) -> str | None:
+        """Return the URL of a second list of models, if only that has their context sizes."""
+        return None
+
+    def with_advice(self, error: Error) -> Error:
+        """Add to an error what helps on this protocol, and return it."""
+        if error.kind == "context_overflow" and self.overflow_advice not in error.detail:
+            error.detail += f"; {self.overflow_advice}"
+            error.args = error.kind.value, error.detail
+        return error
 
     def read_models(self, page: object) -> tuple[list[Model], str | None]:
         """Return the models on a page of the list, and the cursor of the next page if any."""

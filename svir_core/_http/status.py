@@ -13,6 +13,7 @@ from .._values.checks import Headers, frozen_headers, header_dict
 from .._values.errors import Error, ErrorKind
 from .._values.jsontext import Object, safe_copy
 from .error_body import Report, clip, is_failure, read_body, read_report
+from .framing import JSON_LINES, SERVER_SENT_EVENTS, Framing
 from .wording import (
     any_of,
     says_empty_balance,
@@ -25,6 +26,7 @@ from .wording import (
 _BodyTest = Callable[[int, Report], object]
 
 _STARTS_OF_A_STREAM = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
+_STREAM_TYPES = (SERVER_SENT_EVENTS.media_type, JSON_LINES.media_type)
 _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,64}/[\w.+-]{1,64})", re.ASCII)
 
 
@@ -178,10 +180,13 @@ _BY_STATUS = sorted(STATUS_TABLE, key=lambda row: isinstance(row.statuses, range
 _NO_ROW = Row(ErrorKind.UNSUPPORTED, (), None, "the status is unknown; check the URL")
 
 
-def is_event_stream(status: int, headers: Headers) -> bool:
-    """Say whether the response's body is for a decoder. If not, give it to `error_for`."""
+def is_event_stream(status: int, headers: Headers, framing: Framing | None = None) -> bool:
+    """Say whether the response's body is for a decoder. If not, give it to `error_for`.
+
+    With a protocol's `framing`, only that protocol's kind of stream counts.
+    """
     fields = header_dict(headers)
-    is_stream = _media_type(fields) == "text/event-stream"
+    is_stream = _media_type(fields) in ((framing.media_type,) if framing else _STREAM_TYPES)
     return 200 <= status < 300 and is_stream and not _is_encoded(fields)
 
 

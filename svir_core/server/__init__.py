@@ -2,11 +2,11 @@
 
 The gateway is built from these names alone. A server of your own takes the same steps:
 
-    route = find_route(path)                              # which protocol, and what is asked
+    route = find_route(path, query)                       # which protocol, and what is asked
     key = find_key(headers, query, route.role)
     request = route.role.read(parse_body(data), route.model, headers)
     refuse_references(request)                            # if callers share a backend's key
-    writer = route.role.Writer(request)
+    writer = route.writer(request)
     async with client.stream(request, parts=True) as stream:
         async for event in stream:
             await send(writer.push(event))
@@ -18,28 +18,33 @@ reads what several protocols spell alike. The notes become the request's `Origin
 options and `_cache_marks` for its marks. `_references` finds references to what a
 server stores. An answer is written by a subclass of `BaseWriter` (`_writer`), and `_failures`
 describes an error. A signature for which the caller's protocol has no place travels in a
-`_carrier`.
+`_carrier`. `_models` has the list of models, and `_embeddings` the requests for vectors.
 """
 
 from .._fitting.answers import AnswerFilter
 from .._fitting.fitted import Fitted
 from .._prepare import fit_request
 from .._values.origin import Origin
+from ._embeddings import EmbeddingsAsked
 from ._http import count_values, find_key, parse_body
+from ._models import ModelsRoute, find_models_route, write_models
 from ._references import refuse_references
-from ._role import Route, ServerRole, all_roles, find_route, role_named, write_models
+from ._role import Route, ServerRole, all_roles, find_route, role_named
 from ._writer import BaseWriter
 
 __all__ = [
     "AnswerFilter",
     "BaseWriter",
+    "EmbeddingsAsked",
     "Fitted",
+    "ModelsRoute",
     "Origin",
     "Route",
     "ServerRole",
     "all_roles",
     "count_values",
     "find_key",
+    "find_models_route",
     "find_route",
     "fit_request",
     "parse_body",

@@ -26,6 +26,7 @@ from json.encoder import encode_basestring_ascii
 from typing import Any, ClassVar
 
 from .._building.open_parts import OpenParts, PartEnd
+from .._http.framing import SERVER_SENT_EVENTS, Framing
 from .._values.answer import image_in, is_commentary
 from .._values.citations import Citation, citations_of_part
 from .._values.errors import Error
@@ -38,6 +39,7 @@ _AFTER_COMMENTARY = "\n\n"
 
 
 class BlockWriter(ABC):
+    framing: ClassVar[Framing] = SERVER_SENT_EVENTS  # its `content_type` is that of the stream
     _protocol: ClassVar[str]
     # If not, all reasoning waits for the carrier that goes with the tool calls.
     _signs_blocks: ClassVar[bool] = True
@@ -104,7 +106,7 @@ class BlockWriter(ABC):
 
     def _send(self, data: Object, name: str = "") -> None:
         if self._is_streaming:
-            self._output.append(event_text(data, name))
+            self._output.append(event_text(data, name, self.framing))
 
     def _send_text(self, before: str, text: str, after: str) -> None:
         """Send an event that `around_gap` has written once. That is far quicker than `_send`."""

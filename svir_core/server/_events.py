@@ -1,8 +1,9 @@
-"""The bytes of server-sent events, and the JSON that several protocols' writers share."""
+"""The bytes of a stream's events, and the JSON that several protocols' writers share."""
 
 import json
 from collections.abc import Sequence
 
+from .._http.framing import SERVER_SENT_EVENTS, Framing
 from .._values.answer import TokenLogprob
 from .._values.citations import Citation
 from .._values.errors import Error
@@ -25,13 +26,15 @@ def to_json(value: object) -> str:
         ) from None
 
 
-def event_text(data: Object, name: str = "") -> str:
-    return f"event: {name}\ndata: {to_json(data)}\n\n" if name else f"data: {to_json(data)}\n\n"
+def event_text(data: Object, name: str = "", framing: Framing = SERVER_SENT_EVENTS) -> str:
+    return framing.frame(to_json(data), name)
 
 
-def around_gap(data: Object, name: str = "") -> tuple[str, str]:
+def around_gap(
+    data: Object, name: str = "", framing: Framing = SERVER_SENT_EVENTS
+) -> tuple[str, str]:
     """Return what an event has before and after the `GAP`, which must be its last string."""
-    before, _, after = event_text(data, name).rpartition(to_json(GAP))
+    before, _, after = event_text(data, name, framing).rpartition(to_json(GAP))
     return before, after
 
 

@@ -70,7 +70,10 @@ _GEMINI_FILES = "generativelanguage.googleapis.com"
 # Plain data, by the name of the object that holds it and its own. "" is the body itself.
 _SCHEMAS = ("parameters", "parametersjsonschema", "inputschema", "outputschema", "inputexamples")
 _DATA = {
-    "": ("metadata", "labels", "clientmetadata", "guidedjson", "jsonschema", "chattemplatekwargs"),
+    "": (
+        *("metadata", "labels", "clientmetadata", "chattemplatekwargs"),
+        *("guidedjson", "jsonschema", "format"),
+    ),
     "tools": _SCHEMAS,
     "functions": _SCHEMAS,
     "parts": ("partmetadata",),

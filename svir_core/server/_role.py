@@ -15,12 +15,13 @@ from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.parts import Opaque, Part, Reasoning
 from .._values.request import Request
+from ._embeddings import EmbeddingRole
 from ._fields import Fields, read_body
 
 if TYPE_CHECKING:
     from ._writer import BaseWriter
 
-Action: TypeAlias = Literal["answer", "stream", "count"]
+Action: TypeAlias = Literal["answer", "stream", "count", "embed"]
 
 _PLAIN_HEADER = re.compile(r"[ -~]{1,4096}")
 
@@ -32,6 +33,11 @@ class Route(NamedTuple):
     action: Action
     model: str | None  # where the path names it
     prefix: str  # what the path has before the route, such as `/v1`
+    query: str = ""
+
+    def writer(self, request: Request) -> "BaseWriter":
+        """Make the writer of the answer, in the framing that the URL asks for."""
+        return self.role.writer_for(self.query)(request)
 
 
 class ServerRole(ABC):
@@ -45,6 +51,8 @@ class ServerRole(ABC):
     carried: ClassVar[Mapping[type, Mapping[str, Any]]]
     passed_headers: ClassVar[Sequence[str]] = ()  # a caller's, to a backend of this protocol
     key_parameter: ClassVar[str | None] = None  # where a query may hold the key
+    embeddings: ClassVar[EmbeddingRole]  # needed only with a route whose action is "embed"
+    models_path: ClassVar[str] = "/models"
 
     @abstractmethod
     def read_fields(self, body: Fields, model: str | None) -> Request:
@@ -76,6 +84,10 @@ class ServerRole(ABC):
         which nothing can replace, so that the request must be refused.
         """
 
+    def writer_for(self, query: str) -> type["BaseWriter"]:
+        """Return the class that writes the stream for a URL with this query."""
+        return self.Writer
+
     def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
         return route.action == "stream" or body.get("stream") is True
 
@@ -98,9 +110,17 @@ class ServerRole(ABC):
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         """Return reasoning as a server of this protocol gives it."""
 
-    @abstractmethod
     def write_models(self, models: Sequence[Model]) -> Object:
-        """Write the list of models. All protocols share its path, so their fields are merged."""
+        """Write the list of models, unless this protocol uses another's."""
+        return {}
+
+    def write_model(self, model: Model) -> Object:
+        """Write one entry of that list."""
+        return {}
+
+    def is_own_caller(self, prefix: str, headers: Mapping[str, str]) -> bool:
+        """Say whether a request to a path that several protocols share is surely of this one."""
+        return False
 
     def write_count(self, tokens: int) -> Object:
         """Write the answer of a route that counts a request's tokens."""
@@ -118,10 +138,10 @@ def all_roles() -> Iterable[ServerRole]:
     return map(role_named, PACKAGES)
 
 
-def find_route(path: str) -> Route | None:
+def find_route(path: str, query: str = "") -> Route | None:
     for role, pattern, action in _routes():
         if found := pattern.search(path):
-            return Route(role, action, found.groupdict().get("model"), path[: found.start()])
+            return Route(role, action, found.groupdict().get("model"), path[: found.start()], query)
     return None
 
 
@@ -132,14 +152,3 @@ def _routes() -> list[tuple[ServerRole, re.Pattern[str], Action]]:
         for role in all_roles()
         for pattern, action in role.routes.items()
     ]
-
-
-def write_models(models: Sequence[Model]) -> Object:
-    """Write one list of models that the clients of every protocol read."""
-    merged: Object = {}
-    for role in all_roles():
-        for key, value in role.write_models(models).items():
-            if isinstance(value, list) and key in merged:
-                value = [ours | theirs for ours, theirs in zip(merged[key], value, strict=True)]
-            merged[key] = value
-    return merged

@@ -36,7 +36,7 @@ def test_ask_prints_text_to_stdout_and_reasoning_and_usage_to_stderr(
     )
     assert (status, out) == (0, "Hello there.\n")
     assert err.startswith("Hm.\n") and "9 in, 4 out" in err
-    sent = server.requests[1]
+    sent = server.requests[-1]
     assert ("/mock:" in sent.path or sent.json()["model"] == "mock") and b'"S"' in sent.body
     status, out, _ = svir("ask", "Hi", "--protocol", protocol, "--json", "--model", "m")
     assert Completion.from_dict(json.loads(out)).text == "Hello there."

@@ -376,7 +376,7 @@ async def test_h11s_idle_connections_expire(serve, anyio_backend, monkeypatch):
 async def test_an_error_has_the_request_id(mock, protocol):
     headers = {"request-id": "r1"}
     server = mock(
-        Reply("Slow down", status=429, headers=headers), Reply(cut_after=1, headers=headers)
+        Reply("Slow down", status=429, headers=headers), Reply("a", cut_after=1, headers=headers)
     )
     async with Client(server.url, protocol=protocol) as client:
         refused, cut = [await failure(client.complete(REQUEST)) for _ in range(2)]

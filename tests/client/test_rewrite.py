@@ -309,9 +309,9 @@ async def test_an_image_that_is_removed_from_the_completion_is_never_announced()
     async def canned(request, call_next):
         return EventStream.of(answer)
 
-    async with Client.openai(
-        "http://localhost:9", layers=[Rewrite(without_images), canned]
-    ) as client:
-        async with client.stream(REQUEST, parts=True) as stream:
-            parts = [event.part async for event in stream if isinstance(event, PartCompleted)]
+    async with (
+        Client.openai("http://localhost:9", layers=[Rewrite(without_images), canned]) as client,
+        client.stream(REQUEST, parts=True) as stream,
+    ):
+        parts = [event.part async for event in stream if isinstance(event, PartCompleted)]
     assert parts == [Text("Hi")]

@@ -43,6 +43,8 @@ def outcome(url, protocol, transport=None):
     ],
 )
 def test_mock_server_and_scripted_transport_give_the_same_outcome(mock, protocol, reply, expected):
+    if reply.body and protocol.name == "ollama":
+        reply = Reply(body=b'{"error": "no"}\n')
     server, transport = mock(reply), ScriptedTransport(reply)
     if (protocol.name, expected) == ("gemini", "refusal"):
         expected = "content_filter"  # it has one word for both

@@ -67,6 +67,8 @@ def test_an_attachment_that_cannot_be_carried_is_named():
 @pytest.mark.parametrize("meant_for", PROTOCOLS)
 def test_opaque_fields_and_extra_for_go_to_their_protocol_alone(meant_for, sent_on):
     for request in *marked(meant_for), HI.replace(extra_for={meant_for: MARK}):
+        if sent_on == "ollama" and "application/pdf" in str(request.to_dict()):
+            continue  # it takes no PDF
         assert json.dumps(encode(request, sent_on)).count("ephemeral") == (meant_for == sent_on)
 
 
@@ -119,7 +121,8 @@ def test_a_photo_counts_as_at_most_16384_tokens(protocol):
         assert encode(request, protocol, context_tokens=17_500)
         assert kind_of(request, protocol, context_tokens=16_384) == "context_overflow"
     paper = Document.from_bytes(bytes(30_000), name="a.pdf")
-    assert kind_of(HI.user(paper), protocol, context_tokens=17_500) == "context_overflow"
+    expected = "unsupported" if protocol == "ollama" else "context_overflow"
+    assert kind_of(HI.user(paper), protocol, context_tokens=17_500) == expected
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

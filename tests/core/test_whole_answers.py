@@ -19,8 +19,12 @@ FORMS = {
 }
 
 
+# Ollama's whole answer is also a valid stream of one line, so it has tests of its own.
+WITH_EVENTS = [protocol for protocol in WHOLE_ANSWERS if protocol != "ollama"]
+
+
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("protocol", WHOLE_ANSWERS)
+@pytest.mark.parametrize("protocol", WITH_EVENTS)
 def test_a_whole_answer_reads_as_its_stream_would(protocol, form):
     body = FORMS[form](WHOLE_ANSWERS[protocol])
     outcome = read(body, protocol=protocol)
@@ -61,7 +65,7 @@ def test_an_event_is_an_answer_only_if_it_says_how_that_ended(protocol, change, 
     assert read(as_event(WHOLE_ANSWERS[protocol] | change), protocol=protocol).result == result
 
 
-@pytest.mark.parametrize("protocol", WHOLE_ANSWERS)
+@pytest.mark.parametrize("protocol", WITH_EVENTS)
 def test_a_body_that_is_not_a_whole_answer_is_refused(protocol):
     def result(body, **options):
         return read(body, protocol=protocol, **options).result

@@ -275,6 +275,42 @@ def _partial_arguments(path, value, random):
     return [{"partialArgs": [{"jsonPath": path, f"{kind}Value": each}]} for each in values]
 
 
+def ollama(answer, dialect, random):
+    messages = [{"content": "", "thinking": piece} for piece in split(answer.reasoning, random)]
+    messages += [{"content": piece} for piece in split(answer.text, random)]
+    calls = []
+    for index, (id, name, value) in enumerate(answer.calls):
+        arguments = json.dumps(value) if dialect == "string arguments" else value
+        function = {"index": index, "name": name, "arguments": arguments}
+        calls.append({"function": function} | ({} if dialect == "without ids" else {"id": id}))
+    messages += [{"tool_calls": [call]} for call in calls]
+    last = {"content": ""}
+    if dialect == "one event":
+        messages, last = (
+            [],
+            {"content": answer.text, "thinking": answer.reasoning, "tool_calls": calls},
+        )
+    elif dialect == "unknown key":
+        messages = [message | {"channel": "x"} for message in messages]
+    events = [
+        {"model": "m", "created_at": f"t{n}", "message": message, "done": False}
+        for n, message in enumerate([*messages, last])
+    ]
+    reason = {"no finish": None, "synonym": "end_turn"}.get(dialect, "stop")
+    counts = zip(("prompt_eval_count", "eval_count"), answer.usage, strict=True)
+    events[-1] |= {"done": True, "done_reason": reason} | {key: n for key, n in counts if n}
+    return events
+
+
+def frame_as_lines(events, framing):
+    """Use those of the framings that lines of JSON can have."""
+    end = {"crlf": "\r\n", "padded": " \n", "comments": "\n\n", "heartbeats": "\n: hi\n"}
+    texts = (json.dumps(event, ensure_ascii=framing != "raw") for event in events)
+    body = "".join(text + end.get(framing, "\n") for text in texts)
+    body = {"bom": "\ufeff" + body, "unterminated": body[:-1]}.get(framing, body)
+    return body.encode(errors="backslashreplace")
+
+
 # For each protocol: its writer, the dialects that strict mode reads too, and the others.
 WRITERS = {
     "chat": (
@@ -297,6 +333,11 @@ WRITERS = {
         "no prompt count",
         "synonym, other choice, changing id",
     ),
+    "ollama": (
+        ollama,
+        "plain, without ids, one event, string arguments",
+        "unknown key, no finish, synonym",
+    ),
 }
 DIALECTS = [
     (protocol, dialect, is_plain)
@@ -307,4 +348,7 @@ DIALECTS = [
 
 
 def write(protocol, answer, dialect, framing, random):
-    return frame(WRITERS[protocol][0](answer, dialect, random), framing, random)
+    events = WRITERS[protocol][0](answer, dialect, random)
+    return (
+        frame_as_lines(events, framing) if protocol == "ollama" else frame(events, framing, random)
+    )

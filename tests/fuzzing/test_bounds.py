@@ -60,6 +60,23 @@ def test_endless_input_on_gemini_hits_the_response_limit(name):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "response_limit\n"
 
 
+OLLAMA_SCRIPT = SCRIPT.replace("import Decoder, Error, Limits", "import Error, Limits, ollama")
+OLLAMA_SCRIPT = OLLAMA_SCRIPT.replace("in Decoder(", "in ollama.Decoder(").replace(
+    r'data: {"choices":[{"delta":%%s}]}\n', '{"message":%%s}'
+)
+ENDLESS_ON_OLLAMA = {
+    **{name: ENDLESS[name] for name in ("line", "answer", "nesting", "number")},
+    "calls": r"""lambda n: delta % b'{"tool_calls":[{"function":{"name":"f"}}]}'""",
+    "indented object": r"""lambda n: b' \n' * 32768 if n else b'{\n'""",
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS_ON_OLLAMA)
+def test_endless_input_on_ollama_hits_the_response_limit(name):
+    script = OLLAMA_SCRIPT % ENDLESS_ON_OLLAMA[name]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "response_limit\n"
+
+
 @pytest.mark.parametrize(
     "unit", [b"context ", b"prompt exceeds ", b"input ", b"[", b'{"a":', b"9", b" ", b"messages.1"]
 )

@@ -59,6 +59,8 @@ def test_files_give_exactly_the_promised_bytes(protocol, data, text, times, decl
     escaped_len = len(json.dumps(text, ensure_ascii=False).encode()) - 2 if declared else None
     encoder, base = PROTOCOLS[protocol].Encoder(), Request("m", max_tokens=1)
 
+    paper_name = "b.png" if protocol == "ollama" else "a.pdf"  # it takes no PDF
+
     def holding(*files):
         call = Message("assistant", [ToolCall("c", "f", "{}")])
         result = ToolResult("c", "Here.", attachments=files)
@@ -71,14 +73,14 @@ def test_files_give_exactly_the_promised_bytes(protocol, data, text, times, decl
         return sent
 
     with tempfile.TemporaryDirectory() as folder:
-        png, pdf, txt = (Path(folder, name) for name in ("a.png", "a.pdf", "a.txt"))
-        for path, content in (png, data), (pdf, data), (txt, text.encode()):
+        png, paper, txt = (Path(folder, name) for name in ("a.png", paper_name, "a.txt"))
+        for path, content in (png, data), (paper, data), (txt, text.encode()):
             path.write_bytes(content)
         notes = TextFile.from_path(txt, escaped_len=escaped_len)
-        sent = anyio.run(send, holding(Image.from_path(png), Document.from_path(pdf), notes))
+        sent = anyio.run(send, holding(Image.from_path(png), Document.from_path(paper), notes))
     in_memory = holding(
         Image.from_bytes(data, media_type="image/png"),
-        Document.from_bytes(data, name="a.pdf"),
+        Document.from_bytes(data, name=paper_name),
         TextFile.from_bytes(text.encode(), name="a.txt"),
     )
     assert sent == bytes(encoder.encode(in_memory))

@@ -21,7 +21,9 @@ from ..wire import (
     item,
     item_delta,
     messages,
+    ollama,
     responses,
+    said,
     sse,
     text,
     without_fast_path,
@@ -62,10 +64,12 @@ def damage(body, random):
     if level:
         at = random.randrange(len(units))
         units[at : at + 1] = random.choice([[], [units[at]] * 2, [random.choice(units)]])
-    elif found := [n for n, unit in enumerate(units) if re.fullmatch(rb"data: \{.*\}", unit)]:
+    elif found := [n for n, unit in enumerate(units) if re.fullmatch(rb"(data: )?\{.*\}", unit)]:
         at = random.choice(found)
         try:
-            units[at] = sse(damage_value(json.loads(units[at][6:]), random)).strip()
+            start = units[at].index(b"{")
+            value = damage_value(json.loads(units[at][start:]), random)
+            units[at] = units[at][:start] + json.dumps(value).encode()
         except ValueError:
             return body
     return (level or b"\n").join(units)
@@ -201,6 +205,7 @@ LONG_ANSWERS = {
             for n, word in enumerate(WORDS)
         )
     ),
+    "ollama": ollama(*(said(word) | {"created_at": f"t{n}"} for n, word in enumerate(WORDS))),
 }
 
 

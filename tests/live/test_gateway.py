@@ -10,6 +10,7 @@ from ..server.sdks import ERRORS, SDKS, conversation
 pytestmark = pytest.mark.live
 
 BACK_ENDS = [(s, p) for s in ("llama", "ollama") for p in ("chat", "messages", "responses")]
+BACK_ENDS.append(("ollama", "ollama"))
 
 
 @pytest.fixture(scope="module", params=BACK_ENDS, ids="-".join)
@@ -35,7 +36,7 @@ def test_each_sdk_lists_the_real_models_through_the_gateway(url, sdk):
         assert os.environ["SVIR_MODEL"] in [id.removesuffix(":latest") for id in talk.models()]
 
 
-@pytest.mark.parametrize("url", BACK_ENDS[:3], ids="-".join, indirect=True)
+@pytest.mark.parametrize("url", [*BACK_ENDS[:3], BACK_ENDS[-1]], ids="-".join, indirect=True)
 @pytest.mark.parametrize("sdk", SDKS)
 def test_each_sdk_sees_a_real_context_overflow_through_the_gateway(url, sdk):
     with (

@@ -19,6 +19,7 @@ MODULES = [
     "svir_core.anthropic_messages",
     "svir_core.openai_responses",
     "svir_core.gemini",
+    "svir_core.ollama",
     "svir_core.server",
     "svir_adapters",
     "svir_adapters.httpx",

@@ -34,7 +34,7 @@ EXPECTED = {
     "xAI": (f".ai{CHAT}", BEARER),
     "vLLM": (f":8000{CHAT}", None),
     "llama.cpp": (f":8080{CHAT}", None),
-    "Ollama": (f":11434{CHAT}", None),
+    "Ollama": ("//localhost:11434/api/chat", None),
     "LM Studio": (":1234/v1/responses", None),
 }
 

@@ -212,4 +212,34 @@ GEMINI = {
     "safetySettings": [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "OFF"}],
 }
 
-BODIES = {"chat": CHAT, "messages": MESSAGES, "responses": RESPONSES, "gemini": GEMINI}
+OLLAMA = {
+    "model": "m",
+    "stream": True,
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        {"role": "system", "content": "Be kind."},
+        {"role": "user", "content": "Look.", "images": [PNG]},
+        {
+            "role": "assistant",
+            "thinking": "Hm.",
+            "tool_calls": [{"function": {"name": "read", "arguments": {"file_id": "a"}}}],
+        },
+        {"role": "tool", "tool_name": "read", "content": "Empty."},
+        {"role": "system", "content": "Late."},
+    ],
+    "tools": [{"type": "function", "function": {"name": "read", "parameters": PATH}}],
+    "format": PATH,
+    "options": {"num_predict": 50, "top_k": 5, "num_ctx": 8192},
+    "think": "low",
+    "keep_alive": "5m",
+    "truncate": False,
+    "shift": False,
+}
+
+BODIES = {
+    "chat": CHAT,
+    "messages": MESSAGES,
+    "responses": RESPONSES,
+    "gemini": GEMINI,
+    "ollama": OLLAMA,
+}

@@ -14,6 +14,7 @@ from svir_adapters import Client
 from svir_adapters.gateway import Gateway
 from svir_adapters.testing import Reply, ScriptedTransport
 
+from .. import wire
 from .sdks import TLS
 
 URL = "http://127.0.0.1:9"  # nothing connects to it
@@ -23,6 +24,7 @@ BODIES = {
     "messages": {"model": "m", "max_tokens": 9001, "messages": HI},
     "responses": {"model": "m", "input": "Hi"},
     "gemini": {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]},
+    "ollama": {"model": "m", "messages": HI},
 }
 _PATHS = {"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
 
@@ -36,7 +38,9 @@ def relay(front, back, reply, *, streams=(True,), layers=(), **fields):
             method = "streamGenerateContent?alt=sse" if stream else "generateContent"
             return await http.post(f"/v1beta/models/m:{method}", json=BODIES[front] | fields)
         body = BODIES[front] | fields | {"stream": stream}
-        return await http.post("/v1" + _PATHS[front], json=body)
+        return await http.post(
+            "/api/chat" if front == "ollama" else "/v1" + _PATHS[front], json=body
+        )
 
     async def run():
         transport = ScriptedTransport(reply)
@@ -54,9 +58,17 @@ def sse(*events):
     return "".join(lines).encode()
 
 
+def stream_of(protocol, events):
+    return wire.lines(*events) if protocol == "ollama" else sse(*events)
+
+
 def events_in(stream):
     lines = stream.decode().splitlines()
-    return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    return [
+        json.loads(line.removeprefix("data: "))
+        for line in lines
+        if line.startswith(("data: {", "{"))
+    ]
 
 
 def built_by_sdk(protocol, stream):

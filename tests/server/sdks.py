@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import anthropic
 import httpx
+import ollama
 import openai
 from google import genai
 from google.genai import errors, types
@@ -19,7 +20,14 @@ SCHEMA = {
     "required": ["city"],
     "additionalProperties": False,
 }
-ERRORS = openai.APIError, anthropic.APIError, errors.APIError, httpx.HTTPError, RuntimeError
+ERRORS = (
+    openai.APIError,
+    anthropic.APIError,
+    errors.APIError,
+    ollama.ResponseError,
+    httpx.HTTPError,
+    RuntimeError,
+)
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # to load the certificates would take most time
 
 
@@ -148,7 +156,42 @@ class Gemini(Conversation):
         return [model.name.removeprefix("models/") for model in self.sdk.models.list()]
 
 
-_ALL = {"chat": Chat, "messages": Messages, "responses": Responses, "gemini": Gemini}
+class Ollama(Conversation):
+    @staticmethod
+    def connect(url, key):
+        headers = {"authorization": f"Bearer {key}"}
+        return ollama.Client(url, headers=headers, verify=TLS, trust_env=False)
+
+    def ask(self, stream):
+        function = {"name": NAME, "description": DESCRIPTION, "parameters": SCHEMA}
+        tools = [{"type": "function", "function": function}] if self.with_tool else None
+        answer = self.sdk.chat(
+            "m", self.history, tools=tools, stream=stream, options={"temperature": 0}
+        )
+        pieces = [chunk.message for chunk in (answer if stream else [answer])]
+        self.calls = [call for piece in pieces for call in piece.tool_calls or ()]
+        text = "".join(piece.content or "" for piece in pieces)
+        thinking = "".join(piece.thinking or "" for piece in pieces)
+        self.history.append(
+            ollama.Message(role="assistant", content=text, thinking=thinking, tool_calls=self.calls)
+        )
+        return text, [(call.function.name, call.function.arguments) for call in self.calls]
+
+    def give_results(self, text):
+        names = [call.function.name for call in self.calls]
+        self.history += [{"role": "tool", "tool_name": name, "content": text} for name in names]
+
+    def models(self):
+        return [model.model for model in self.sdk.list().models]
+
+
+_ALL = {
+    "chat": Chat,
+    "messages": Messages,
+    "responses": Responses,
+    "gemini": Gemini,
+    "ollama": Ollama,
+}
 SDKS = {name: _ALL[name] for name in PROTOCOLS}
 
 

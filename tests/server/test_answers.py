@@ -133,6 +133,8 @@ def test_a_responses_keep_alive_has_all_that_was_sent():
 
 
 def test_a_keep_alive_before_the_first_token_does_not_cost_the_backends_id(front):
+    if front == "ollama":
+        pytest.skip("its answers have no id")
     answer = Completion("stop", [Text("Hi")], id="the_id")
     stream = written(front, Completed(answer))
     decoder = PROTOCOLS[front].Decoder(parts=True, relay_to=front)

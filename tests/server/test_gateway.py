@@ -104,13 +104,14 @@ def test_bad_json_is_refused_in_the_callers_protocol(gateway, front, body):
     served = gateway("chat")
     response = HTTP.post(url_for(served.url, front, HI), content=body)
     assert (response.status_code, served.backend.requests) == (400, [])
-    assert response.json()["error"]["message"].startswith("the body")
+    error = response.json()["error"]
+    assert (error if front == "ollama" else error["message"]).startswith("the body")
     assert (response.json().get("type") == "error") == (front == "messages")
 
 
 def test_unknown_routes_are_refused_with_advice(gateway):
     served = gateway("chat")
-    assert post(served, path="embeddings").status_code == 404
+    assert post(served, path="moderations").status_code == 404
     assert "Check the base URL" in post(served, path="v1/messages").text
     assert post(served, path="threads/t/messages").status_code == 404
     assert post(served, path="models").status_code == 405
@@ -178,7 +179,7 @@ def test_a_slow_backends_caller_gets_a_status_and_keep_alives(gateway, front):
     served = gateway("chat", Reply("Busy", status=503, delay=0.5), keep_alive=0.05)
     response = HTTP.post(url_for(served.url, front, HI), json=body_of(front, HI))
     assert (response.status_code, response.headers["x-accel-buffering"]) == (200, "no")
-    assert len(response.text.splitlines()) > 6
+    assert len(response.text.splitlines()) > 3
     *_, error = PROTOCOLS[front].Decoder("strict").push(response.content)
     assert (error.server_message, error.retryable) == ("Busy", True)
 

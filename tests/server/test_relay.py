@@ -27,8 +27,8 @@ from ..fuzzing import conftest as _  # noqa: F401  (the seeded profile)
 from ..fuzzing.damage import damage_value, randoms
 from ..fuzzing.effort import examples
 from ..recordings import ANSWERS, OWN, PACKAGES, PROTOCOLS
-from ..wire import drive
-from .relaying import built_by_sdk, events_in, lost, relay, sse
+from ..wire import OLLAMA_END, drive
+from .relaying import built_by_sdk, events_in, lost, relay, sse, stream_of
 
 # The SDKs warn of values that their types do not know.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -128,11 +128,20 @@ def gemini_events(text):
     return events, [*events, *candidates, *contents, *parts, parts[1]["functionCall"], usage]
 
 
+def ollama_events(text):
+    call = {"id": "t1", "function": {"index": 0, "name": "f", "arguments": {}}}
+    messages = [{"content": text}, {"tool_calls": [call], "hologram": {"x": 1}}, {"content": ""}]
+    events = [{"model": "m-2026", "message": message, "done": False} for message in messages]
+    events[-1] |= OLLAMA_END
+    return events, [*events, *messages, call, call["function"]]
+
+
 EVENTS = {
     "chat": chat_events,
     "messages": messages_events,
     "responses": responses_events,
     "gemini": gemini_events,
+    "ollama": ollama_events,
 }
 
 
@@ -146,7 +155,7 @@ def with_unknown_fields(protocol, text, seed, make_value):
         value = make_value(name, place)
         shapes = [value, [value], {"deep": {"deeper": [value]}}]
         place[name] = chance.choice(shapes)
-    return sse(*events) + b"data: [DONE]\n\n" * (protocol == "chat"), names
+    return stream_of(protocol, events) + b"data: [DONE]\n\n" * (protocol == "chat"), names
 
 
 async def passing_on(request, call_next):
@@ -171,7 +180,7 @@ def test_unknown_fields_and_blocks_reach_the_caller_also_from_a_cache(front, see
     for response in live, hit, whole:
         assert [name for name in names if f"value of {name}" not in response.text] == []
         assert "m-2026" in response.text and ("hologram" in response.text or front == "chat")
-    if front != "gemini":  # whose SDK drops or refuses what it does not know
+    if front not in ("gemini", "ollama"):  # whose SDKs drop or refuse what they do not know
         direct = built_by_sdk(front, stream)
         for built in (*(built_by_sdk(front, r.content) for r in (live, hit)), whole.json()):
             assert [path for path in lost(direct, built) if not path.endswith(".index")] == []
@@ -218,7 +227,7 @@ def test_a_changed_completion_is_stored_without_the_backends_fields(front):
 
 
 def test_the_first_event_names_the_model_that_ran(front, back):
-    [response] = relay(front, back, sse(*EVENTS[back]("Hi")[0]))
+    [response] = relay(front, back, stream_of(back, EVENTS[back]("Hi")[0]))
     assert "m-2026" in json.dumps(events_in(response.content)[0])
 
 
@@ -275,7 +284,8 @@ def test_a_call_of_a_custom_tool_is_read_and_written_on_chat():
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_damaged_answer_is_relayed_or_fails_with_an_error(protocol, chance):
     events = damage_value(json.loads(json.dumps(EVENTS[protocol]("Hi")[0])), chance)
-    lines = [f"data: {json.dumps(e)}\n\n" for e in (events if type(events) is list else [events])]
+    frame = PROTOCOLS[protocol].framing.frame
+    lines = [frame(json.dumps(e)) for e in (events if type(events) is list else [events])]
     outcome = drive(
         PROTOCOLS[protocol].Decoder(parts=True, relay_to=protocol), [*map(str.encode, lines)]
     )

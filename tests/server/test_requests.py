@@ -1,6 +1,7 @@
 """What a back end gets of a request, and what is refused."""
 
 import json
+import re
 from base64 import urlsafe_b64encode
 
 import pytest
@@ -38,9 +39,19 @@ def test_on_one_protocol_the_body_goes_through(gateway, protocol):
     assert "x-svir-dropped" not in response.headers
 
 
-def without_demands(body):
-    """Take out what the scripted answer would break."""
-    demands = "tool_choice", "toolConfig", "logprobs", "top_logprobs", "response_format"
+def without_documents(value):
+    if isinstance(value, dict):
+        return {key: without_documents(inner) for key, inner in value.items()}
+    if not isinstance(value, list):
+        return value
+    items = map(without_documents, value)
+    return [item for item in items if "JVBERg" not in json.dumps(item)]
+
+
+def without_demands(body, back=None):
+    """Take out what the scripted answer would break, and the PDF for a backend that takes none."""
+    body = without_documents(body) if back == "ollama" else body
+    demands = "tool_choice", "toolConfig", "logprobs", "top_logprobs", "response_format", "format"
     body = {key: value for key, value in body.items() if key not in demands}
     if "include" in body:
         body["include"] = [name for name in body["include"] if "logprobs" not in name]
@@ -49,12 +60,21 @@ def without_demands(body):
     return body
 
 
+def forced(request):
+    """Return the forced tool's name or "required", whether it is an option or in the prompt."""
+    prompt = request.messages[-1].text
+    if asked := re.search(r"with a call of (?:the tool `(.*)`|one of your tools)", prompt):
+        return asked[1] or "required"
+    return getattr(request.tool_choice, "name", request.tool_choice)
+
+
 HINTS = {
     "chat": {"web_search", "name"},
     "messages": {"context_management", "cache_control"}
     | {"web_search_20250305", "x-anthropic-billing-header"},
     "responses": {"include", "web_search"},
     "gemini": {"safetySettings", "googleSearch"},
+    "ollama": {"keep_alive", "options.num_ctx"},
 }
 
 
@@ -63,7 +83,7 @@ def test_between_protocols_hints_are_dropped_and_content_is_kept(gateway, protoc
     if protocol == back:
         return
     served = gateway(back)
-    response = post(served, protocol, without_demands(BODIES[protocol]))
+    response = post(served, protocol, without_demands(BODIES[protocol], back))
     assert response.status_code == 200
     assert HINTS[protocol] <= dropped(response)
     body, request = served.backend.requests[0].body, sent(served, back)
@@ -123,7 +143,7 @@ def test_freeform_tools_and_namespaces_are_translated(gateway, back, stream):
         ToolCall("d", "late", "{}"),
     ]
     served = gateway(back, Reply(calls=calls))
-    response = post(served, "responses", without_demands(RESPONSES) | {"stream": stream})
+    response = post(served, "responses", without_demands(RESPONSES, back) | {"stream": stream})
     last = json.loads(response.text.removesuffix("data: [DONE]\n\n").rpartition("data: ")[2])
     items = [item for item in last.get("response", last)["output"] if "call_id" in item]
     assert [(i["type"], i.get("namespace"), i["name"], i.get("input")) for i in items] == [
@@ -137,9 +157,11 @@ def test_freeform_tools_and_namespaces_are_translated(gateway, back, stream):
     assert tools.keys() == {"read", *(call.name for call in calls)}
     assert PATCH["format"]["definition"] in tools["apply_patch"].description
     post(
-        served, "responses", without_demands(RESPONSES) | {"tool_choice": RESPONSES["tool_choice"]}
+        served,
+        "responses",
+        without_demands(RESPONSES, back) | {"tool_choice": RESPONSES["tool_choice"]},
     )
-    assert sent(served, back).tool_choice.name == "apply_patch"
+    assert forced(sent(served, back)) == "apply_patch"
     assert [(call.name, call.json()) for m in request.messages for call in m.calls] == [
         ("apply_patch", {"input": '*** "a"\n'}),
         ("goals__get_goal", {}),
@@ -197,7 +219,7 @@ def test_a_limit_on_the_tools_holds_on_every_backend(gateway, protocol, limit, b
     else:
         request = sent(served, back)
         assert [tool.name for tool in request.tools] == ["b", "c"]
-        assert request.tool_choice == "required"
+        assert forced(request) == "required"
 
 
 @pytest.mark.parametrize(("protocol", "limit"), ALLOWING_B_AND_C.items())
@@ -221,7 +243,7 @@ def test_a_tool_limit_holds_on_a_fallback_but_not_on_a_layers_own_request(
     if back == protocol:  # it gets the caller's own way of saying it
         assert limit.items() <= server.requests[1].json().items()
     else:
-        assert (len(fallen_back.tools), fallen_back.tool_choice) == (2, "required")
+        assert (len(fallen_back.tools), forced(fallen_back)) == (2, "required")
 
 
 AN_ENUM = {"responseMimeType": "text/x.enum", "responseSchema": {"type": "STRING", "enum": ["a"]}}
@@ -280,7 +302,8 @@ def test_long_names_are_shortened_alike_on_every_turn(gateway, front, back):
     def call_the_second(received):
         return Reply(calls=[ToolCall("c", read_request(back, received.json()).tools[1].name, "{}")])
 
-    served, request = gateway(back, call_the_second), HI.replace(tools=tools, tool_choice=tools[1])
+    served, request = gateway(back, call_the_second), HI.replace(tools=tools)
+    request = request if front == "ollama" else request.replace(tool_choice=tools[1])
     for _ in range(2):
         stream = post(served, front, body_of(front, request)).content
         *_, last = PROTOCOLS[front].Decoder().decode([stream])
@@ -290,7 +313,8 @@ def test_long_names_are_shortened_alike_on_every_turn(gateway, front, back):
     first, second = (read_request(back, each.json()) for each in served.backend.requests)
     short = [tool.name for tool in first.tools]
     assert short == [tool.name for tool in second.tools] and max(map(len, short)) <= 64
-    assert second.messages[1].calls[0].name == second.tool_choice.name == short[1]
+    assert second.messages[1].calls[0].name == short[1]
+    assert forced(second) == (None if front == "ollama" else short[1])
 
 
 def user(key, *parts):
@@ -342,12 +366,14 @@ def test_references_to_server_side_state_are_refused(gateway, protocol, fields, 
 
 
 def test_a_callers_own_data_may_have_the_names_of_references(gateway, back):
-    body = without_demands(BODIES["chat"]) | {"metadata": {"file_id": "f", "container": "c"}}
+    body = without_demands(BODIES["chat"], back) | {"metadata": {"file_id": "f", "container": "c"}}
     assert post(gateway(back), "chat", body).status_code == 200
 
 
 @pytest.mark.parametrize(("site", "status"), [("a.test", 200), ("a.googleapis.com", 400)])
 def test_no_image_url_leads_gemini_to_its_own_store(gateway, front, site, status):
+    if front == "ollama":
+        pytest.skip("its callers cannot send a URL")
     request = HI.user(Image.from_url(f"https://{site}/files/a.png"))
     assert post(gateway("gemini"), front, body_of(front, request)).status_code == status
 

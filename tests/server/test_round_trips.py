@@ -26,6 +26,7 @@ from svir_core import (
     ToolResult,
     Usage,
 )
+from svir_core._values.request import map_attachments
 
 from ..fuzzing import conftest as _  # noqa: F401  (the seeded profile)
 from ..fuzzing.damage import damage_value, randoms
@@ -66,12 +67,18 @@ def events_of(answer, random, with_parts):
     yield Completed(answer)
 
 
-def gist(answer):
+def whole_gist(answer):
     usage = answer.usage or Usage(0, 0)
     counts = usage.input, usage.output, usage.cached or 0, usage.reasoning or 0
     calls = [(call.name, json.loads(call.arguments)) for call in answer.calls]
     reasoning = answer.reasoning.replace("\n", "")  # summaries are read with blank lines between
     return answer.finish, answer.text, reasoning, calls, counts
+
+
+def gist_on_ollama(answer):
+    """Its usage does not say how many tokens were cached, or were reasoning."""
+    *content, counts = whole_gist(answer)
+    return content, counts[:2]
 
 
 def through(protocol, events, random=None):
@@ -94,6 +101,7 @@ def through(protocol, events, random=None):
 def test_an_answer_survives_two_writers(first, second, answer, random, with_parts):
     once = through(first, events_of(answer, random, with_parts), random)
     twice = through(second, once, random)
+    gist = gist_on_ollama if "ollama" in (first, second) else whole_gist
     assert gist(once[-1].completion) == gist(twice[-1].completion) == gist(answer)
     whole = PACKAGES[second].Writer(Request("m")).whole(once[-1].completion)
     read = drive(PROTOCOLS[second].Decoder(think="keep"), [whole]).completion
@@ -114,7 +122,7 @@ def test_every_recording_survives_a_writer(front, with_parts):
             except Error:
                 continue
             read = through(front, [*outcome.deltas, Completed(answer)])[-1].completion
-            assert gist(read)[:4] == gist(answer)[:4], case
+            assert whole_gist(read)[:4] == whole_gist(answer)[:4], case
             checked += 1
     assert checked > 50
 
@@ -163,11 +171,20 @@ def requests(draw):
     )
 
 
+def as_ollama_takes_it(request):
+    """Leave out the `tool_choice`, and make every attachment an inline image."""
+    image = Image.from_bytes(b"png", media_type="image/png")
+    messages = [map_attachments(message, lambda attachment: image) for message in request.messages]
+    return request.replace(messages=messages, tool_choice=None)
+
+
 @examples(50)
 @given(request=requests())
 @pytest.mark.parametrize("second", PROTOCOLS)
 @pytest.mark.parametrize("first", PROTOCOLS)
 def test_a_request_survives_being_written_read_and_written_again(first, second, request):
+    if "ollama" in (first, second):
+        request = as_ollama_takes_it(request)
     body = body_of(first, request)
     read = read_request(first, body)
     assert body_of(first, read) == body

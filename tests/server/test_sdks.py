@@ -162,7 +162,9 @@ SIGNED = {
         ToolCall("c1", "weather", "{}", opaque=Opaque("gemini", {"thoughtSignature": SIGNATURE})),
         CALLS[1],
     ],
+    "ollama": [Reasoning("Think  é.\n", "reasoning"), Text("Looking."), *CALLS],
 }
+NO_CALL_IDS = "the ollama package drops the ids of tool calls, in which a signature would travel"
 NOT_CARRIED = {"id", "status", "tool_call_id", "tool_use_id", "call_id"}
 # Anthropic's schema requires these of an answer, and its SDK sends them back.
 REQUIRED = [("caller", {"type": "direct"}), ("citations", None)]
@@ -193,6 +195,10 @@ def answer_in(body):
 def test_signed_reasoning_survives_a_tool_loop(gateway, front, back, stream):
     if front == back in ("chat", "gemini"):
         pytest.skip("this client rewrites its own protocol's fields, as without a gateway")
+    if (front, back) == ("chat", "ollama"):
+        pytest.skip("this client drops the reasoning, which Ollama neither signs nor requires")
+    if front == "ollama" and back != "chat":
+        pytest.skip(NO_CALL_IDS)
     answer = Completion("tool_calls", SIGNED[back])
     first = PACKAGES[back].Writer(Request("m")).push(Completed(answer))
     served = gateway(back, Reply(body=first), Reply("Done."))
@@ -225,7 +231,7 @@ def test_geminis_signature_comes_back_through_its_own_sdk(gateway, stream):
 
 
 def test_no_backend_gets_anothers_signature(gateway, front, back):
-    for origin in PROTOCOLS.keys() - {back, "chat"}:
+    for origin in PROTOCOLS.keys() - {back, "chat", "ollama"}:
         answer = Completion("tool_calls", SIGNED[origin])
         first = PACKAGES[origin].Writer(Request("m")).push(Completed(answer))
         with conversation(front, gateway(origin, Reply(body=first)).url) as talk:
@@ -242,6 +248,8 @@ def test_no_backend_gets_anothers_signature(gateway, front, back):
 def test_a_chat_servers_other_signatures_come_back(gateway, front):
     if front == "chat":
         pytest.skip("they are in their own fields")
+    if front == "ollama":
+        pytest.skip(NO_CALL_IDS)
     details = [{"type": "reasoning.encrypted", "data": "ZGF0YQ==", "format": "f"}]
     signed = {"google": {"thought_signature": SIGNATURE}}
     events = chunk(reasoning_details=details), piece(0, "c", "weather", "{}", extra_content=signed)

@@ -127,7 +127,7 @@ def test_a_call_that_the_limit_cut_is_shown_as_its_vendor_would_and_never_runs(f
     stream = written(front, *EVENTS[1:3], Completed(cut))
     read = decoded(front, stream).completion
     assert (read.finish, read.calls) == ("length", ())
-    assert read.cut_calls == (() if front == "gemini" else cut.cut_calls)
+    assert read.cut_calls == (() if front in ("gemini", "ollama") else cut.cut_calls)
     assert stream.count(b"event: content_block_stop") == (front == "messages")  # the text's
     assert b"arguments.done" not in stream
 

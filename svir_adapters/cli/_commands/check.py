@@ -17,6 +17,7 @@ from svir_core import (
     ToolCall,
     ToolResult,
 )
+from svir_core._encoding.options import OPTIONS
 
 from ... import SyncClient
 from .._advice import describe
@@ -49,7 +50,9 @@ class Row:
 def run(arguments: Namespace) -> int:
     rows = []
     with connect(SyncClient, arguments, adapt=False) as client:
-        for name, request, find_problem in _checks(choose_model(arguments, client)):
+        for name, request, find_problem in _checks(
+            choose_model(arguments, client), arguments.protocol
+        ):
             rows.append(row := _run_check(client, name, request, find_problem, arguments))
             if not arguments.json:
                 result(_line(row))
@@ -58,7 +61,7 @@ def run(arguments: Namespace) -> int:
     return 0 if all(row.ok for row in rows) else 1
 
 
-def _checks(model: str) -> Iterator[tuple[str, Request, _FindProblem | None]]:
+def _checks(model: str, protocol: str) -> Iterator[tuple[str, Request, _FindProblem | None]]:
     """Yield each check. One without a function is a request that the server must refuse."""
     base = Request(model, max_tokens=_MAX_TOKENS)
     hello = base.user("Say hello in one short sentence.")
@@ -66,7 +69,9 @@ def _checks(model: str) -> Iterator[tuple[str, Request, _FindProblem | None]]:
     yield "usage", hello, lambda answer: None if answer.usage else "no usage came"
     story = base.replace(max_tokens=16).user("Write a story of 500 words about a lighthouse.")
     yield "length", story, lambda answer: _finishes(answer, "length")
-    weather = base.replace(tools=[_WEATHER], tool_choice="required")
+    weather = base.replace(tools=[_WEATHER])
+    if protocol in OPTIONS["tool_choice"].paths:
+        weather = weather.replace(tool_choice="required")
     for city in "Rome", "Oslo":  # examples keep a weak model from failing a good server
         call = ToolCall(f"call1{city}", _WEATHER.name, json.dumps({"city": city}))
         weather = weather.user(f"What is the weather in {city}?")

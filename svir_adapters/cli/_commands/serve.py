@@ -88,7 +88,8 @@ def _show_directions(plan: Plan, port: int) -> None:
         f"Serving on {url}. Point a client at it with one of:\n"
         f"  OPENAI_BASE_URL={url}/v1 OPENAI_API_KEY={key}\n"
         f"  ANTHROPIC_BASE_URL={url} ANTHROPIC_API_KEY={key}\n"
-        f"  GOOGLE_GEMINI_BASE_URL={url} GEMINI_API_KEY={key}"
+        f"  GOOGLE_GEMINI_BASE_URL={url} GEMINI_API_KEY={key}\n"
+        f"  OLLAMA_HOST={url} OLLAMA_API_KEY={key}"
     )
     if arguments.model and not plan.config:  # it may come from the environment
         note(f"Whatever model a request names, it gets {arguments.model}.")

@@ -3,12 +3,12 @@
 import hashlib
 import os
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from svir_core import Request
+from svir_core import Embeddings, Request
 from svir_core._endpoint import is_loopback
 
 from ... import Client, EventStream
@@ -82,7 +82,21 @@ def only_client(arguments: Namespace, recorder: Recorder | None = None) -> Clien
     """Make the client of the one backend that the options name."""
     layers: list[Layer] = [partial(_use_model, arguments.model)] if arguments.model else []
     transport = recorder.transport(arguments.protocol) if recorder else None
-    return connect(Client, arguments, layers=[*layers, *_DEADLINES], transport=transport)
+    client = connect(_OnlyClient, arguments, layers=[*layers, *_DEADLINES], transport=transport)
+    client.model = arguments.model
+    return client
+
+
+class _OnlyClient(Client):
+    """Embeddings pass through no layer, so `--model` has to be applied to them here."""
+
+    model: str | None = None
+
+    async def embed(
+        self, model: str, texts: Iterable[str], *, dimensions: int | None = None, retries: int = 2
+    ) -> Embeddings:
+        name = self.model or model
+        return await super().embed(name, texts, dimensions=dimensions, retries=retries)
 
 
 async def _use_model(model: str, request: Request, call_next: Call) -> EventStream:

@@ -24,7 +24,10 @@ class _Role(ServerRole):
     routes: ClassVar[Mapping[str, Action]] = {
         "/messages": "answer",
         "/messages/count_tokens": "count",
-        "/models/(?P<model>.{1,256}):streamRawPredict": "stream",  # as Vertex has it
+        # These three are Vertex AI's.
+        "/models/count-tokens:rawPredict": "count",
+        "/models/(?P<model>.{1,256}):rawPredict": "answer",
+        "/models/(?P<model>.{1,256}):streamRawPredict": "stream",
     }
     carried: ClassVar = {
         Reasoning: {"type": ("thinking", "redacted_thinking"), "signature": str, "data": str},
@@ -56,21 +59,26 @@ class _Role(ServerRole):
     def write_models(self, models: Sequence[Model]) -> Object:
         first, last = (models[0].id, models[-1].id) if models else (None, None)
         return {
-            "data": [*map(_model, models)],
+            "data": [*map(self.write_model, models)],
             "has_more": False,
             "first_id": first,
             "last_id": last,
         }
 
+    def write_model(self, model: Model) -> Object:
+        unknown = ("capabilities", "deprecated_at", "line", "max_tokens", "retires_at")
+        return {
+            "type": "model",
+            "id": model.id,
+            "display_name": model.name or "",
+            "created_at": "1970-01-01T00:00:00Z",
+            "lifecycle": "active",
+            "max_input_tokens": model.context_tokens,
+            **dict.fromkeys(unknown),  # the schema requires them, and lets them be null
+        }
 
-def _model(model: Model) -> Object:
-    return {
-        "type": "model",
-        "id": model.id,
-        "display_name": model.name or "",
-        "created_at": "1970-01-01T00:00:00Z",
-        "max_input_tokens": model.context_tokens,
-    }
+    def is_own_caller(self, prefix: str, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers
 
 
 ROLE = _Role()

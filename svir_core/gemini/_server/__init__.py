@@ -5,7 +5,9 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
+from urllib.parse import parse_qs
 
+from ..._encoding.context import present
 from ..._values.answer import Model
 from ..._values.checks import check
 from ..._values.errors import Error
@@ -16,11 +18,13 @@ from ..._values.tokens import parts_of
 from ...server._fields import Fields, own_copy
 from ...server._references import is_public
 from ...server._role import Action, Route, ServerRole
+from ...server._writer import BaseWriter
 from .._contents import SIGNATURE
 from .._parts import SOURCE
 from .contents import stand_in
+from .embeddings import BatchEmbeddings
 from .request import read_fields
-from .writer import Writer
+from .writer import ArrayWriter, Writer
 
 __all__ = ["ROLE", "Writer", "read_request"]
 
@@ -34,6 +38,7 @@ class _Role(ServerRole):
         f"{_MODEL}:generateContent": "answer",
         f"{_MODEL}:streamGenerateContent": "stream",
         f"{_MODEL}:countTokens": "count",
+        f"{_MODEL}:batchEmbedContents": "embed",
     }
     carried: ClassVar = {
         Text: {SIGNATURE: str},
@@ -41,9 +46,15 @@ class _Role(ServerRole):
         ToolCall: {SIGNATURE: str, "functionCall": {"id": str}},
     }
     key_parameter = "key"
+    embeddings = BatchEmbeddings()
 
     def read_fields(self, body: Fields, model: str | None) -> Request:
         return read_fields(body, model)
+
+    def writer_for(self, query: str) -> type[BaseWriter]:
+        """Google's generated clients write the parameter as `$alt`."""
+        parameters = parse_qs(query)
+        return Writer if "sse" in parameters.get("alt", parameters.get("$alt", ())) else ArrayWriter
 
     def wants_stream(self, route: Route, body: Mapping[str, Any]) -> bool:
         return route.action == "stream"
@@ -64,19 +75,22 @@ class _Role(ServerRole):
         return Reasoning(text, SOURCE, opaque=opaque)
 
     def write_models(self, models: Sequence[Model]) -> Object:
-        return {"models": [*map(_model, models)]}
+        return {"models": [*map(self.write_model, models)]}
+
+    def write_model(self, model: Model) -> Object:
+        fields = {
+            "name": f"models/{model.id}",
+            "displayName": model.name or "",
+            "inputTokenLimit": model.context_tokens,
+            "supportedGenerationMethods": ["generateContent", "countTokens"],
+        }
+        return present(fields)
+
+    def is_own_caller(self, prefix: str, headers: Mapping[str, str]) -> bool:
+        return "x-goog-api-key" in headers or prefix.startswith(("/v1beta", "/v1alpha"))
 
     def write_count(self, tokens: int) -> Object:
         return {"totalTokens": tokens}
-
-
-def _model(model: Model) -> Object:
-    return {
-        "name": f"models/{model.id}",
-        "displayName": model.name or "",
-        "inputTokenLimit": model.context_tokens,
-        "supportedGenerationMethods": ["generateContent", "countTokens"],
-    }
 
 
 ROLE = _Role()

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._building.merging import only_objects, without
 from ..._encoding.context import present
+from ..._http.framing import JSON_ARRAY
 from ..._values.answer import Completion, FinishReason, TokenLogprob
 from ..._values.citations import search_queries
 from ..._values.jsontext import Object, parse
@@ -83,7 +84,7 @@ class Writer(BaseWriter):
         # A signature belongs on its text. Once that has been sent, an empty part has to bear it.
         is_signed_and_unsent = part is not None and bool(self._beside(part))
         self._is_held = is_signed_and_unsent or not self._is_streaming
-        self._before, self._after = around_gap(self._response([self._prose(GAP)]))
+        self._before, self._after = around_gap(self._response([self._prose(GAP)]), "", self.framing)
         self._send_waiting_parts()
 
     def _write_delta(self, text: str) -> None:
@@ -231,6 +232,24 @@ class Writer(BaseWriter):
             "modelVersion": self._model,
             "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}],
         }
+
+
+class ArrayWriter(Writer):
+    """Writes a stream as one JSON array, as Google does for a request without `alt=sse`."""
+
+    framing = JSON_ARRAY
+
+    def _write_start(self) -> None:
+        super()._write_start()
+        if self._is_streaming:
+            self._output.append("[")
+
+    def _write_end(self, completion: Completion) -> None:
+        if self._is_streaming:
+            self._output.append(f"{to_json(self._whole(completion))}]")
+
+    def _write_failure(self, failure: Failure) -> None:
+        self._output.append(f"{to_json(self._error_body(failure))}]")
 
 
 def _asks_for_thoughts(request: Request) -> bool:

@@ -10,6 +10,7 @@ from ..._values.parts import Opaque, Part, Reasoning, ToolCall
 from ..._values.request import Request
 from ...server._fields import Fields, own_copy
 from ...server._role import Action, ServerRole
+from .embeddings import OpenAiEmbeddings
 from .request import read_fields
 from .writer import Writer
 
@@ -22,7 +23,8 @@ _DETAIL = dict.fromkeys(("type", "format", "id", "text", "summary", "signature",
 class _Role(ServerRole):
     name = "chat"
     Writer = Writer
-    routes: ClassVar[Mapping[str, Action]] = {"/chat/completions": "answer"}
+    routes: ClassVar[Mapping[str, Action]] = {"/chat/completions": "answer", "/embeddings": "embed"}
+    embeddings = OpenAiEmbeddings()
     passed_headers = ("openai-beta",)
     carried: ClassVar = {
         ToolCall: {"extra_content": _EXTRA_CONTENT},
@@ -42,8 +44,10 @@ class _Role(ServerRole):
         return Reasoning(text, "reasoning_content")
 
     def write_models(self, models: Sequence[Model]) -> Object:
-        entry = {"object": "model", "created": 0, "owned_by": "svir"}
-        return {"object": "list", "data": [{"id": model.id, **entry} for model in models]}
+        return {"object": "list", "data": [*map(self.write_model, models)]}
+
+    def write_model(self, model: Model) -> Object:
+        return {"id": model.id, "object": "model", "created": 0, "owned_by": "svir"}
 
 
 ROLE = _Role()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..._values.answer import Model, image_in
+from ..._values.answer import image_in
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Part, Reasoning
 from ..._values.request import Request
@@ -20,7 +20,10 @@ __all__ = ["ROLE", "Writer", "read_request"]
 class _Role(ServerRole):
     name = "responses"
     Writer = Writer
-    routes: ClassVar[Mapping[str, Action]] = {"/responses": "answer"}
+    routes: ClassVar[Mapping[str, Action]] = {
+        "/responses": "answer",
+        "/responses/input_tokens": "count",
+    }
     carried: ClassVar = {
         Reasoning: {
             "type": ("reasoning",),
@@ -49,8 +52,8 @@ class _Role(ServerRole):
         item = {"type": "reasoning", "summary": summary, "encrypted_content": signature}
         return Reasoning(text, "summary", opaque=Opaque(self.name, item))
 
-    def write_models(self, models: Sequence[Model]) -> Object:
-        return {}  # the list is that of Chat Completions
+    def write_count(self, tokens: int) -> Object:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
 ROLE = _Role()
