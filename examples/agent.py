@@ -136,16 +136,16 @@ async def main(session_path: Path, prompt: str | None, root: Path) -> None:
         os.environ["SVIR_MODEL"],
         system=SYSTEM,
         tools=tools,
-        max_tokens=4096,
-        extra_for={"messages": {"cache_control": {"type": "ephemeral"}}},  # chat never sees it
+        max_tokens=16_000,  # thinking counts against it
+        reasoning_effort="medium",
+        prompt_cache=True,
     )
     deadlines = [Timeout.first_token(120), Timeout.stall(60)]
-    # A busy server may fail after its headers, so all up to the first token is covered.
-    layers: list[Layer] = [Retry.transient(2, until="first_token"), *deadlines]
+    layers: list[Layer] = [Retry.transient(2), *deadlines]
     async with AsyncExitStack() as stack:
         if url := os.environ.get("FALLBACK_URL"):
             spare = await stack.enter_async_context(Client.openai(url, layers=deadlines))
-            layers.insert(0, Fallback(spare, os.environ["FALLBACK_MODEL"], until="first_token"))
+            layers.insert(0, Fallback(spare, os.environ["FALLBACK_MODEL"]))
         key = os.environ.get("ANTHROPIC_API_KEY")
         async with Client.anthropic(os.environ["SVIR_URL"], api_key=key, layers=layers) as client:
             await converse(client, tools, Session.open(session_path, base), prompt)

@@ -49,17 +49,19 @@ def in_order(messages: Sequence[Message], *, completes: bool = False) -> Sequenc
 
 
 def _is_in_order(messages: Sequence[Message]) -> bool:
-    due: list[str] = []  # the ids of the calls that wait for a result, the next one last
+    due: deque[str] = deque()  # the ids of the calls that wait for a result
     for message in messages:
         role = message.role
         if role == "tool":
             for part in message.parts:
-                if not due or getattr(part, "call_id", None) != due.pop():
+                if not due or getattr(part, "call_id", None) != due.popleft():
                     return False
         elif due:
             return False
         elif role == "assistant":
-            due = [part.id for part in message.parts[::-1] if type(part) is ToolCall]
+            for part in message.parts:
+                if type(part) is ToolCall:
+                    due.append(part.id)
     return not due or messages[-1].role == "assistant"
 
 

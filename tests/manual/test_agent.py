@@ -62,7 +62,8 @@ def test_the_agent_reads_files_and_images_and_counts_usage(agent):
     assert (failure, out) == (None, "Let me look.\nIt divides by zero.\n")
     assert err.endswith("250 tokens in (100 cached), 25 out]\n")
     body = server.requests[1].json()
-    assert body["cache_control"] == {"type": "ephemeral"}
+    assert body["system"][-1]["cache_control"] == {"type": "ephemeral"}
+    assert (body["thinking"]["type"], body["output_config"]) == ("adaptive", {"effort": "medium"})
     assert all("root" not in tool["input_schema"]["properties"] for tool in body["tools"])
     listing, source, image, refused = body["messages"][-1]["content"]
     assert (listing["content"], source["content"]) == ('["main.py","shot.png"]', "print(1 / 0)")

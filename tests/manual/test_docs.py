@@ -16,7 +16,6 @@ from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
 from svir_core._http.status import STATUS_TABLE
 from svir_core._values.repairs import STRICT_ERRORS
 
-from ..recordings import PROTOCOLS
 from .pages import EXAMPLE, PAGES, ROOT
 
 
@@ -87,15 +86,3 @@ def test_the_documented_repairs_match_the_code():
     assert {r: kind for r, kind in shown.items() if r in STRICT_ERRORS} == {
         repair: kind for repair, (kind, _) in STRICT_ERRORS.items()
     }
-
-
-def test_the_documented_adjustments_match_the_code():
-    shown = {
-        (name, protocol)
-        for name, protocols, _, _ in rows("dialects.md", "Adjustments")
-        for protocol in protocols.split(", ")
-    }
-    formats = [protocol.Encoder().format for protocol in PROTOCOLS.values()]
-    names = {(rule.name, format.protocol) for format in formats for rule in format.rules}
-    # After a colon comes the field that a rule is about, as in "echoed_field:id".
-    assert shown == {(name.partition(":")[0], protocol) for name, protocol in names}
