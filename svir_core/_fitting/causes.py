@@ -33,16 +33,16 @@ from .._encoding.rules import (
 from .._values.parts import Reasoning
 from .._values.request import Request
 from . import roles, strict
-from .changes import MIN_TOKENS
+from .changes import MIN_TOKENS, OLDER_LIMIT_NAME
 from .refusal import Refusal, value_of
 
 _OF_THE_HISTORY = {*HISTORY_ADJUSTMENTS, "role_order", "signature"}
 _OF_SCHEMAS = {*strict.ADJUSTMENTS, "response_format"}
+_RENAMES = ("max_tokens_name", OLDER_LIMIT_NAME)
 # The option whose value was refused, where it is not the adjustment's own name.
 _OPTION_OF = {
     **dict.fromkeys((THINKING, THINKING_BUDGET, OWN_THINKING), REASONING_EFFORT),
-    MIN_TOKENS: "max_tokens",
-    "max_tokens_name": "max_tokens",
+    **dict.fromkeys((MIN_TOKENS, *_RENAMES), "max_tokens"),
 }
 _HOLD_THINKING = ("thinking", "reasoning", "generationConfig")
 # The kind of thing in an earlier answer that an adjustment of the history is about.
@@ -98,7 +98,7 @@ class Facts:
         own = _OPTION_OF.get(name, name)
         named = {option.name for option in refusal.named_options} | refusal.named_extras
         others = {"has seed" if other == "seed" else other for other in named - {own}}
-        if name == "max_tokens_name":  # a rename, which is harmless and holds for any value
+        if name in _RENAMES:  # which hold for any value
             return {"has newer name", *others}
         if name == "stream_options" and not (is_guess and self._request.origin):
             return {own, "include_usage", *others}

@@ -3,6 +3,7 @@
     temperature:1                   set an option to a number
     temperature                     leave an option out
     max_tokens:8192, min_tokens:16  lower the limit on tokens to a number, or raise it
+    older_limit_name                send a caller's `max_completion_tokens` as `max_tokens`
     reasoning_effort:xhigh>high     use another level
     signature:3fa2,91bc             see `signatures`
     role_order:system               see `roles`
@@ -25,7 +26,8 @@ from . import roles, signatures, strict
 from .fitted import Fitted
 
 MIN_TOKENS = "min_tokens"
-_NAMES = {*OPTIONS, *strict.ADJUSTMENTS, "signature", "role_order", MIN_TOKENS}
+OLDER_LIMIT_NAME = "older_limit_name"
+_NAMES = {*OPTIONS, *strict.ADJUSTMENTS, "signature", "role_order", MIN_TOKENS, OLDER_LIMIT_NAME}
 _MAX_OWN_STOPS = 64  # each costs a little for every token
 
 
@@ -41,6 +43,8 @@ def adjust(fitted: Fitted, adjustment: str, protocol: str) -> Fitted:
     match name:
         case "max_tokens" | "min_tokens":
             return _with_limit(fitted, parse(parameter), is_minimum=name == MIN_TOKENS)
+        case "older_limit_name":
+            return _with_older_limit_name(fitted)
         case "reasoning_effort":
             refused, _, nearest = parameter.partition(">")
             is_refused = str(fitted.request.reasoning_effort) == refused
@@ -72,6 +76,17 @@ def _with_limit(fitted: Fitted, tokens: int | None, is_minimum: bool) -> Fitted:
     if origin and "max_tokens" in origin.fixed:
         return fitted
     return fitted.changed("max_tokens", max_tokens=tokens and max(asked, tokens))
+
+
+def _with_older_limit_name(fitted: Fitted) -> Fitted:
+    """Only a caller's own JSON has the newer name before a server has asked for it."""
+    origin = fitted.request.origin
+    if not origin or "max_completion_tokens" not in origin.body:
+        return fitted
+    body = dict(origin.body)
+    body["max_tokens"] = body.pop("max_completion_tokens") or body.get("max_tokens")
+    request = replace(fitted.request, origin=replace(origin, body=body))
+    return replace(fitted, request=request).named("max_tokens_name")
 
 
 def _without_extra(fitted: Fitted, option: Option, protocol: str) -> Fitted:

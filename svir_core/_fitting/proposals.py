@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterator
 
 from .._encoding.options import EFFORT_LEVELS, LOCAL_PREFERENCES, Option
-from .._encoding.rules import REASONING_EFFORT, UNKNOWN, echoes_of
+from .._encoding.rules import REASONING_EFFORT, UNKNOWN, echoes_of, near
 from .._http.wording import any_of
 from . import roles, signatures
-from .changes import MIN_TOKENS
+from .changes import MIN_TOKENS, OLDER_LIMIT_NAME
 from .fitted import Adapt
 from .refusal import Refusal, value_of
 
@@ -72,6 +72,9 @@ def propose(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
             sampling = ("temperature", "top_p", "top_k")
             yield from (each.name for each in refusal.named_options if each.name in sampling)
         yield from _by_the_protocols_rules(refusal, adapt)
+        # "max_completion_tokens: Extra inputs are not permitted" (Mistral)
+        if refusal.says(near("max_completion_tokens", UNKNOWN, 60)):
+            yield OLDER_LIMIT_NAME
         if error.status in (400, 422):
             yield from roles.propose(refusal, adapt)
             yield from _for_schemas(refusal, adapt)

@@ -124,3 +124,12 @@ async def test_only_all_raises_or_gives_up_a_limit_and_never_an_operators(judge,
     assert (capped.status_code, backend.values("max_output_tokens")) == (400, [8])
     await backend.fail(HI.replace(max_tokens=8))
     assert backend.values("max_output_tokens") == [8]
+
+
+async def test_a_callers_newer_name_for_the_limit_becomes_the_older_once_it_is_refused():
+    message = "body.max_completion_tokens: Extra inputs are not permitted"
+    backend = Backend("chat", lambda body: "max_completion_tokens" in body and message, status=422)
+    for limit, attempts in (500, [None, 500]), (600, [600]):
+        assert dropped(await backend.serve(max_completion_tokens=limit)) == {"max_tokens_name"}
+        assert backend.values("max_tokens") == attempts
+    assert not dropped(await backend.serve(max_tokens=500))
