@@ -25,8 +25,8 @@ def fit(fitted: Fitted, protocol: str, adapt: Adapt) -> Fitted:
     if nearest := NEAREST_EFFORTS.get(protocol, {}).get(request.reasoning_effort or ""):
         fitted = fitted.changed("reasoning_effort", reasoning_effort=nearest)
     if adapt and request.tool_choice == "none" and protocol not in OPTIONS["tool_choice"].paths:
-        # This keeps the meaning, since a model cannot call a tool that it is not offered.
-        fitted = fitted.changed("tool_choice", tool_choice=None, tools=())
+        # The tools are left out. That keeps the meaning, so it need not wait for "all".
+        fitted = prompt_for_tool_call(fitted)
     if adapt and request.stop:
         fitted = _with_stops_that_fit(fitted, protocol)
     if adapt != "all":
