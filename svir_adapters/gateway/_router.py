@@ -3,13 +3,13 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from svir_adapters import Client, EventStream
 from svir_adapters.layers import Call, Fallback, Layer, Retry
-from svir_core import Embeddings, Error, Model, Request
+from svir_core import Completion, Embeddings, Error, FinishReason, Model, Request
 
 from ._asgi import http_error
 from ._calls import CallRecord, current_call
@@ -63,7 +63,7 @@ class Router:
             raise ValueError("a backend's name may have only letters, digits, '_', '.' and '-'")
         self._routes = dict(models)
         self._patterns = [name for name in models if "*" in name]
-        self._chains = {name: _chain(route, backends) for name, route in models.items()}
+        self._chains = {name: _chain(name, route, backends) for name, route in models.items()}
 
     def __call__(self, request: Request) -> Client:
         """Return the client that answers this request, or raise the `Error` for its caller."""
@@ -104,12 +104,23 @@ class Router:
         return any(_matcher(pattern)(name) for pattern in allowed for name in names)
 
 
+@dataclass
+class _Embedding:
+    texts: list[str]
+    dimensions: int | None
+    result: Embeddings = field(init=False)
+
+
 class _Target(Client):
     """A link in a route's chain: it sends to one target, and falls back on the next link.
 
     `Fallback` connects clients, but a backend's client is shared by many routes, which each need
-    layers of their own. So a link is a client that has only layers. Its last layer hands the
-    request to the backend's client, and nothing is ever sent to the link's own URL.
+    layers of their own. So a link is a client that has only layers. They hand the request to the
+    backend's client, and nothing is ever sent to the link's own URL.
+
+    Embeddings pass through no layer, but must fail over and skip dead targets like answers. So an
+    empty request goes down the chain `for_embeddings` with an `_Embedding` in its context, and the
+    link that gets its turn does that work in place of sending the request.
     """
 
     def __init__(
@@ -119,11 +130,11 @@ class _Target(Client):
         if self._name not in backends or (has_model and not self._model):
             raise ValueError(f"the target {target!r} must be a backend's name, or 'backend/model'")
         self._backend = backends[self._name]
-        self._rest, self._retries = rest, route.retries
+        self.for_embeddings: Client = self
         self._ceiling = route.max_tokens
         self._retry = Retry.transient(route.retries, max_retry_after=_LONGEST_RETRY_AFTER)
         layers: list[Layer] = [Fallback(rest, cooldown=_COOLDOWN)] if rest else []
-        super().__init__("http://unused.invalid", layers=[*layers, self._attempt])
+        super().__init__("http://unused.invalid", layers=[*layers, self._attempt, self._embed])
 
     async def count_tokens(self, request: Request) -> int:
         return await self._backend.count_tokens(self._for_backend(request))
@@ -131,33 +142,25 @@ class _Target(Client):
     async def embed(
         self, model: str, texts: Iterable[str], *, dimensions: int | None = None, retries: int = 2
     ) -> Embeddings:
-        """Try the targets that have the first one's model, each with the route's own retries.
+        """The route's `retries` apply, and not this argument."""
+        work = _Embedding([*texts], dimensions)
+        await self.for_embeddings.complete(Request(model, context={"embedding": work}))
+        return work.result
 
-        Another model's vectors cannot be compared with those that the caller already has.
-        """
-        call, name, texts = _call(), self._model or model, [*texts]
-        target = self
-        while True:
-            call.backend = target._name
-            try:
-                backend, retries = target._backend, target._retries
-                return await backend.embed(name, texts, dimensions=dimensions, retries=retries)
-            except Error as error:
-                if not (error.retryable or error.kind in ("quota_exceeded", "authentication")):
-                    raise
-                call.failures = (*call.failures, (target._name, error.kind.value))
-                spare = target._rest
-                while spare and (spare._model or model) != name:
-                    spare = spare._rest
-                if not spare:
-                    raise
-                target = spare
+    async def _embed(self, request: Request, call_next: Call) -> EventStream:
+        work: _Embedding = request.context["embedding"]
+        work.result = await self._backend.embed(
+            request.model, work.texts, dimensions=work.dimensions, retries=0
+        )
+        return EventStream.of(Completion(FinishReason.STOP, ()))
 
     async def _attempt(self, request: Request, call_next: Call) -> EventStream:
+        if not isinstance(request.context.get("embedding"), _Embedding):
+            call_next = call_next.via(self._backend)
         call = _call()
         call.backend = None  # a keep-alive may send the headers before it is known who answers
         try:
-            return await self._retry(self._for_backend(request), call_next.via(self._backend))
+            return await self._retry(self._for_backend(request), call_next)
         except Error as error:
             if not error.unsent or error.retryable:  # or else the request was at fault
                 call.failures = (*call.failures, (self._name, error.kind.value))
@@ -172,10 +175,17 @@ class _Target(Client):
         return request.replace(**changes) if changes else request
 
 
-def _chain(route: ModelRoute, backends: Mapping[str, Client]) -> Client:
-    chain = _Target(route.targets[-1], route, backends, None)
-    for target in reversed(route.targets[:-1]):
-        chain = _Target(target, route, backends, chain)
+def _chain(name: str, route: ModelRoute, backends: Mapping[str, Client]) -> _Target:
+    def link(targets: Sequence[str]) -> _Target:
+        return _Target(targets[0], route, backends, link(targets[1:]) if targets[1:] else None)
+
+    def model_of(target: str) -> str:
+        return target.partition("/")[2] or name
+
+    chain = link(route.targets)
+    # Another model's vectors cannot be compared with those that the caller already has.
+    first_model = model_of(route.targets[0])
+    chain.for_embeddings = link([each for each in route.targets if model_of(each) == first_model])
     return chain
 
 

@@ -135,6 +135,16 @@ def test_the_record_has_an_errors_code_and_the_tokens_of_a_cut_answer(team):
     assert (calls[1].status, calls[1].outcome) == (200, "truncated_stream") and calls[1].usage
 
 
+def test_embeddings_skip_a_dead_target_and_any_with_another_model(team):
+    route = ModelRoute(["a/e", "b/another", "c"], retries=0)
+    url, *servers = team({"e": route}, a=[Reply("Down", status=503)], b=[], c=[])
+    for _ in range(3):
+        body, headers = {"model": "e", "input": "Hi"}, {"x-api-key": ADA}
+        response = HTTP.post(f"{url}/v1/embeddings", json=body, headers=headers)
+        assert response.headers["x-svir-backend"] == "c" and response.json()["data"]
+    assert [len(server.requests) for server in servers] == [1, 0, 3]
+
+
 def test_the_log_names_every_documented_adjustment(team):
     table = PAGES["dialects.md"].split("## Adjustments\n")[1].split("\n## ")[0]
     names, calls = re.findall(r"^\| `(\w+)`", table, re.MULTILINE), []
