@@ -139,6 +139,8 @@ class _History:
     def _message(self, role: str, parts: Sequence[Part], joint: str = "\n\n") -> Object:
         """A message has one text, and its images in a list beside it."""
         context = self._context
+        if len(parts) == 1 and isinstance(parts[0], Opaque) and "role" in context.own(parts[0]):
+            return dict(parts[0].data)  # a whole message, in a role that svir does not have
         texts, images = [], []
         for part in map(as_shown, parts):
             if isinstance(part, Text):

@@ -62,6 +62,8 @@ class Conversation:
             image = {self._key("inline_data"): {self._key("mime_type"): "image/png", "data": PNG}}
             parts = [{"text": self._text()}, *self._either([], [image], [{"text": self._text()}])]
             return {"role": "user", "parts": parts}
+        if self.protocol == "ollama":
+            return {"role": "user", "content": self._text()} | self._either({}, {"images": [PNG]})
         if self.protocol == "chat":
             image = {"type": "image_url", "image_url": {"url": url}}
         elif self.protocol == "responses":
@@ -151,6 +153,23 @@ class Conversation:
                 for id in ids
             ),
         ]
+
+    def _ollama_fields(self):
+        return {
+            "model": "m",
+            "messages": [{"role": "system", "content": self._text()}],
+            "tools": [{"type": "function", "function": self._function(name)} for name in "fg"],
+            "options": {"num_predict": 7001, "temperature": 0.7002, "stop": [self._text()]},
+            "format": self._schema(),
+            "think": "high",
+            "keep_alive": self._text(),
+        }
+
+    def _ollama_turn(self, ids):
+        answer = {"role": "assistant", "content": self._text(), "thinking": self._text()}
+        calls = [{"function": {"name": "f", "arguments": {}}} for _ in ids]
+        results = [{"role": "tool", "tool_name": "f", "content": self._text()} for _ in ids]
+        return [answer | ({"tool_calls": calls} if calls else {}), *results]
 
     def _gemini_fields(self):
         key = self._key

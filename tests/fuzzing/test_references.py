@@ -130,7 +130,7 @@ def test_reasoning_that_is_only_an_id_is_never_looked_up(back, content):
     assert refusal_of("responses", body | {"store": True}).param == "store"
 
 
-@pytest.mark.parametrize(("front", "back"), PAIRS)
+@pytest.mark.parametrize(("front", "back"), [pair for pair in PAIRS if pair[0] in FOUR])
 def test_a_tools_own_file_id_is_plain_data(front, back):
     data = {"file_id": MARKED, "container": MARKED, "video_url": "file:///a.mp4"}
     schema = {"type": "object", "properties": {"file_id": {"const": MARKED}}}
@@ -219,7 +219,9 @@ def test_only_the_operator_may_name_a_tuned_gemini_model(front, name):
     assert send(Request(name).user("Hi"), "gemini")[0]["contents"]
 
 
-@pytest.mark.parametrize(("front", "back"), [pair for pair in PAIRS if pair[0] != "gemini"])
+@pytest.mark.parametrize(
+    ("front", "back"), [pair for pair in PAIRS if pair[0] not in ("gemini", "ollama")]
+)
 def test_a_field_beside_a_role_never_becomes_a_block(front, back):
     message = HI | {"text": MARKED} | ({} if front == "responses" else {"type": "text"})
     request = read(front, SMALLEST[front] | {HISTORY[front]: [message]})

@@ -13,7 +13,7 @@ from svir_adapters.layers import Cache
 from svir_adapters.testing import ScriptedTransport
 from svir_core import Message, Reasoning, Text, ToolResult
 
-from ..server.forwarding import FOUR, HISTORY, PAIRS, read, send, sent, without_transport
+from ..server.forwarding import HISTORY, PAIRS, read, send, sent, without_transport
 from .conversations import Conversation
 
 SEEDS = range(25)
@@ -50,7 +50,7 @@ def with_unknown_things(protocol, body, chooser):
     return body
 
 
-@pytest.mark.parametrize("protocol", FOUR)
+@pytest.mark.parametrize("protocol", HISTORY)
 def test_unknown_fields_and_blocks_arrive_wherever_they_stand(protocol):
     for seed in range(120):
         body = with_unknown_things(protocol, body_of(protocol, seed), random.Random(seed))
@@ -104,7 +104,7 @@ def test_a_text_that_a_layer_took_out_is_never_sent_and_all_others_are(front, ba
             assert got >= usual - removed - reasoning, seed
 
 
-@pytest.mark.parametrize("protocol", FOUR)
+@pytest.mark.parametrize("protocol", HISTORY)
 def test_a_change_leaves_the_other_messages_tools_and_fields_as_the_caller_spelled_them(protocol):
     for seed in SEEDS:
         body = body_of(protocol, seed)
@@ -121,7 +121,7 @@ def test_a_change_leaves_the_other_messages_tools_and_fields_as_the_caller_spell
             assert got[key] == body[key]
 
 
-@pytest.mark.parametrize("protocol", FOUR)
+@pytest.mark.parametrize("protocol", HISTORY)
 @pytest.mark.parametrize(
     ("change", "old"),
     [
@@ -140,7 +140,7 @@ def test_the_old_value_of_an_option_is_not_sent_under_any_spelling(protocol, cha
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("protocol", FOUR)
+@pytest.mark.parametrize("protocol", HISTORY)
 async def test_a_cache_tells_apart_any_two_requests_that_are_sent_differently(protocol):
     body = body_of(protocol, 0)
     bodies = [with_unknown_things(protocol, body, random.Random(seed)) for seed in SEEDS]

@@ -110,3 +110,22 @@ def test_a_relayed_recording_keeps_its_lines_and_its_tool_calls(case):
     writer = Writer(Request("m"))
     relayed = b"".join(map(writer.push, [*outcome.deltas, Completed(outcome.completion)]))
     assert split(relayed) == split(case.body)
+
+
+def test_a_callers_schema_and_arguments_are_plain_data_but_another_server_is_a_reference():
+    schema = {"properties": {"file_id": {"type": "string"}}}
+    call = {"function": {"name": "f", "arguments": {"file_id": "a"}}}
+    tools = [{"function": {"name": "f", "parameters": schema}}]
+    messages = [{"role": "assistant", "tool_calls": [call]}]
+    body = HI | {"format": schema, "tools": tools, "messages": messages}
+    assert not read_request(body).origin.references
+    assert read_request(body | {"api_base": "elsewhere"}).origin.references == ("api_base",)
+
+
+def test_a_role_that_only_a_template_knows_is_passed_to_ollama_and_refused_elsewhere():
+    messages = [{"role": "control", "content": "thinking"}, *HI["messages"]]
+    request = read_request(HI | {"messages": messages})
+    assert sent(request)[0]["messages"] == messages
+    assert json.loads(bytes(Encoder().encode(request.replace(origin=None))))["messages"] == messages
+    with pytest.raises(Error, match=r"^unsupported.*messages\[0\]"):
+        sent(request, gemini.PROTOCOL)

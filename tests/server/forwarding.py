@@ -8,8 +8,9 @@ from svir_core.server import fit_request, refuse_references, role_named
 from ..recordings import PROTOCOLS
 
 HISTORY = {"chat": "messages", "messages": "messages", "responses": "input", "gemini": "contents"}
-FOUR = tuple(HISTORY)
-PAIRS = [(front, back) for front in FOUR for back in FOUR]
+FOUR = tuple(HISTORY)  # the hosted vendors' protocols, which have blocks, references and searches
+HISTORY["ollama"] = "messages"
+PAIRS = [(front, back) for front in HISTORY for back in HISTORY]
 
 
 def read(protocol, body, headers=None, model="m"):
@@ -34,6 +35,8 @@ def sent(front, back, body):
 def without_transport(protocol, body):
     """Take out what streaming and `store: false` need."""
     body = {key: value for key, value in body.items() if key != "stream"}
+    if protocol == "ollama":
+        body = {"truncate": False, "shift": False} | body
     if protocol == "responses":
         body.pop("store", None)
         include = body.pop("include", None) or []

@@ -149,7 +149,7 @@ def pieces_of_thinking(n):
     return "chat", {"model": "m", "messages": [HI, answer, HI]}
 
 
-@pytest.mark.parametrize("back", FOUR)
+@pytest.mark.parametrize("back", HISTORY)
 @pytest.mark.parametrize("shape", [results_of_one_call, members_of_a_namespace, pieces_of_thinking])
 def test_a_body_does_not_make_a_request_of_many_times_its_size(shape, back):
     front, body = shape(300)

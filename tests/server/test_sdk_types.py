@@ -78,7 +78,7 @@ def _can_stand_alone(reasoning):
 
 def test_on_one_protocol_every_recorded_request_arrives_as_it_was_sent():
     cases = [json.loads(path.read_bytes()) for path in (FOLDER / "local").glob("*.json")]
-    cases = [c for c in cases if c["protocol"] in FOUR and c.get("status", 200) == 200]
+    cases = [c for c in cases if c.get("status", 200) == 200]
     assert len(cases) > 20
     for case in cases:
         protocol, body = case["protocol"], case["request"]
@@ -86,7 +86,7 @@ def test_on_one_protocol_every_recorded_request_arrives_as_it_was_sent():
         assert without_transport(protocol, got) == without_transport(protocol, body)
 
 
-@pytest.mark.parametrize(("front", "back"), [pair for pair in PAIRS if pair[0] != pair[1]])
+@pytest.mark.parametrize(("front", "back"), [(a, b) for a, b in PAIRS if a in FOUR and a != b])
 def test_every_member_is_carried_or_refused_by_name_or_named_as_dropped(front, back):
     unnoticed = set()
     for trail, body, without in samples_of(front):
@@ -98,9 +98,12 @@ def test_every_member_is_carried_or_refused_by_name_or_named_as_dropped(front, b
         # These two are also named where a schema was fitted, or JSON is asked for in the prompt.
         sent_text = json.dumps(result[0])
         fitted = [name for name, sign in FITTED.items() if re.search(sign, sent_text)]
+        fitted += ["tool_choice"] * (back == "ollama")  # asked for in the prompt, and checked
         lost = set(result[1]).intersection(DEMANDS).difference(fitted)
         assert not lost or _is_empty(body, without), trail
         is_candidate = not result[1] and not SAYS_NOTHING.search(trail)
+        if back == "ollama" and trail.startswith(("tool_choice", "tool_config")):
+            is_candidate &= '"auto"' not in json.dumps(body).lower()  # what it does anyway
         if (
             is_candidate
             and not _is_empty(body, without)

@@ -248,7 +248,7 @@ def test_a_file_goes_by_its_content_and_not_by_its_label():
 
 
 @pytest.mark.parametrize("front", FOUR)
-@pytest.mark.parametrize("back", FOUR)
+@pytest.mark.parametrize("back", HISTORY)
 def test_an_image_in_an_earlier_answer_reaches_the_model_again(front, back):
     url = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
     source = {"type": "base64", "media_type": "image/png", "data": PNG}

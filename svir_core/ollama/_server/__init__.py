@@ -47,7 +47,8 @@ class _Role(ServerRole):
         return body.get("stream") is not False
 
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:
-        return ()  # it holds only further fields of a message
+        """It is a whole message in a role that svir does not know, or just fields of one."""
+        return None if "role" in part.data else ()
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:
         return Reasoning(text, SOURCE)

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from itertools import groupby
 from typing import Any
 
+from ..._values.jsontext import Object
 from ..._values.media import image_type
 from ..._values.parts import Image, Part, Reasoning, Text, ToolCall, make_call_id
 from ..._values.request import Message, Request, Schema, Tool
@@ -43,18 +44,20 @@ def read_fields(body: Fields) -> Request:
     options = body.object("options")
     if type(limit := options.raw.get("num_predict")) is int and limit < 1:
         options.skip("num_predict")  # it means that there is no limit
+    extra: Object = {}
     request = Request(
         model,
         messages,
         system=system,
-        tools=_tools(body),
+        tools=_tools(body, extra),
         response_format=_format(body),
         **read_options(options),
         reasoning_effort=_effort(body),
         logprobs=_logprobs(body),
     )
-    others = options.leftover()
-    return with_the_rest(request, body, {"options": others} if others else {})
+    if others := options.leftover():
+        extra["options"] = others
+    return with_the_rest(request, body, extra)
 
 
 def _refuse_other_spellings(body: Fields) -> None:
@@ -64,12 +67,14 @@ def _refuse_other_spellings(body: Fields) -> None:
             raise body.fault(usual, "must be written in lower case")
 
 
-def _tools(body: Fields) -> list[Tool]:
+def _tools(body: Fields, extra: Object) -> list[Tool]:
     tools = []
     for entry in body.objects("tools"):
-        entry.skip("type")
-        tools.append(read_function(entry.object("function"), "parameters"))
-        entry.rest()
+        if (entry.get("type", str) or "function") == "function":
+            tools.append(read_function(entry.object("function"), "parameters"))
+            entry.rest()
+        else:
+            extra.setdefault("tools", []).append(entry.whole().data)
     check_names(body, tools)
     return tools
 
@@ -119,14 +124,15 @@ class _History:
         return messages
 
     def _message(self, message: Fields) -> Message:
-        role = message.choice("role", _ROLES)
+        if (role := message.name("role")) not in _ROLES:  # a model's template may have others
+            return Message("user", [message.as_content()])
         text = message.get("content", str)
         parts: list[Part] = [Text(text)] if text else []
         parts += (_image(message, data) for data in message.strings("images"))
         if role == "assistant":
-            return Message(role, restore(self._answer(message, parts)))
+            return Message("assistant", restore(self._answer(message, parts)))
         if role == "tool":
-            return Message(role, [make_result(message, self._id_answered_by(message), parts, "")])
+            return Message("tool", [make_result(message, self._id_answered_by(message), parts, "")])
         return make_message(role, parts, message)
 
     def _answer(self, message: Fields, content: list[Part]) -> list[Part | Carrier]:
