@@ -27,6 +27,8 @@ def fit(fitted: Fitted, protocol: str, adapt: Adapt) -> Fitted:
     if adapt and request.tool_choice == "none" and protocol not in OPTIONS["tool_choice"].paths:
         # The tools are left out. That keeps the meaning, so it need not wait for "all".
         fitted = prompt_for_tool_call(fitted)
+    if protocol == "ollama" and any(tool.strict for tool in fitted.request.tools):
+        fitted = fitted.named("strict")  # it never holds a tool call to its schema
     if adapt and request.stop:
         fitted = _with_stops_that_fit(fitted, protocol)
     if adapt != "all":

@@ -247,3 +247,8 @@ def test_on_chat_a_cut_prompt_that_shows_is_an_overflow(fingerprint, prompt, tok
     if is_cut:
         assert (outcome.kind, outcome.partial.text) == ("context_overflow", "Ava")
         assert "Client.ollama" in str(outcome)
+
+
+def test_the_answer_says_that_a_strict_tool_was_not_enforced():
+    answer, _ = ask(HI.replace(tools=[Tool("weather", "", CITY, strict=True)]))
+    assert answer.adjustments == ("strict",)
