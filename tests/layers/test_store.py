@@ -43,6 +43,13 @@ async def test_text_is_stored_replaced_and_deleted(storage):
     assert await store.get("key") is None
 
 
+async def test_several_keys_are_read_at_once(storage):
+    store = Store(storage)
+    assert await store.get_many(["a", "b"]) == [None, None]
+    assert await store.set("a", "1") and await store.set("c", "3", ttl=60)
+    assert await store.get_many(["c", "b", "a"]) == ["3", None, "1"]
+
+
 async def test_expired_entries_are_missing_and_later_writes_free_them(storage):
     store = Store(storage)
     for key in "read", "unread", "renewed":

@@ -1,4 +1,4 @@
-"""The same three blocking methods for each kind of storage that a user may give."""
+"""The same blocking methods for each kind of storage that a user may give."""
 
 import heapq
 import inspect
@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, Protocol
 
@@ -25,6 +25,8 @@ class KeyValueStore(Protocol):
 
 class Entries(Protocol):
     def get(self, key: str) -> str | None: ...
+
+    def get_many(self, keys: Sequence[str]) -> list[str | None]: ...
 
     def set(self, key: str, text: str, ttl: float | None) -> None: ...
 
@@ -55,16 +57,22 @@ def entries_of(given: Any) -> Entries:
     return _PlainEntries(given)
 
 
+def _as_text(value: object) -> str | None:
+    if isinstance(value, bytes | bytearray):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return value if isinstance(value, str) else None  # what is not text counts as missing
+
+
 class _ObjectEntries:
     def __init__(self, storage: Any) -> None:
         self._storage = storage
 
     def get(self, key: str) -> str | None:
-        value = self._storage.get(key)
-        if isinstance(value, bytes | bytearray):
-            with suppress(UnicodeDecodeError):
-                return value.decode()
-        return value if isinstance(value, str) else None  # what is not text counts as missing
+        return _as_text(self._storage.get(key))
+
+    def get_many(self, keys: Sequence[str]) -> list[str | None]:
+        return [*map(self.get, keys)]
 
     def delete(self, key: str) -> None:
         with suppress(KeyError):
@@ -72,6 +80,12 @@ class _ObjectEntries:
 
 
 class _RedisEntries(_ObjectEntries):
+    def get_many(self, keys: Sequence[str]) -> list[str | None]:
+        with self._storage.pipeline(transaction=False) as pipeline:  # MGET fails on a cluster
+            for key in keys:
+                pipeline.get(key)
+            return [*map(_as_text, pipeline.execute())]
+
     def set(self, key: str, text: str, ttl: float | None) -> None:
         if ttl is None:
             self._storage[key] = text

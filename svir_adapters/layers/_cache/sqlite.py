@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -51,12 +51,14 @@ class SqliteEntries:
         self._writer = _Connection(path, _open_to_write)
 
     def get(self, key: str) -> str | None:
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Sequence[str]) -> list[str | None]:
         if not os.path.exists(self._path):
-            return None
+            return [None] * len(keys)
         with self._use(self._reader) as database:
-            rows = _select(database, key)
-        sound = (data for data, crc in rows if data is not None and crc == _checksum(key, data))
-        return next(map(bytes.decode, sound), None)
+            rows = [_select(database, key) for key in keys]
+        return [*map(_sound_text, keys, rows)]
 
     def set(self, key: str, text: str, ttl: float | None) -> None:
         crc = _checksum(key, text.encode())
@@ -103,6 +105,11 @@ def _select(database: sqlite3.Connection, key: str) -> list[tuple[bytes | None, 
             if "no such table" not in str(error):
                 raise
     return []
+
+
+def _sound_text(key: str, rows: list[tuple[bytes | None, int]]) -> str | None:
+    sound = (data for data, crc in rows if data is not None and crc == _checksum(key, data))
+    return next(map(bytes.decode, sound), None)
 
 
 def _checksum(key: str, data: bytes) -> int:

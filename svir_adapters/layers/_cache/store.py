@@ -3,9 +3,9 @@
 import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -13,7 +13,7 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from svir_core import Error
-from svir_core._values.checks import check, check_duration
+from svir_core._values.checks import check, check_duration, each
 
 from .entries import KeyValueStore, entries_of
 
@@ -32,25 +32,38 @@ class Store:
         else with `.get(key)` and `store[key] = text`. `delete` also needs `del store[key]`.
     timeout: the seconds for which one operation is waited. Under a deadline, it is at most half of
         the time that is left. `math.inf` waits for as long as it takes.
+    user: who the warnings say is affected.
 
     Each outage is logged once, as a warning on the `svir` logger. A write that took too long is
     reported as failed, but it runs on and may still take effect.
     """
 
     def __init__(
-        self, store: str | os.PathLike[str] | KeyValueStore, *, timeout: float = 2.0
+        self,
+        store: str | os.PathLike[str] | KeyValueStore,
+        *,
+        timeout: float = 2.0,
+        user: str = "the cache",
     ) -> None:
         check_duration("timeout", timeout)
         self._entries = entries_of(store)
         can_block = type(store) is not dict
         # These are apart, because a storage that is full or locked can still be read.
-        self._reading = _Access("read", timeout, can_block)
-        self._writing = _Access("write to", timeout, can_block)
+        self._reading = _Access(f"{user} cannot read", timeout, can_block)
+        self._writing = _Access(f"{user} cannot write to", timeout, can_block)
 
     async def get(self, key: str) -> str | None:
         """Return the text, or None if there is none. A failure is the error `unavailable`."""
         check("key", key, str)
-        job = await self._reading.run(partial(self._entries.get, key))
+        return cast(str | None, await self._read(partial(self._entries.get, key)))
+
+    async def get_many(self, keys: Sequence[str]) -> list[str | None]:
+        """Return what `get` would for each key, in one operation."""
+        work = partial(self._entries.get_many, each("keys", keys, str))
+        return cast(list[str | None], await self._read(work))
+
+    async def _read(self, work: Callable[[], object]) -> object:
+        job = await self._reading.run(work)
         if job.failure:
             raise Error("unavailable", f"the store cannot be read ({job.failure})")
         return job.result
@@ -79,9 +92,9 @@ class Store:
 class _Job:
     """It keeps its own outcome, since a busy loop may hear of the timeout before the result."""
 
-    def __init__(self, work: Callable[[], str | None]) -> None:
+    def __init__(self, work: Callable[[], object]) -> None:
         self._work = work
-        self.result: str | None = None
+        self.result: object = None
         self.failure: str | None = _TOO_SLOW  # until it has ended
 
     def run(self) -> None:
@@ -96,15 +109,15 @@ class _Job:
 class _Access:
     """Runs the reads of a store, or its writes, and warns when they begin to fail."""
 
-    def __init__(self, verb: str, timeout: float, can_block: bool) -> None:
-        self._verb = verb
+    def __init__(self, problem: str, timeout: float, can_block: bool) -> None:
+        self._problem = problem
         self._timeout = timeout
         self._can_block = can_block
         # Each loop has its own, so that the child of a fork never waits for its parent's threads.
         self._threads: WeakKeyDictionary[Any, _Threads] = WeakKeyDictionary()
         self._last_failure: str | None = None
 
-    async def run(self, work: Callable[[], str | None]) -> _Job:
+    async def run(self, work: Callable[[], object]) -> _Job:
         job = _Job(work)
         if self._can_block:
             loop = anyio.lowlevel.current_token().native_token
@@ -117,8 +130,8 @@ class _Access:
         failure = job.failure
         if failure and failure != self._last_failure:
             logging.getLogger("svir").warning(
-                "the cache cannot %s its store (%s)",
-                self._verb,
+                "%s its store (%s)",
+                self._problem,
                 failure,
                 extra={"store_error": None if failure == _TOO_SLOW else failure},
             )
