@@ -15,6 +15,7 @@ PARTS = [
     "peers",
     "gateway",
     "bodies",
+    "responses",
     "layers",
 ]
 

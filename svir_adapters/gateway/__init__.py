@@ -5,7 +5,8 @@ receives the body within the limits, of which `_memory` keeps the one that all c
 `_reading` turns it into a `Request`. An `Exchange` (`_exchange`) sends that through a `Client`,
 writes the answer or the error to a `Response` (`_response`), keeps a quiet stream alive, and stops
 everything when the caller disconnects or stops reading. The limits on connections belong to the
-HTTP server, and are in `uvicorn`.
+HTTP server, and are in `uvicorn`. `_responses` adds what only the Responses API has: stored
+responses, compaction and a WebSocket.
 
 For a team, `Keys` (`_keys`) names the callers, and a `Router` (`_router`) chooses backends by the
 model. What happened is noted in a `CallRecord` (`_calls`), with names that `_names` has made safe,

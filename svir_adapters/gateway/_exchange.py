@@ -34,6 +34,9 @@ class Exchange:
 
     role: that of the caller's protocol, in whose form errors are written.
     keep_alive, caller_timeout: the `Gateway`'s options.
+    before_last_event: if set, it is awaited once the writer has the whole answer, and before the
+        end of that is sent.
+    error: what the request failed with, if it did.
     """
 
     def __init__(
@@ -47,6 +50,8 @@ class Exchange:
     ) -> None:
         self.call = CallRecord(role.name)  # it must hold no text that the caller chose
         self.response = Response(send, self.call)
+        self.before_last_event: Callable[[], Awaitable[None]] | None = None
+        self.error: Error | None = None
         self._began = time.monotonic()
         self._role = role
         self._receive = receive
@@ -103,9 +108,10 @@ class Exchange:
         self._add_headers(adjustments, {})
         await self.response.send_whole(200, _JSON, body)
 
-    async def send_whole(self, client: Client, request: Request, writer: BaseWriter) -> None:
+    async def complete(self, answer: Callable[[], Awaitable[Completion]]) -> Completion:
+        """Get a whole answer, and note what the headers and the log are to say of it."""
         try:
-            completion = await client.complete(request)
+            completion = await answer()
         except Error as error:
             raise for_the_caller(error) from None
         self._add_headers(completion.adjustments, completion.headers)
@@ -113,11 +119,24 @@ class Exchange:
         if (timing := completion.timing) and not self.call.is_cache_hit:
             generating = timing.last_delta - timing.first_delta
             self.call.first_token = time.monotonic() - self._began - generating
-        await self.response.send_whole(200, _JSON, writer.whole(completion))
+        return completion
+
+    async def send_at_once(
+        self, answer: Callable[[], Awaitable[Completion]], writer: BaseWriter, is_stream: bool
+    ) -> None:
+        """Send an answer once all of it is there. Until then, a stream has only keep-alives."""
+        if is_stream:
+            self._begin_stream(writer)
+            await self._push_last(writer, Completed(await self.complete(answer)))
+            await self._flush(is_last=True)
+        else:
+            body = writer.whole(await self.complete(answer))
+            if self.before_last_event:
+                await self.before_last_event()
+            await self.response.send_whole(200, _JSON, body)
 
     async def send_stream(self, client: Client, request: Request, writer: BaseWriter) -> None:
-        self._writer, self.response.last_write = writer, anyio.current_time()
-        self._stream_headers = {"content-type": writer.framing.content_type, **_STREAM}
+        self._begin_stream(writer)
         try:
             async with client.stream(request, parts=True) as stream:
                 self._add_headers(stream.adjustments, dict(stream.headers))
@@ -131,6 +150,18 @@ class Exchange:
         except Error as error:
             raise for_the_caller(error) from None
 
+    def _begin_stream(self, writer: BaseWriter) -> None:
+        self._writer, self.response.last_write = writer, anyio.current_time()
+        self._stream_headers = {"content-type": writer.framing.content_type, **_STREAM}
+
+    async def _push_last(self, writer: BaseWriter, completed: Completed) -> None:
+        events = writer.push(completed)
+        if self.before_last_event:
+            # Even a shutdown waits for this, since the writer can no longer write an error.
+            with anyio.CancelScope(shield=True):
+                await self.before_last_event()
+        self._unsent.append(events)
+
     async def _relay(self, stream: EventStream, writer: BaseWriter) -> None:
         """All the events of one read go out in one write, and the next read waits for it."""
         call = self.call
@@ -139,7 +170,9 @@ class Exchange:
                 call.first_token = time.monotonic() - self._began
             if type(event) is Completed:
                 self._note_answer(event.completion)
-            self._unsent.append(writer.push(event))
+                await self._push_last(writer, event)
+            else:
+                self._unsent.append(writer.push(event))
             if not stream.has_pending:
                 await self._flush(is_last=writer.is_done)
                 if writer.is_done and type(event) is not Completed:
@@ -236,6 +269,7 @@ class Exchange:
     async def _fail(self, error: Error) -> None:
         if self.response.is_over:
             return
+        self.error = error
         note_error(self.call, error)
         async with self._write_lock:  # a keep-alive may be sending the status just now
             writer, self._writer = self._writer, None

@@ -31,7 +31,8 @@ from ._embeddings import serve_embeddings
 from ._exchange import Exchange, for_the_caller
 from ._memory import BodyMemory, Charge
 from ._metrics import Metrics
-from ._reading import RequestReader
+from ._reading import THREADS, Reading
+from ._responses import Connection, Shelf, Turn, as_request, open_storage, refusing_send
 from ._router import Router
 
 Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
@@ -39,6 +40,7 @@ Authenticate: TypeAlias = Callable[[str | None], object]
 
 # All that a path may have before its route: a version, and what Vertex AI's clients add.
 _PREFIX = re.compile(r"(/v\d[a-z\d]*)?(/projects/[^/]+/locations/[^/]+)?(/publishers/[^/]+)?")
+_STORED_RESPONSE = re.compile(r"(/v\d[a-z\d]*)?/responses/(?P<id>[^/]+)")
 _DRAIN_TICK = 0.05
 _NO_ROUTE = (
     "there is no such route; this gateway serves answers, embeddings and the list of models. "
@@ -54,7 +56,7 @@ class _Caller(NamedTuple):
 
 
 class Gateway:
-    """An ASGI app that answers the clients of every protocol. It keeps no state between requests.
+    """An ASGI app that answers the clients of every protocol.
 
         app = Gateway(Client.openai("http://localhost:8080/v1"))
 
@@ -69,7 +71,10 @@ class Gateway:
         browsers, which have an Origin header, are refused.
     accept_host: a function that gets the name in the Host header, in lower case and without the
         port. If it returns false, the request is a 403. By default any name is accepted.
-    max_body: the most bytes of a request's body.
+    store: where the responses of the Responses API are kept, for `previous_response_id` and the
+        like: whatever `Cache` takes, or False for nowhere. By default it is 256 MiB of this
+        process's memory. A caller sees only those that have its `cache_scope`.
+    max_body: the most bytes of a request's body, decompressed and with its stored history.
     body_memory: the most bytes that all requests in progress may hold together. One caller gets
         half. The default is 512 MiB, or four times `max_body` if that is more.
     caller_timeout: the seconds for which a caller may stop sending its body, or stop reading.
@@ -88,6 +93,7 @@ class Gateway:
         *,
         authenticate: Authenticate | None = None,
         accept_host: Callable[[str], bool] | None = None,
+        store: Any = None,
         max_body: int = 64 * 2**20,
         body_memory: int | None = None,
         caller_timeout: float = 30,
@@ -111,7 +117,9 @@ class Gateway:
         self._accept_host = accept_host
         self._max_body = max_body
         self._memory = BodyMemory(body_memory)
-        self._reader = RequestReader(max_tokens)
+        self._storage = open_storage(store)
+        self._max_tokens = max_tokens
+        self._threads = anyio.CapacityLimiter(THREADS)
         self._caller_timeout = caller_timeout
         self._keep_alive = keep_alive
         self._on_call = on_call or partial(_log.info, "%s")
@@ -123,26 +131,12 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await serve_lifespan(receive, send)
-        elif scope["type"] != "http":
-            await send({"type": "websocket.close"})
+        elif scope["type"] == "websocket":
+            await self._serve_websocket(scope, receive, send)
         elif path_of(scope) == "/health":
             await self._serve_health(send)
         else:
-            route = find_route(path_of(scope), scope.get("query_string", b"").decode("latin-1"))
-            route = route if route and _PREFIX.fullmatch(route.prefix) else None
-            exchange = Exchange(
-                route.role if route else role_named("chat"),
-                receive,
-                send,
-                keep_alive=self._keep_alive,
-                caller_timeout=self._caller_timeout,
-            )
-            self._exchanges.add(exchange)
-            try:
-                await exchange.run(partial(self._serve, exchange, route, scope, receive))
-            finally:
-                self._exchanges.remove(exchange)
-                self._report(exchange.call)
+            await self._serve_http(scope, receive, send)
 
     async def drain(self, grace: float) -> None:
         """Begin a shutdown, and return when the requests in progress have ended.
@@ -177,8 +171,56 @@ class Gateway:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
+    async def _serve_http(
+        self, scope: Scope, receive: Receive, send: Send, connection: Connection | None = None
+    ) -> Exchange:
+        route = _route_of(scope)
+        serve = partial(self._serve, route, scope, receive, connection)
+        return await self._run(route, receive, send, serve)
+
+    async def _run(
+        self,
+        route: Route | None,
+        receive: Receive,
+        send: Send,
+        serve: Callable[[Exchange], Awaitable[None]],
+    ) -> Exchange:
+        role = route.role if route else role_named("chat")
+        exchange = Exchange(
+            role, receive, send, keep_alive=self._keep_alive, caller_timeout=self._caller_timeout
+        )
+        self._exchanges.add(exchange)
+        try:
+            await exchange.run(partial(serve, exchange))
+        finally:
+            self._exchanges.remove(exchange)
+            self._report(exchange.call)
+        return exchange
+
+    async def _serve_websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The handshake is checked as a request is, and each of its turns is checked again."""
+        await receive()
+        route = _route_of(scope)
+        try:
+            caller = await self._admit(headers_of(scope), scope, route.role if route else None)
+            if not route or (route.role.name, route.action) != ("responses", "answer"):
+                raise http_error(404, "this gateway has a WebSocket only at /v1/responses")
+            if self._is_draining:
+                raise Error("unavailable", "the gateway is shutting down", retry_after=1)
+        except Exception as failure:
+            await self._run(route, receive, refusing_send(scope, send), partial(_raise, failure))
+            return
+        connection = Connection(receive, send, partial(Charge, self._memory, caller.key_digest))
+        run_turn = partial(self._serve_http, as_request(scope), connection=connection)
+        await connection.serve(run_turn, self._caller_timeout)
+
     async def _serve(
-        self, exchange: Exchange, route: Route | None, scope: Scope, receive: Receive
+        self,
+        route: Route | None,
+        scope: Scope,
+        receive: Receive,
+        connection: Connection | None,
+        exchange: Exchange,
     ) -> None:
         headers, is_too_late = headers_of(scope), self._is_draining
         listing = None if route else find_models_route(path_of(scope), headers)
@@ -198,7 +240,14 @@ class Gateway:
         elif route:
             _require_method(exchange, scope, "POST")
             with Charge(self._memory, caller.key_digest) as charge:
-                await self._serve_route(exchange, route, receive, headers, caller, charge)
+                await self._serve_route(
+                    exchange, route, receive, headers, caller, charge, connection
+                )
+        elif scope["method"] in ("GET", "DELETE") and (
+            stored := _STORED_RESPONSE.fullmatch(path_of(scope))
+        ):
+            exchange.answer_as(role_named("responses"))
+            await self._serve_stored(exchange, scope["method"], stored["id"], caller)
         elif listing and _PREFIX.fullmatch(listing.prefix):
             _require_method(exchange, scope, "GET")
             exchange.call.action = "models"
@@ -217,16 +266,24 @@ class Gateway:
         headers: dict[str, str],
         caller: _Caller,
         charge: Charge,
+        connection: Connection | None,
     ) -> None:
         data = await receive_body(receive, headers, charge, self._max_body, self._caller_timeout)
         exchange.watch_caller()
+        limits = self._max_body, self._max_tokens, self._threads
+        reading = Reading(route, headers, caller.context, charge, *limits)
+        body = await reading.parse(data)
         if route.action == "embed":
-            asked = await self._reader.read_embeddings(route, data, charge)
+            asked = await reading.run(partial(route.role.embeddings.read, body, route.model))
             await serve_embeddings(exchange, route, asked, charge, caller.context, self._choose)
             return
-        request, is_stream, writer = await self._reader.read(
-            route, headers, data, charge, caller.context
-        )
+        if route.role.name == "responses" and isinstance(body, dict):
+            turn = Turn(exchange, reading, self._choose, self._shelf(caller), connection)
+            if route.action != "count":
+                await (turn.compact if route.action == "compact" else turn.answer)(body)
+                return
+            await turn.expand(body)
+        request, is_stream, writer = await reading.read(body)
         form = "stream" if is_stream else "whole"
         exchange.call.action = "count" if route.action == "count" else form
         client = await self._choose(request)
@@ -235,7 +292,20 @@ class Gateway:
         elif is_stream:
             await exchange.send_stream(client, request, writer)
         else:
-            await exchange.send_whole(client, request, writer)
+            await exchange.send_at_once(partial(client.complete, request), writer, is_stream)
+
+    async def _serve_stored(
+        self, exchange: Exchange, method: str, id: str, caller: _Caller
+    ) -> None:
+        exchange.call.action = "retrieve" if method == "GET" else "delete"
+        if not (shelf := self._shelf(caller)):
+            raise http_error(404, "this gateway stores no responses")
+        await exchange.send_json(await (shelf.retrieve if method == "GET" else shelf.delete)(id))
+
+    def _shelf(self, caller: _Caller) -> Shelf | None:
+        scope = caller.context.get("cache_scope")
+        scope = caller.key_digest if scope is None else scope
+        return Shelf(self._storage, scope) if self._storage else None
 
     async def _admit(
         self, headers: dict[str, str], scope: Scope, role: ServerRole | None
@@ -289,6 +359,15 @@ class Gateway:
 
 async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+async def _raise(failure: Exception, exchange: Exchange) -> None:
+    raise failure
+
+
+def _route_of(scope: Scope) -> Route | None:
+    route = find_route(path_of(scope), scope.get("query_string", b"").decode("latin-1"))
+    return route if route and _PREFIX.fullmatch(route.prefix) else None
 
 
 def _host_name(headers: dict[str, str]) -> str:

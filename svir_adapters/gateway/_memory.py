@@ -39,6 +39,9 @@ class Charge:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        self.release()
+
+    def release(self) -> None:
         self._move(-self._size)
 
     def check(self, size: int) -> None:

@@ -1,21 +1,14 @@
 """From a body's bytes to a `Request`, in a thread if that would hold up other callers."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import anyio.to_thread
 
 from svir_core import Request
-from svir_core.server import (
-    BaseWriter,
-    EmbeddingsAsked,
-    Route,
-    count_values,
-    parse_body,
-    refuse_references,
-)
+from svir_core.server import BaseWriter, Route, count_values, parse_body, refuse_references
 
 from ._asgi import http_error
 from ._memory import Charge
@@ -25,12 +18,12 @@ T = TypeVar("T")
 MAX_VALUES = 300_000
 # Each value becomes Python objects, which take far more memory than its few bytes in the body.
 BYTES_PER_VALUE = 100
+# Python runs one thread at a time, so more would only take turns away from the event loop.
+THREADS = 2
 
 # A body below both of these takes milliseconds, so it is not worth the trip to a thread.
 _LARGE_BYTES = 2**20
 _LARGE_VALUES = 10_000
-# Python runs one thread at a time, so more would only take turns away from the event loop.
-_THREADS = 2
 
 
 class Asked(NamedTuple):
@@ -41,73 +34,75 @@ class Asked(NamedTuple):
     writer: BaseWriter
 
 
-class RequestReader:
-    """`max_tokens` is the limit for a backend that needs one, where the caller gave none."""
+@dataclass
+class Reading:
+    """Reads one request. What its body refers to counts against the same limits as the body.
 
-    def __init__(self, max_tokens: int) -> None:
-        self._max_tokens = max_tokens
-        self._threads = anyio.CapacityLimiter(_THREADS)
+    max_body, max_tokens: the `Gateway`'s options.
+    threads: shared by all requests.
+    """
 
-    async def read(
-        self,
-        route: Route,
-        headers: dict[str, str],
-        data: bytearray,
-        charge: Charge,
-        context: Mapping[str, Any],
-    ) -> Asked:
-        """Read a body, and add its values to `charge`. `data` is emptied, to free its memory."""
-        is_large = await self._charge_for_values(data, charge)
-        work = partial(self._read, route, headers, data, context, is_large)
-        return await self._in_thread(work) if is_large else work()
+    route: Route
+    headers: dict[str, str]
+    context: Mapping[str, Any]
+    charge: Charge
+    max_body: int
+    max_tokens: int
+    threads: anyio.CapacityLimiter
+    _bytes: int = 0
+    _values: int = 0
 
-    async def read_embeddings(
-        self, route: Route, data: bytearray, charge: Charge
-    ) -> EmbeddingsAsked:
-        """Like `read`, for a route whose action is "embed"."""
+    @property
+    def room(self) -> int:
+        """How many more bytes the request may have."""
+        return self.max_body - self._bytes
 
-        def work() -> EmbeddingsAsked:
-            body = parse_body(data)
-            data.clear()
-            return route.role.embeddings.read(body, route.model)
-
-        return (
-            await self._in_thread(work) if await self._charge_for_values(data, charge) else work()
-        )
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await anyio.to_thread.run_sync(work, limiter=self._threads)
-
-    async def _charge_for_values(self, data: bytearray, charge: Charge) -> bool:
-        """Return whether the body is so large that it should be read in a thread."""
-        is_long = len(data) > _LARGE_BYTES
-        if is_long:
-            values = await self._in_thread(partial(count_values, data, MAX_VALUES))
-        else:
-            values = count_values(data, MAX_VALUES)
-        if values > MAX_VALUES:
+    async def parse(self, data: bytearray) -> Any:
+        """Return the JSON value, and charge for it. `data` is emptied, to free its memory."""
+        self._bytes += len(data)
+        values = await self.run(partial(count_values, data, MAX_VALUES - self._values))
+        self._values += values
+        if self._values > MAX_VALUES:
             raise http_error(413, f"the body has more than {MAX_VALUES} JSON values")
-        charge.add(values * BYTES_PER_VALUE)
-        return is_long or values > _LARGE_VALUES
-
-    def _read(
-        self,
-        route: Route,
-        headers: dict[str, str],
-        data: bytearray,
-        context: Mapping[str, Any],
-        is_large: bool,
-    ) -> Asked:
-        body = parse_body(data)
+        self.charge.add(values * BYTES_PER_VALUE)
+        value = await self.run(partial(parse_body, data))
         data.clear()
-        request = route.role.read(body, route.model, headers)
+        return value
+
+    async def parse_stored(self, texts: Sequence[str]) -> list[Any]:
+        """Return the values of JSON texts that are to become a part of the body."""
+        data = bytearray(b"[")
+        for text in texts:
+            data += text.encode() + b","
+            if len(data) > self.room:
+                detail = f"with its stored history, the body is larger than {self.max_body} bytes"
+                raise http_error(413, detail)
+        data[-1:] = b"]"
+        self.charge.add(2 * len(data))  # the texts are held too, until the response is stored
+        return [*await self.parse(data)]
+
+    async def read(self, body: Any) -> Asked:
+        return await self.run(partial(self._read, body))
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Do work whose cost grows with the body."""
+        if self._is_large():
+            return await anyio.to_thread.run_sync(work, limiter=self.threads)
+        return work()
+
+    def _is_large(self) -> bool:
+        return self._bytes > _LARGE_BYTES or self._values > _LARGE_VALUES
+
+    def _read(self, body: Any) -> Asked:
+        route = self.route
+        request = route.role.read(body, route.model, self.headers)
         refuse_references(request)
         writer = route.writer(request)
         origin = request.origin and replace(
-            request.origin, default_max_tokens=self._max_tokens, is_large=is_large
+            request.origin, default_max_tokens=self.max_tokens, is_large=self._is_large()
         )
         # A caller may want no usage in its own stream, but the layers and the log need it.
         request = request.replace(
-            context=context, origin=origin, include_usage=request.include_usage or None
+            context=self.context, origin=origin, include_usage=request.include_usage or None
         )
         return Asked(request, route.role.wants_stream(route, body), writer)

@@ -55,7 +55,8 @@ class HttpProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def handle_websocket_upgrade(self) -> None:
-        self._timer.cancel()  # another protocol takes the connection over
+        # Another protocol takes the connection over. The timer runs on, since that one too would
+        # wait for ever to close a socket that is not read.
         super().handle_websocket_upgrade()
 
     def data_received(self, data: bytes) -> None:
@@ -148,7 +149,9 @@ class HttpProtocol(HttpToolsProtocol):
         now = self.loop.time()
         if self.transport.is_closing():
             # Closing waits until all is sent, which is for ever if the caller does not read.
-            if (unsent := self.transport.get_write_buffer_size()) != self._unsent:
+            if not (unsent := self.transport.get_write_buffer_size()):
+                return
+            if unsent != self._unsent:
                 self._unsent, self._unsent_due = unsent, now + self.timeout
             elif now >= self._unsent_due:
                 self.transport.abort()

@@ -15,11 +15,22 @@ from ._encoder import Encoder
 from ._reader import Decoder
 
 if TYPE_CHECKING:
-    from ._server import Writer, read_request
+    from ._server import StoredWriter, Writer, compaction_item, read_request
 else:
-    __getattr__ = lazy_getattr(__name__, Writer="._server", read_request="._server")
+    __getattr__ = lazy_getattr(
+        __name__,
+        **dict.fromkeys(("Writer", "StoredWriter", "read_request", "compaction_item"), "._server"),
+    )
 
-__all__ = ["PROTOCOL", "Decoder", "Encoder", "Writer", "read_request"]
+__all__ = [
+    "PROTOCOL",
+    "Decoder",
+    "Encoder",
+    "StoredWriter",
+    "Writer",
+    "compaction_item",
+    "read_request",
+]
 
 _API = HttpApi(path="/responses", vendor="openai", vendor_url="https://api.openai.com")
 

@@ -92,6 +92,15 @@ def seal(entries: Sequence[Object]) -> str | None:
     """Return the carrier, or None if it would bring nothing back."""
     if not any("data" in entry or "source" in entry for entry in entries):
         return None
+    return _pack(entries)
+
+
+def seal_summary(text: str) -> str:
+    """Return a carrier for the summary of a compacted conversation."""
+    return _pack([{"kind": "summary", "text": text}])
+
+
+def _pack(entries: Sequence[Object]) -> str:
     data = json.dumps(entries, separators=(",", ":"), ensure_ascii=False)
     packed = data.encode(errors="backslashreplace")
     return _MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()  # so, no "="
@@ -106,6 +115,13 @@ def id_with(call_id: str, carrier: str | None) -> str:
 
 def is_carrier(signature: object) -> bool:
     return isinstance(signature, str) and signature.startswith(_MARK)
+
+
+def summary_in(sealed: str) -> str | None:
+    match _unseal(sealed):
+        case [{"kind": "summary", "text": str(text)}]:
+            return text
+    return None
 
 
 def split_id(call_id: str) -> tuple[str, Carrier | None]:

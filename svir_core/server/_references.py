@@ -101,7 +101,7 @@ def refuse_references(request: Request) -> None:
     """Raise `invalid_request` if the caller's body refers to stored state or to another server."""
     if request.origin and request.origin.references:
         path = request.origin.references[0]
-        problem = "refers to what a server stores or to another server, and this one keeps nothing"
+        problem = "refers to what a backend stores or to another server, which callers may not use"
         raise Error(
             "invalid_request", f"`{path}` {problem}; do without it", param=path, unsent=True
         )

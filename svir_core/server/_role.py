@@ -21,7 +21,7 @@ from ._fields import Fields, read_body
 if TYPE_CHECKING:
     from ._writer import BaseWriter
 
-Action: TypeAlias = Literal["answer", "stream", "count", "embed"]
+Action: TypeAlias = Literal["answer", "stream", "count", "embed", "compact"]
 
 _PLAIN_HEADER = re.compile(r"[ -~]{1,4096}")
 

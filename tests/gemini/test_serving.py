@@ -164,7 +164,7 @@ def test_a_bad_body_names_its_field(body, param):
 )
 def test_what_google_stores_is_noted_for_the_gateway(fields):
     request = role_named("gemini").read({"contents": [], **fields}, "m")
-    with pytest.raises(Error, match="keeps nothing"):
+    with pytest.raises(Error, match="what a backend stores"):
         refuse_references(request)
 
 

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from itertools import cycle
 
 import anyio
 import pytest
@@ -15,6 +16,7 @@ from svir_adapters.testing import MockServer, Reply
 from ..cli.teams import ADA, BOB, ask, key_table, team_gateway
 from ..layers.prompts import ask_all
 from ..manual.batches import Batch, check_that_dask_survives_a_workers_death, numbered
+from ..responses.callers import sdk_for, use_every_route
 
 pytestmark = pytest.mark.live
 
@@ -128,3 +130,17 @@ def test_two_gateways_share_a_cache_and_answer_when_it_is_down(server, store, tm
     assert [response.headers.get("x-svir-cache") for response in responses] == [None, "hit", None]
     assert "Hello." in responses[1].text and len(backend.requests) == 3
     assert "cannot read its store" in "".join(one.lines)
+
+
+def test_two_gateways_share_their_stored_responses(server, store, tmp_path):
+    with MockServer(Reply("Noted.")) as backend:
+        config = f'store = "{server.url}"\n[backends.b]\nurl = "{backend.url}"\n'
+        config += '[models.m]\ntargets = ["b"]\n'
+        with (
+            team_gateway(tmp_path, config) as one,
+            team_gateway(tmp_path, config) as other,
+            sdk_for(one.url) as sdk,
+            sdk_for(other.url) as other_sdk,
+        ):
+            use_every_route(cycle([sdk, other_sdk]).__next__, backend)
+    assert store.dbsize() and all(86_000 < store.ttl(key) <= 86_400 for key in store.keys("*"))

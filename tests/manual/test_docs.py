@@ -6,16 +6,20 @@ import inspect
 import json
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
+from svir_adapters import Client
+from svir_adapters.gateway import Gateway
 from svir_adapters.testing import MockServer, Reply
 from svir_core import ErrorKind, Repair, ToolCall, Usage, error_for
 from svir_core._http.status import STATUS_TABLE
 from svir_core._values.repairs import STRICT_ERRORS
 
+from ..server.hosting import Host
 from .pages import EXAMPLE, PAGES, ROOT
 
 
@@ -33,6 +37,12 @@ def model(request):
     return Reply("The capital is Oslo.", usage=Usage(12, 5))
 
 
+def gateway_before(server, stack):
+    host, client = stack.enter_context(Host()), Client(server.url)
+    stack.callback(host.run, client.aclose)
+    return f"{host.mount(Gateway(client))}/v1"
+
+
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if EXAMPLE.search(page)])
 def test_the_manuals_examples_run_and_print_what_is_shown(name, capsys, monkeypatch, tmp_path):
     """The examples of a page share their names, and may `await`, as in a notebook."""
@@ -42,9 +52,10 @@ def test_the_manuals_examples_run_and_print_what_is_shown(name, capsys, monkeypa
     monkeypatch.setitem(sys.modules, "page", page := ModuleType("page"))
     for file in "photo.png", "notes.txt", "paper.pdf":
         Path(file).write_text("content")
-    with MockServer(model) as server, asyncio.Runner() as runner:
+    with MockServer(model) as server, asyncio.Runner() as runner, ExitStack() as stack:
+        url = gateway_before(server, stack) if name == "responses.md" else server.url
         for source, shown in EXAMPLE.findall(PAGES[name]):
-            source = re.sub(r'(?<!f)"https?://[^"]+"', repr(server.url), source)
+            source = re.sub(r'(?<!f)"https?://[^"]+"', repr(url), source)
             code = compile(source, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             if inspect.iscoroutine(running := eval(code, vars(page))):
                 runner.run(running)

@@ -37,7 +37,7 @@ class Host:
             interface="asgi3",
             http=self.protocol,
             lifespan="off",
-            ws="none",
+            ws="websockets-sansio",
             log_config=None,
         )
         self.server = uvicorn.Server(config)

@@ -45,7 +45,7 @@ def relay(front, back, reply, *, streams=(True,), layers=(), **fields):
     async def run():
         transport = ScriptedTransport(reply)
         async with Client(URL, protocol=back, transport=transport, layers=layers) as client:
-            app = httpx.ASGITransport(Gateway(client))
+            app = httpx.ASGITransport(Gateway(client, store=False))  # or ids would be its own
             async with httpx.AsyncClient(transport=app, base_url="http://127.0.0.1") as http:
                 return [await post(http, stream) for stream in streams]
 

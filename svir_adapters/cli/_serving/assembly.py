@@ -38,9 +38,9 @@ class Plan:
     shared_folder: str | None = None
 
     @property
-    def store(self) -> str | None:
-        """Where stored responses go: a path or a Redis URL, or None for this process's memory."""
-        if self.config and self.config.store:
+    def store(self) -> str | bool | None:
+        """Where responses are stored: a path, a Redis URL, False, or None for the default."""
+        if self.config and self.config.store is not None:
             return self.config.store
         return self.shared_folder and os.path.join(self.shared_folder, "responses.db")
 
@@ -73,7 +73,7 @@ def assemble(
         max_tokens=arguments.max_tokens,
         on_call=on_call,
         metrics=True,
-        # The gateway does not store responses yet. Its store is `_storage(plan.store)`, if any.
+        store=_storage(plan.store) if isinstance(plan.store, str) else plan.store,
     )
     return gateway, clients
 

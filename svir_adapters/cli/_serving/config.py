@@ -27,14 +27,14 @@ class Config:
 
     backends: for each name, the keys of its table, with the environment's values filled in.
     digests, key_models: the arguments of `Keys`. Without digests, the gateway asks for no key.
-    store, cache: an absolute path, or the URL of a Redis server.
+    store, cache: an absolute path, or the URL of a Redis server. A store may also be False.
     """
 
     backends: dict[str, dict[str, Any]] = field(repr=False)
     models: dict[str, ModelRoute]
     digests: dict[str, str] | None = None
     key_models: dict[str, list[str]] = field(default_factory=dict)
-    store: str | None = field(default=None, repr=False)
+    store: str | bool | None = field(default=None, repr=False)
     cache: str | None = field(default=None, repr=False)
 
 
@@ -47,7 +47,10 @@ def _is_json_object(value: object) -> bool:
 
 _NAME = text("a name")
 _STORAGE = text("the path of a file or a redis:// URL, in quotes")
-_FILE = {"store": _STORAGE, "cache": _STORAGE, "backends": TABLE, "models": TABLE, "keys": TABLE}
+_STORE = Kind(
+    f"{_STORAGE.description}, or false", lambda value: value is False or _STORAGE.accepts(value)
+)
+_FILE = {"store": _STORE, "cache": _STORAGE, "backends": TABLE, "models": TABLE, "keys": TABLE}
 _BACKEND = {
     "protocol": Kind(f"one of {json.dumps([*PROTOCOL_NAMES])}", [*PROTOCOL_NAMES].__contains__),
     "url": text('the server\'s URL, such as "http://localhost:8080/v1"'),
@@ -90,7 +93,7 @@ def read_config(name: str) -> Config:
         backends,
         {name: route for name, route in models.items() if route},
         *_keys(file),
-        store=_storage(file, "store", valid.get("store"), folder),
+        store=valid.get("store") and _storage(file, "store", valid["store"], folder),
         cache=_storage(file, "cache", valid.get("cache"), folder),
     )
     if problems:

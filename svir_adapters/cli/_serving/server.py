@@ -29,7 +29,7 @@ def serve(plan: Plan, listener: socket.socket) -> int:
     recorder = Recorder(arguments.record) if arguments.record else None
     gateway, clients = assemble(plan, Log(arguments.log_format).write_call, recorder)
     app = recorder.around(gateway) if recorder else gateway
-    server = _Server(app, gateway, clients, arguments.grace)
+    server = _Server(app, gateway, clients, arguments.grace, arguments.max_body)
     server.run([listener])
     return 130 if server.was_interrupted else 0
 
@@ -37,13 +37,19 @@ def serve(plan: Plan, listener: socket.socket) -> int:
 class _Server(uvicorn.Server):
     """At a signal, it gives the calls in progress `grace` seconds, and then closes the clients."""
 
-    def __init__(self, app: Any, gateway: Gateway, clients: Sequence[Client], grace: float) -> None:
+    def __init__(
+        self, app: Any, gateway: Gateway, clients: Sequence[Client], grace: float, max_body: int
+    ) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
             http=HttpProtocol,
             lifespan="off",
-            ws="none",
+            ws="websockets-sansio",
+            # A message that is a little too large gets a 413. A larger one closes the socket.
+            ws_max_size=max_body + 2**20,
+            ws_per_message_deflate=False,  # its buffers would cost more than short events save
+            ws_ping_timeout=None,  # some clients answer a ping only while they read a response
             backlog=BACKLOG,
             log_config=None,
             log_level="error",  # its warnings can quote a request

@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from ..._values.answer import image_in
+from ..._values.checks import EMPTY
 from ..._values.jsontext import Object
 from ..._values.parts import Opaque, Part, Reasoning
 from ..._values.request import Request
 from ...server._fields import Fields, own_copy
 from ...server._role import Action, ServerRole
 from .._tools import IN_THE_INPUT
+from .compaction import compaction_item
 from .layers import with_added_tools_current, with_reasoning_current
 from .request import is_trace, read_fields
+from .stored import StoredWriter, with_backends_ids
 from .writer import Writer
 
-__all__ = ["ROLE", "Writer", "read_request"]
+__all__ = ["ROLE", "StoredWriter", "Writer", "compaction_item", "read_request"]
 
 
 class _Role(ServerRole):
@@ -23,6 +26,7 @@ class _Role(ServerRole):
     routes: ClassVar[Mapping[str, Action]] = {
         "/responses": "answer",
         "/responses/input_tokens": "count",
+        "/responses/compact": "compact",
     }
     carried: ClassVar = {
         Reasoning: {
@@ -34,6 +38,11 @@ class _Role(ServerRole):
         }
     }
     passed_headers = ("openai-beta",)
+
+    def read(
+        self, body: object, model: str | None = None, headers: Mapping[str, str] = EMPTY
+    ) -> Request:
+        return super().read(with_backends_ids(body), model, headers)
 
     def read_fields(self, body: Fields, model: str | None) -> Request:
         return read_fields(body)

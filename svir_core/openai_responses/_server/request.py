@@ -33,6 +33,7 @@ from ...server._pieces import (
 )
 from .._encoder import LOGPROBS, is_self_contained
 from .._tools import IN_THE_INPUT, NAMESPACE, fields_of_a_call, flat_name
+from .compaction import read_summary
 from .writer import MADE_UP
 
 _MAY_REPLACE_INPUT = {"previous_response_id", "conversation", "prompt"}
@@ -256,6 +257,8 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
         call_id = item.get("call_id", str) or make_call_id(item.path())
         parts = _content(item, "output")
         return "tool", make_result(item, call_id, parts, "\n", own=own)
+    if kind == "compaction" and is_carrier(item.raw.get("encrypted_content")):
+        return "user", read_summary(item)
     if kind == IN_THE_INPUT:
         added += _added_tools(item)
         return "tool", item.as_content()
