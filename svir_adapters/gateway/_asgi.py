@@ -11,6 +11,10 @@ Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
 Send: TypeAlias = Callable[[Message], Awaitable[None]]
 
+# Middleware around the app sees a WebSocket's messages. To see each turn as an HTTP request, it
+# puts an `async (app, scope, receive, send)` that returns the app's result into the scope here.
+TURN_MIDDLEWARE = "svir.turn_middleware"
+
 
 class CallerLeft(Exception):
     """The caller has disconnected, so there is nobody to answer."""

@@ -24,7 +24,16 @@ from svir_core.server import (
     role_named,
 )
 
-from ._asgi import Receive, Scope, Send, headers_of, http_error, path_of, serve_lifespan
+from ._asgi import (
+    TURN_MIDDLEWARE,
+    Receive,
+    Scope,
+    Send,
+    headers_of,
+    http_error,
+    path_of,
+    serve_lifespan,
+)
 from ._body import receive_body
 from ._calls import CallRecord
 from ._embeddings import serve_embeddings
@@ -211,8 +220,10 @@ class Gateway:
             await self._run(route, receive, refusing_send(scope, send), partial(_raise, failure))
             return
         connection = Connection(receive, send, partial(Charge, self._memory, caller.key_digest))
-        run_turn = partial(self._serve_http, as_request(scope), connection=connection)
-        await connection.serve(run_turn, self._caller_timeout)
+        run_turn = partial(self._serve_http, connection=connection)
+        if middleware := scope.get(TURN_MIDDLEWARE):
+            run_turn = partial(middleware, run_turn)
+        await connection.serve(partial(run_turn, as_request(scope)), self._caller_timeout)
 
     async def _serve(
         self,

@@ -48,6 +48,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._is_reading = True
         self._is_declining_upgrade = False
         self._unsent, self._unsent_due = 0, math.inf
+        self._owner: object = self  # the protocol that has the connection
         self._check_deadlines()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -58,6 +59,7 @@ class HttpProtocol(HttpToolsProtocol):
         # Another protocol takes the connection over. The timer runs on, since that one too would
         # wait for ever to close a socket that is not read.
         super().handle_websocket_upgrade()
+        self._owner = self.transport.get_protocol()
 
     def data_received(self, data: bytes) -> None:
         if not self._is_reading:
@@ -146,12 +148,12 @@ class HttpProtocol(HttpToolsProtocol):
 
     def _check_deadlines(self) -> None:
         """One slow timer for the connection costs less than a new timer for each request."""
+        if self._owner not in self.connections:
+            return
         now = self.loop.time()
         if self.transport.is_closing():
             # Closing waits until all is sent, which is for ever if the caller does not read.
-            if not (unsent := self.transport.get_write_buffer_size()):
-                return
-            if unsent != self._unsent:
+            if (unsent := self.transport.get_write_buffer_size()) != self._unsent:
                 self._unsent, self._unsent_due = unsent, now + self.timeout
             elif now >= self._unsent_due:
                 self.transport.abort()

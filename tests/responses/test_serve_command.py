@@ -47,12 +47,17 @@ def test_workers_share_their_responses(tmp_path, backend):
 
 def test_a_store_outlasts_the_process_and_can_be_turned_off(tmp_path, backend):
     config = CONFIG.format('store = "responses.db"', backend.url)
-    with team_gateway(tmp_path, config, "--max-body", "2000") as served:
+    with team_gateway(
+        tmp_path, config, "--max-body", "2000", "--record", tmp_path / "calls"
+    ) as served:
         with open_socket(served.url) as socket:
             id = last_event(socket, "A")["response"]["id"]
             assert last_event(socket, "x" * 2000)["status"] == 413
             assert last_event(socket, model="other")["status"] == 404
         assert [call["status"] for call in served.calls(3)] == [200, 413, 404]
+    [recording] = tmp_path.glob(f"calls/*-{served.calls()[0]['id']}")
+    for name in "caller-response.responses.sse", "backend-1-response.chat.sse":
+        assert "Noted." in (recording / name).read_text()
     with team_gateway(tmp_path, config) as served, sdk_for(served.url) as sdk:
         assert sdk.responses.retrieve(id).output_text == "Noted."
     config = CONFIG.format("store = false", backend.url)

@@ -271,6 +271,15 @@ def test_a_response_is_stored_before_its_last_event_is_sent(serve):
     assert [len(store) for event in stream if event.type == "response.completed"] == [2]
 
 
+def test_half_of_a_surrogate_pair_is_stored(serve, store):
+    served = serve("chat", NOTED, store=store)
+    body = b'{"model": "m", "input": "cut \\ud83d", "metadata": {"a": "\\ud83d"}}'
+    id = HTTP.post(f"{served.url}/v1/responses", content=body).json()["id"]
+    ask(served.sdk, previous_response_id=served.sdk.responses.retrieve(id).id)
+    first, second = (request.json()["messages"][0] for request in served.backend.requests)
+    assert first == second
+
+
 def test_an_entry_that_is_cut_short_is_unknown(serve):
     served = serve("chat", NOTED, store=(store := {}))
     id = ask(served.sdk).id

@@ -12,7 +12,7 @@ from svir_adapters.gateway._responses import websocket
 from svir_adapters.gateway.uvicorn import HttpProtocol
 from svir_adapters.testing import Reply
 
-from ..server.hosting import HTTP, wait_until
+from ..server.hosting import wait_until
 from .callers import (
     CALLS_A_TOOL,
     LAST_EVENTS,
@@ -239,4 +239,6 @@ def test_a_shutdown_ends_a_turn_with_an_error(serve, host):
         socket.recv(20)
         host.run(lambda: served.app.drain(0))
         assert failure_of(read_turn(socket)[-1])[0] == 503
-    assert HTTP.get(f"{served.url}/health").status_code == 503
+        assert failure_of(last_event(socket))[0] == 503
+        with pytest.raises(ConnectionClosed, match="1012"):
+            socket.recv(20)

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 import anyio.to_thread
@@ -26,7 +27,9 @@ from ... import HttpRequest, HttpResponse
 from ..._client.secrets import REDACTED, Secrets
 from ...aiohttp import AiohttpTransport
 from ...gateway import Gateway
-from ...gateway._asgi import Message, Receive, Scope, Send, headers_of
+from ...gateway._asgi import TURN_MIDDLEWARE, Message, Receive, Scope, Send, headers_of
+
+T = TypeVar("T")
 
 # The keys that `svir key` makes, and credentials in a body, such as those for an MCP server.
 _KEY_IN_A_BODY = re.compile(
@@ -72,10 +75,11 @@ class Recorder:
     def around(self, gateway: Gateway) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
         return partial(self._serve, gateway)
 
-    async def _serve(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(
+        self, app: Callable[..., Awaitable[T]], scope: Scope, receive: Receive, send: Send
+    ) -> T:
         if scope["type"] != "http":
-            await gateway(scope, receive, send)
-            return
+            return await app({**scope, TURN_MIDDLEWARE: self._serve}, receive, send)
         headers, route = headers_of(scope), find_route(scope["path"])
         caller = _Side(
             route and route.role.name, scope["method"], scope["path"], [*headers.items()]
@@ -95,7 +99,7 @@ class Recorder:
 
         _sides.set(sides := [caller])
         try:
-            await gateway(scope, recording_receive, recording_send)
+            return await app(scope, recording_receive, recording_send)
         finally:
             if caller.request:  # the gateway reads no body from a caller whom it does not admit
                 if headers.get("content-encoding", "identity") != "identity":

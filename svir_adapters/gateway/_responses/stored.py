@@ -56,7 +56,7 @@ def open_storage(store: Any) -> Storage | None:
 
 def to_line(value: object) -> str:
     """Half of a surrogate pair, which no storage takes, becomes its JSON escape again."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

@@ -171,7 +171,10 @@ class Turn:
             history, items = History(), compaction.instructions_in([*self._earlier, *items])
         elif shelf and not history.earlier:  # only the connection has the history, if there is one
             history, items = History(), [*self._earlier, *items]
-        turn = await self._reading.run(partial(to_line, [*items, *response["output"]]))
+        try:
+            turn = await self._reading.run(partial(to_line, [*items, *response["output"]]))
+        except (ValueError, RecursionError):  # in a field that the reader skipped
+            return
         is_stored = shelf is not None and await shelf.save(response, turn, history)
         if self._connection:
             self._connection.remember(response["id"], [] if is_stored else [*history.turns, turn])

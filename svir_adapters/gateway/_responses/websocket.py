@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 import anyio
-from anyio.streams.memory import MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from svir_core import Error
 from svir_core.openai_responses import Writer
@@ -25,12 +25,14 @@ from .stored import History
 
 _LIFETIME = 3600
 _MOST_WAITING = 64  # messages; after those, the socket is not read until a turn has ended
+_SERVICE_RESTART = 1012  # the code with which to close
 _TOO_OLD = {
     "type": "invalid_request_error",
     "code": "websocket_connection_limit_reached",
     "message": "a connection lasts 60 minutes at most; open a new one",
 }
 
+_RunTurn: TypeAlias = Callable[[Receive, Send], Awaitable[Exchange]]
 _Waiting: TypeAlias = tuple[bytes, Charge] | Error  # a message, or why it is refused
 
 
@@ -39,6 +41,7 @@ def as_request(handshake: Scope) -> Scope:
     headers = headers_of(handshake)
     betas = re.sub(r"responses_websockets[^,]*,?", "", headers.get("openai-beta", ""))
     headers |= {"openai-beta": betas.strip(", "), "content-length": "", "content-encoding": ""}
+    headers = {name: text for name, text in headers.items() if text}
     fields = [(name.encode("latin-1"), text.encode("latin-1")) for name, text in headers.items()]
     return {**handshake, "type": "http", "method": "POST", "headers": fields}
 
@@ -77,40 +80,45 @@ class Connection:
         self._unsent = bytearray()
         self._error: dict[str, Any] | None = None
 
-    async def serve(
-        self, run_turn: Callable[[Receive, Send], Awaitable[Exchange]], caller_timeout: float
-    ) -> None:
-        """Run the turns one at a time, and meanwhile keep reading so as to see the socket close."""
+    async def serve(self, run_turn: _RunTurn, caller_timeout: float) -> None:
+        """Run the turns, and meanwhile keep reading, so as to see the socket close."""
         arrivals, waiting = anyio.create_memory_object_stream[_Waiting](_MOST_WAITING)
-        too_old_at = anyio.current_time() + _LIFETIME
-        await self._send({"type": "websocket.accept"})
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._read_messages, arrivals)
-                # OSError is how a server says that the socket has closed.
-                with suppress(anyio.EndOfStream, OSError, TimeoutError):
-                    while True:
-                        with anyio.CancelScope(deadline=too_old_at) as clock:
-                            self._message = await waiting.receive()
-                        if clock.cancelled_caught:
-                            with anyio.fail_after(caller_timeout):
-                                await self._send_error(400, _TOO_OLD)
-                                await self._send({"type": "websocket.close", "code": 1000})
-                            break
-                        if self._is_closed.is_set():
-                            break
-                        exchange = await run_turn(self._receive_for_turn, self._send_for_turn)
-                        if exchange.call.outcome in ("left", "unread"):
-                            break
-                        with anyio.fail_after(caller_timeout):
-                            await self._end_turn(exchange)
+                # An OSError is how a server says that the socket has closed.
+                with suppress(anyio.EndOfStream, OSError):
+                    await self._send({"type": "websocket.accept"})
+                    tasks.start_soon(self._read_messages, arrivals)
+                    await self._run_turns(waiting, run_turn, caller_timeout)
                 tasks.cancel_scope.cancel()
-        finally:
+        finally:  # give back all the memory that is still charged
+            self._last_charge.release()
             with arrivals, waiting, suppress(anyio.WouldBlock, anyio.EndOfStream):
-                self._last_charge.release()
                 while True:
                     self._take_message()
                     self._message = waiting.receive_nowait()
+
+    async def _run_turns(
+        self, waiting: MemoryObjectReceiveStream[_Waiting], run_turn: _RunTurn, timeout: float
+    ) -> None:
+        too_old_at = anyio.current_time() + _LIFETIME
+        while True:
+            with anyio.CancelScope(deadline=too_old_at) as clock:
+                self._message = await waiting.receive()
+            if clock.cancelled_caught or self._is_closed.is_set():
+                break
+            exchange = await run_turn(self._receive_for_turn, self._send_for_turn)
+            if exchange.call.outcome in ("left", "unread"):
+                return
+            with anyio.fail_after(timeout):  # which raises an OSError too
+                await self._end_turn(exchange)
+                if self._headers.get("connection") == "close":  # the gateway is shutting down
+                    await self._send({"type": "websocket.close", "code": _SERVICE_RESTART})
+                    return
+        if not self._is_closed.is_set():
+            with anyio.fail_after(timeout):
+                await self._send_error(400, _TOO_OLD)
+                await self._send({"type": "websocket.close"})
 
     # For a `Turn`.
 
