@@ -62,9 +62,10 @@ class TokenLogprob:
 
     def __post_init__(self) -> None:
         check("token", self.token, str)
-        if self.logprob != -math.inf:
+        if not isinstance(self.logprob, float) or not self.logprob < math.inf:
             check_number("logprob", self.logprob, int | float, least=-math.inf)
-        check("bytes", self.bytes, bytes | None)
+        if type(self.bytes) is not bytes:  # an answer may have a million of these
+            check("bytes", self.bytes, bytes | None)
         assign(self, "top", each("top", self.top, TokenLogprob))
 
 

@@ -8,7 +8,7 @@ listed here, under a new version.
 """
 
 import math
-from base64 import b64decode, b64encode
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import cache
@@ -85,10 +85,9 @@ def stored_as(tag: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
-def _tag_of(value: object) -> str | None:
-    if value is None or isinstance(value, str | int | float | bytes | dict):
-        return None
-    return next(tag for tag, cls in _CLASSES.items() if isinstance(value, cls))
+@cache
+def _tag_of(kind: type) -> str | None:
+    return next((tag for tag, cls in _CLASSES.items() if issubclass(kind, cls)), None)
 
 
 @cache
@@ -102,16 +101,24 @@ def store(value: object) -> dict[str, Any]:
 
 
 def _store(value: object) -> Any:
+    """An answer with logprobs has millions of values, so the most common kinds are tried first."""
+    kind: type = type(value)
+    if kind is str or value is None:
+        return value
+    if kind is float:
+        return None if value == -math.inf else value
     if isinstance(value, tuple):
-        return [_store(item) for item in value]
+        return [*map(_store, value)]
+    if isinstance(value, bytes):
+        return b2a_base64(value, newline=False).decode()
+    if tag := _tag_of(kind):
+        stored = {"type": tag}
+        for name in _fields(tag, VERSION):
+            stored[name] = _store(getattr(value, name))
+        return stored
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, bytes):
-        return b64encode(value).decode()
-    if not (tag := _tag_of(value)):
-        return None if value == -math.inf else thaw(value)
-    fields = {name: _store(getattr(value, name)) for name in _fields(tag, VERSION)}
-    return {"type": tag, **fields}
+    return None if value == -math.inf else thaw(value)
 
 
 def load(cls: type[T], data: Mapping[str, Any], allow_paths: bool) -> T:
@@ -143,19 +150,28 @@ def _load(data: object, version: int, allow_paths: bool) -> Any:
     tag = data.get("type")
     if not isinstance(tag, str) or tag not in _FIELDS:
         raise ValueError("a value's type is missing or unknown")
-    names = _fields(tag, version)
-    if data.keys() != {"type", *names}:
-        raise ValueError(f"a {tag} must have exactly the fields {', '.join(names)}")
+    keys, in_base64, may_nest, make = _reading_plan(tag, version)
+    if data.keys() != keys:
+        raise ValueError(f"a {tag} must have exactly the fields {', '.join(_fields(tag, version))}")
     if data.get("path") is not None and not allow_paths:
         raise ValueError("it names a file to send; pass allow_paths=True if you trust its source")
-    fields = {}
-    for name in names:
-        value = data[name]
-        if (tag, name) in _BASE64 and value is not None:
-            value = b64decode(value, validate=True)
-        elif name == "logprob" and value is None:
-            value = -math.inf
-        elif (tag, name) not in _FREE_JSON:
-            value = _load(value, version, allow_paths)
-        fields[name] = value
-    return getattr(_CLASSES[tag], "_from_stored", _CLASSES[tag])(**fields)
+    fields = dict(data)
+    del fields["type"]
+    for name in in_base64:
+        if fields[name] is not None:
+            fields[name] = a2b_base64(fields[name], strict_mode=True)
+    for name in may_nest:
+        if isinstance(value := fields[name], (list, dict)):
+            fields[name] = _load(value, version, allow_paths)
+    if fields.get("logprob", 0) is None:
+        fields["logprob"] = -math.inf
+    return make(**fields)
+
+
+@cache
+def _reading_plan(tag: str, version: int) -> tuple[set[str], list[str], list[str], Any]:
+    """Return a stored object's keys, those in base64, those that may hold values, and its maker."""
+    names, cls = _fields(tag, version), _CLASSES[tag]
+    in_base64 = [name for name in names if (tag, name) in _BASE64]
+    may_nest = [name for name in names if (tag, name) not in _BASE64 | _FREE_JSON]
+    return {"type", *names}, in_base64, may_nest, getattr(cls, "_from_stored", cls)
