@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from .._values.answer import ToolCallDelta
 from .._values.parts import ToolCall
-from .._values.request import Request, Tool, ToolMode
+from .._values.request import Request, Tool, ToolMode, with_fields
 from .._values.wire import provenance_of, with_provenance
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Fitted:
         """Return this with the request's fields changed, and the change named, if there is one."""
         if all(getattr(self.request, key) == value for key, value in fields.items()):
             return self
-        return replace(self, request=replace(self.request, **fields)).named(name)
+        return replace(self, request=with_fields(self.request, **fields)).named(name)
 
     def named(self, name: str) -> Self:
         is_new = name not in self.adjustments

@@ -15,7 +15,7 @@ _MAX_DEPTH = 160
 assign = object.__setattr__  # how a frozen dataclass stores a field that it has normalised
 
 
-def make_unchecked(cls: type[T], **fields: object) -> T:
+def make_unchecked(cls: type[T], /, **fields: object) -> T:
     """Make a dataclass from all its fields, which are in their final form. It is quicker."""
     value = object.__new__(cls)
     assign(value, "__dict__", fields)
@@ -55,6 +55,8 @@ def freeze(name: str, value: object) -> FrozenDict:
         return value
     if not isinstance(value, dict):
         check(name, value, Mapping)
+    elif not value:
+        return EMPTY
     frozen: FrozenDict = _frozen(name, value, 0)
     return frozen
 
@@ -117,6 +119,8 @@ def check_number(
     most: float = math.inf,
 ) -> None:
     """Require a finite number in a range. `kind` may allow floats and None; a bool is no number."""
+    if type(value) is int and least <= value <= most and abs(value) < 2**63:
+        return  # the usual case, and every `kind` allows it
     if isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not bool")
     check(name, value, kind)

@@ -1,8 +1,8 @@
 """Where a request came from, if a server read it from a caller."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from .parts import Opaque
 
@@ -48,6 +48,8 @@ class Origin:
     allowed_tools: the caller's limit on which tools the model may call.
     is_large: whether the body was so large that a client should work on it in a thread.
     is_rewritten: whether a `Rewrite` will see the answer, which must then be read in full.
+    to_json: a quicker function from the values of a backend's body to its bytes, such as
+        `orjson.dumps`. It raises `TypeError` for what it cannot write exactly.
     content_paths: where each `Opaque` part of content stood in the body, for error messages.
     """
 
@@ -65,10 +67,15 @@ class Origin:
     allowed_tools: AllowedTools | None = None
     is_large: bool = False
     is_rewritten: bool = False
+    to_json: Callable[[Any], bytes] | None = None
     content_paths: Sequence[tuple[Opaque, str]] = ()
 
     def __repr__(self) -> str:
         return f"<Origin {self.protocol}>"
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed."""
+        return type(self)(**vars(self) | changes)
 
     def is_fixed(self, request: "Request", name: str) -> bool:
         """Say whether the request's `model` or `max_tokens` is the operator's decision."""

@@ -4,7 +4,8 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack
+from functools import partial
+from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from .._protocol_table import PROTOCOL_NAMES
 from .answer import Completion
@@ -18,6 +19,7 @@ from .checks import (
     each,
     freeze,
     frozen_headers,
+    make_unchecked,
 )
 from .errors import Partial
 from .origin import Origin
@@ -34,11 +36,12 @@ from .parts import (
 )
 from .stored import load, store, stored_as
 
+R = TypeVar("R", bound="Request")
+
 Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
 ToolMode: TypeAlias = Literal["auto", "none", "required"]
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "auto"]
 
-_MAYBE_BOOL = bool | None
 _PARTS_OF_ROLE = {
     "user": str | UserPart,
     "assistant": str | AnswerPart,
@@ -111,7 +114,7 @@ class Message:
         if not parts and role != "assistant":
             raise ValueError(f"a {role} message needs at least one part")
         assign(self, "role", role)
-        assign(self, "parts", tuple(Text(p) if isinstance(p, str) else p for p in parts))
+        assign(self, "parts", tuple([Text(p) if isinstance(p, str) else p for p in parts]))
 
     @property
     def text(self) -> str:
@@ -216,39 +219,14 @@ class Request:
     origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        check_name("model", self.model)
-        check("system", self.system, str | None)
-        check("parallel_tool_calls", self.parallel_tool_calls, _MAYBE_BOOL)
-        check("prompt_cache", self.prompt_cache, _MAYBE_BOOL)
-        check("web_search", self.web_search, _MAYBE_BOOL)
-        check("include_usage", self.include_usage, _MAYBE_BOOL)
-        check("context", self.context, Mapping)
-        check("origin", self.origin, Origin | None)
-        check_number("max_tokens", self.max_tokens, int | None, least=1)
-        check_number("temperature", self.temperature, int | float | None)
-        check_number("top_p", self.top_p, int | float | None, most=1)
-        check_number("seed", self.seed, int | None, least=-math.inf)
-        check_number("logprobs", self.logprobs, int | None)
-        if not isinstance(self.tool_choice, Tool | None):
-            check_choice("tool_choice, if not a Tool,", self.tool_choice, ToolMode)
-        check("response_format", self.response_format, Schema | str | None, _FOR_SCHEMAS)
-        if isinstance(self.response_format, str):
-            check_choice("response_format, if not a Schema,", self.response_format, Literal["json"])
-        if self.reasoning_effort is not None:
-            check_choice("reasoning_effort", self.reasoning_effort, Effort)
-        assign(self, "messages", each("messages", self.messages, Message, _FOR_MESSAGES))
-        assign(self, "tools", each("tools", self.tools, Tool, _FOR_TOOLS))
-        assign(self, "stop", each("stop", self.stop, str))
-        assign(self, "extra", freeze("extra", self.extra))
-        assign(self, "extra_for", freeze("extra_for", self.extra_for))
-        for protocol, fields in self.extra_for.items():
-            if protocol not in PROTOCOL_NAMES:
-                raise ValueError(f"each key of extra_for must be one of {PROTOCOL_NAMES}")
-            check("each value of extra_for", fields, Mapping)
-        assign(self, "headers", frozen_headers(self.headers))
-        assign(self, "context", FrozenDict(self.context))
-        if len({tool.name for tool in self.tools}) < len(self.tools):
-            raise ValueError("two tools have the same name")
+        self._check(_CHECKS)
+
+    def _check(self, names: Iterable[str]) -> None:
+        fields = vars(self)
+        for name in names:
+            if (value := fields[name]) is not None or name in _NEVER_NONE:
+                normalised = _CHECKS[name](name, value)
+                fields[name] = value if normalised is None else normalised
 
     @property
     def pending_calls(self) -> tuple[ToolCall, ...]:
@@ -268,8 +246,8 @@ class Request:
         """
         origin = changes.get("origin", self.origin)
         if origin and (fixed := changes.keys() & {"model", "max_tokens"} - origin.fixed):
-            changes["origin"] = dataclasses.replace(origin, fixed=origin.fixed | fixed)
-        return dataclasses.replace(self, **changes)
+            changes["origin"] = origin.replace(fixed=origin.fixed | fixed)
+        return with_fields(self, **changes)
 
     def user(self, *parts: UserPart | str) -> Self:
         """Return a request with a user message added."""
@@ -333,6 +311,77 @@ class Request:
         from ..openai_chat._from_openai import request_from_openai
 
         return request_from_openai(body)
+
+
+def with_fields(request: R, /, **changes: Any) -> R:
+    """Do what `dataclasses.replace` does, but check only the fields that change.
+
+    A gateway changes each request several times, and checking all fields is most of that work.
+    """
+    if type(request) is not Request or not changes.keys() <= _CHECKS.keys():
+        return dataclasses.replace(request, **changes)
+    changed = make_unchecked(type(request), **vars(request) | changes)
+    changed._check(changes)
+    return changed
+
+
+def _check_tools(name: str, given: Iterable[Tool]) -> Sequence[Tool]:
+    tools = each(name, given, Tool, _FOR_TOOLS)
+    if len({tool.name for tool in tools}) < len(tools):
+        raise ValueError("two tools have the same name")
+    return tools
+
+
+def _check_tool_choice(name: str, choice: object) -> None:
+    if not isinstance(choice, Tool):
+        check_choice(f"{name}, if not a Tool,", choice, ToolMode)
+
+
+def _check_format(name: str, format: object) -> None:
+    check(name, format, Schema | str | None, _FOR_SCHEMAS)
+    if isinstance(format, str):
+        check_choice(f"{name}, if not a Schema,", format, Literal["json"])
+
+
+def _check_extra_for(name: str, given: object) -> FrozenDict:
+    for protocol, fields in (extra_for := freeze(name, given)).items():
+        if protocol not in PROTOCOL_NAMES:
+            raise ValueError(f"each key of {name} must be one of {PROTOCOL_NAMES}")
+        check(f"each value of {name}", fields, Mapping)
+    return extra_for
+
+
+def _check_context(name: str, context: Any) -> FrozenDict:
+    check(name, context, Mapping)
+    return FrozenDict(context)
+
+
+# Each gets a field's name and its value. If it returns anything, the field holds that instead.
+_CHECKS: Mapping[str, Callable[[str, Any], object]] = {
+    "model": check_name,
+    "messages": partial(each, kind=Message, hint=_FOR_MESSAGES),
+    "system": partial(check, kind=str | None),
+    "tools": _check_tools,
+    "tool_choice": _check_tool_choice,
+    "parallel_tool_calls": partial(check, kind=bool | None),
+    "response_format": _check_format,
+    "max_tokens": partial(check_number, kind=int | None, least=1),
+    "temperature": partial(check_number, kind=int | float | None),
+    "top_p": partial(check_number, kind=int | float | None, most=1),
+    "stop": partial(each, kind=str),
+    "seed": partial(check_number, kind=int | None, least=-math.inf),
+    "reasoning_effort": partial(check_choice, literal=Effort),
+    "logprobs": partial(check_number, kind=int | None),
+    "prompt_cache": partial(check, kind=bool | None),
+    "web_search": partial(check, kind=bool | None),
+    "include_usage": partial(check, kind=bool | None),
+    "extra": freeze,
+    "extra_for": _check_extra_for,
+    "headers": lambda name, headers: frozen_headers(headers),
+    "context": _check_context,
+    "origin": partial(check, kind=Origin | None),
+}
+_NEVER_NONE = {"model", "messages", "tools", "stop", "extra", "extra_for", "headers", "context"}
 
 
 def map_attachments(message: Message, change: Callable[[Any], Any]) -> Message:
