@@ -1,13 +1,11 @@
 """From a request as its program or its caller made it, to the one that a protocol is sent."""
 
-from dataclasses import replace
-
 from ._fitting.fit import fit
 from ._fitting.fitted import Adapt, Fitted
 from ._fitting.strict import fit_strict
 from ._protocol import WireProtocol
 from ._values.errors import Error
-from ._values.request import Request
+from ._values.request import Request, with_fields
 
 
 def adapt_level(request: Request, adapt: Adapt) -> Adapt:
@@ -28,7 +26,7 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
     if origin.is_fixed(request, "max_tokens") and "max_tokens" not in origin.fixed:
         request = request.replace(max_tokens=request.max_tokens)  # svir may lower it later
     if request.max_tokens is None and protocol.api.needs_max_tokens:
-        request = replace(request, max_tokens=origin.default_max_tokens)
+        request = with_fields(request, max_tokens=origin.default_max_tokens)
     # These are imported here, since most programs play no server.
     from .server._role import role_named
     from .server._translation import translate

@@ -1,6 +1,5 @@
 """The state of one encoding, and the pieces that all protocols write alike."""
 
-import json
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 from .._values.errors import Error
-from .._values.jsontext import Object, parse
+from .._values.jsontext import Object, compact, parse, parse_to_send
 from .._values.media import image_type, split_data_url
 from .._values.parts import (
     Attachment,
@@ -32,9 +31,6 @@ from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, THINKING, without_f
 # A body whose files are not measured yet.
 Layout: TypeAlias = list[bytes | Attachment]
 
-_dumps = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
-).encode
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _ATTRIBUTE = str.maketrans({'"': "&quot;", "<": "&lt;", ">": "&gt;", "\n": " ", "\r": " "})
 
@@ -61,9 +57,10 @@ class EncodingContext:
         self.keeps_blocks = False  # whether a message's texts stay apart, and are not joined
         self._gaps: Layout = []
 
-    def lay_out(self, fields: Object) -> Layout:
+    def lay_out(self, fields: Object, to_json: Callable[[Any], bytes] | None = None) -> Layout:
+        """`to_json` is that of the request's `Origin`."""
         try:
-            data = _to_bytes(fields)
+            data = _to_bytes(fields, to_json)
         except (ValueError, RecursionError):
             raise self.cannot_carry("a number or a nesting that large") from None
         if not self._gaps:
@@ -297,9 +294,12 @@ def _opaque_of(part: Part) -> Opaque | None:
     return getattr(part, "opaque", None)
 
 
-def _to_bytes(value: object) -> bytes:
+def _to_bytes(value: object, quickly: Callable[[Any], bytes] | None = None) -> bytes:
+    if quickly:
+        with suppress(TypeError):
+            return quickly(value)
     # Only a surrogate half cannot be encoded, and its escape is the same in JSON.
-    return _dumps(value).encode(errors="backslashreplace")
+    return compact(value).encode(errors="backslashreplace")
 
 
 def present(fields: Mapping[str, Any]) -> Object:
@@ -321,7 +321,7 @@ def arguments_text(call: ToolCall) -> str:
 
 def arguments_object(call: ToolCall) -> Object:
     """Like `arguments_text`, for a protocol that wants them parsed."""
-    return arguments if isinstance(arguments := parse(call.arguments), dict) else {}
+    return arguments if isinstance(arguments := parse_to_send(call.arguments), dict) else {}
 
 
 def result_text(result: ToolResult) -> str:

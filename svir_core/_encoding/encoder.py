@@ -1,7 +1,7 @@
 """What every protocol's encoder shares: options, `extra`, and the exact size."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.origin import Origin
 from .._values.parts import Image, Opaque
-from .._values.request import Message, Request, Tool
+from .._values.request import Message, Request, Tool, with_fields
 from .body import Body, FileSpan, ImageBytes, needs_files
 from .client_extra import with_defaults
 from .context import EncodingContext, Layout, present
@@ -98,12 +98,12 @@ class BaseEncoder:
         if request.origin and request.origin.protocol == self.format.protocol:
             return request
         messages = in_order(request.messages)
-        return request if messages is request.messages else replace(request, messages=messages)
+        return request if messages is request.messages else with_fields(request, messages=messages)
 
     def lay_out(self, request: Request, adjustments: frozenset[str] = frozenset()) -> Layout:
         """The first half of `encode`. Before the second, svir_adapters measures the files."""
         fields, context = self.write(request, adjustments)
-        return context.lay_out(fields)
+        return context.lay_out(fields, request.origin.to_json if request.origin else None)
 
     def write(
         self, request: Request, adjustments: frozenset[str]
@@ -192,7 +192,9 @@ class BaseEncoder:
         context = EncodingContext(format.protocol, frozenset(), extra, False, is_bare=True)
         context.keeps_blocks = True
         opening = as_read.messages[: max(outside, 0)]
-        return self._fields(replace(as_read, model=model, system=system, messages=opening), context)
+        return self._fields(
+            with_fields(as_read, model=model, system=system, messages=opening), context
+        )
 
     def make_body(self, request: Request, segments: Iterable[bytes | FileSpan]) -> Body:
         """The second half of `encode`."""
@@ -262,7 +264,7 @@ def _override(general: Mapping[str, Any], special: Mapping[str, Any]) -> Object:
 def _with_system_as_message(request: Request) -> Request:
     if request.system is None:
         return request
-    return replace(
+    return with_fields(
         request, system=None, messages=(Message("system", [request.system]), *request.messages)
     )
 
@@ -325,7 +327,7 @@ def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Req
         )
     if choice is None and request.parallel_tool_calls is None:
         return request
-    return replace(request, tool_choice=None, parallel_tool_calls=None)
+    return with_fields(request, tool_choice=None, parallel_tool_calls=None)
 
 
 def _merge(fields: Mapping[str, Any], extra: Mapping[str, Any], path: str = "") -> Object:

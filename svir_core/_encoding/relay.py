@@ -63,9 +63,10 @@ def find_unchanged(messages: Sequence[Message], spans: Sequence[Span]) -> Iterat
     while position < len(messages):
         if not (span := by_identity.get(id(messages[position]))):
             if by_outline is None:
-                by_outline = defaultdict(deque)
+                by_outline, kept = defaultdict(deque), set(map(id, messages))
                 for each in usable:
-                    by_outline[_outline(each.messages[0])].append(each)
+                    if id(each.messages[0]) not in kept:
+                        by_outline[_outline(each.messages[0])].append(each)
             similar = by_outline[_outline(messages[position])]
             span = similar.popleft() if similar else None
         end = position + len(span.messages) if span else position

@@ -78,7 +78,7 @@ def _frozen(name: str, value: Any, depth: int) -> Any:
     for key, item in value.items():
         if not isinstance(key, str):
             raise TypeError(f"{name} must be JSON, whose keys are strings")
-        copy[key] = _frozen(name, item, depth + 1)
+        copy[key] = item if type(item) is str else _frozen(name, item, depth + 1)
     return FrozenDict(copy)
 
 
@@ -98,8 +98,8 @@ def check(name: str, value: object, kind: Any, hint: str = "") -> None:
 
 def check_name(name: str, value: object) -> None:
     """Require a string that is not empty."""
-    check(name, value, str)
-    if not value:
+    if not (isinstance(value, str) and value):
+        check(name, value, str)
         raise ValueError(f"{name} must not be empty")
 
 

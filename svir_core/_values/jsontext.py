@@ -24,6 +24,9 @@ def _no_constant(name: str) -> NoReturn:
 
 
 PARSER = json.JSONDecoder(parse_constant=_no_constant)
+compact = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
 
 
 def parse_at(text: str, start: int, parser: json.JSONDecoder = PARSER) -> tuple[Any, int] | None:
@@ -37,16 +40,30 @@ def parse_at(text: str, start: int, parser: json.JSONDecoder = PARSER) -> tuple[
     raise Error("response_limit", "the JSON has a number too long or nesting too deep to parse")
 
 
-def parse(text: str, default: Any = None) -> Any:
+def parse(text: str, default: Any = None, parser: json.JSONDecoder = PARSER) -> Any:
     """Return the value of a JSON text, or `default` if it has none that the parser can take."""
     try:
-        return PARSER.decode(text)
+        return parser.decode(text)
     except (ValueError, RecursionError):
         return default
 
 
+def parse_to_send(text: str) -> Any:
+    """Like `parse`, for a value that goes into a request's body, and so must have no infinity."""
+    return parse(text, parser=_FINITE_PARSER)
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise Error("unsupported", "the request has a number too large for a float", unsent=True)
+    return number
+
+
+_FINITE_PARSER = json.JSONDecoder(parse_constant=_no_constant, parse_float=_finite)
+
+
 def serialise(value: Any) -> str:
-    return json.dumps(safe_copy(value), ensure_ascii=False, separators=(",", ":"))
+    return compact(safe_copy(value))
 
 
 def field(source: Object, key: str, kind: type[T]) -> T | None:

@@ -62,6 +62,9 @@ class Opaque:
 
 _MAYBE_OPAQUE = Opaque | None
 
+# A gateway makes hundreds of texts, tool calls and results for each request. So those three first
+# test for their usual form, which is several times quicker than the checks that name a fault.
+
 
 @stored_as("text")
 @dataclass(frozen=True)
@@ -73,8 +76,9 @@ class Text:
     opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
-        check("text", self.text, str)
-        check("opaque", self.opaque, _MAYBE_OPAQUE)
+        if type(self.text) is not str or self.opaque is not None:
+            check("text", self.text, str)
+            check("opaque", self.opaque, _MAYBE_OPAQUE)
 
 
 @stored_as("reasoning")
@@ -108,10 +112,12 @@ class ToolCall:
     opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
-        check_name("id", self.id)
-        check_name("name", self.name)
-        check("arguments", self.arguments, str)
-        check("opaque", self.opaque, _MAYBE_OPAQUE)
+        are_strings = type(self.id) is type(self.name) is type(self.arguments) is str
+        if not (are_strings and self.id and self.name and self.opaque is None):
+            check_name("id", self.id)
+            check_name("name", self.name)
+            check("arguments", self.arguments, str)
+            check("opaque", self.opaque, _MAYBE_OPAQUE)
 
     def json(self) -> dict[str, Any]:
         """Parse the arguments. Raises `invalid_output` unless they are a JSON object."""
@@ -339,10 +345,12 @@ class ToolResult:
     opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
-        check_name("call_id", self.call_id)
-        check("content", self.content, str, "; images and documents go in attachments=")
-        check("is_error", self.is_error, bool)
-        check("opaque", self.opaque, _MAYBE_OPAQUE)
+        are_strings = type(self.call_id) is type(self.content) is str
+        if not (are_strings and self.call_id and self.is_error is False and self.opaque is None):
+            check_name("call_id", self.call_id)
+            check("content", self.content, str, "; images and documents go in attachments=")
+            check("is_error", self.is_error, bool)
+            check("opaque", self.opaque, _MAYBE_OPAQUE)
         assign(self, "attachments", each("attachments", self.attachments, _ATTACHMENT))
 
 

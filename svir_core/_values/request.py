@@ -119,12 +119,12 @@ class Message:
     @property
     def text(self) -> str:
         """The text of its `Text` parts, joined."""
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
         """The calls among its parts."""
-        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+        return tuple([part for part in self.parts if isinstance(part, ToolCall)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON, which `from_dict` of this and every later version reads."""

@@ -11,18 +11,19 @@ after a place that was cached. svir uses three of the four marks that a request 
 The top-level `cache_control` would do much the same, but Bedrock and Vertex do not accept it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .._values.jsontext import Object
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
+_HOLD_BLOCKS = ("system", "tools", "messages", "content")
 _UNMARKABLE = ("thinking", "redacted_thinking")
 
 
 def add_cache_marks(fields: Object, extra: Mapping[str, Any]) -> None:
     """Add marks to a body, unless it has marks of its caller's. No block is changed in place."""
-    if any("cache_control" in holder for holder in (extra, *_holders(fields), *_holders(extra))):
+    if _has_marks([fields, extra]):
         return
     if fields["system"]:
         fields["system"] = _marked(fields["system"])
@@ -40,10 +41,12 @@ def _marked(content: Any) -> list[Any]:
     return [*others, last if last.get("type") in _UNMARKABLE else {**last, **_MARK}]
 
 
-def _holders(fields: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """Yield every object that could bear a mark."""
-    for key in "system", "tools", "messages", "content":
-        for item in items if isinstance(items := fields.get(key), list) else ():
-            if isinstance(item, dict):
-                yield item
-                yield from _holders(item)
+def _has_marks(holders: list[Any]) -> bool:
+    for holder in holders:
+        if isinstance(holder, dict):
+            if "cache_control" in holder:
+                return True
+            for key in _HOLD_BLOCKS:
+                if key in holder and isinstance(holder[key], list) and _has_marks(holder[key]):
+                    return True
+    return False

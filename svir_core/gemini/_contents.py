@@ -14,7 +14,7 @@ from .._encoding.context import (
     present,
 )
 from .._encoding.rules import CALL_IDS
-from .._values.jsontext import Object, parse
+from .._values.jsontext import Object, parse_to_send
 from .._values.media import IMAGE_TYPES, PDF
 from .._values.parts import (
     Document,
@@ -221,7 +221,7 @@ def _opaque_of(part: Part) -> Opaque | None:
 
 def _response(result: ToolResult, is_json: bool) -> Object:
     """A result stays a string unless it asks otherwise: a key such as `$ref` in it is refused."""
-    if is_json and isinstance(whole := parse(result.content), dict):
+    if is_json and isinstance(whole := parse_to_send(result.content), dict):
         return whole
     return {"error" if result.is_error else "output": result.content}
 

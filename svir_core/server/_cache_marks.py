@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._values.parts import Opaque, Reasoning
-from .._values.request import Message, Request
+from .._values.request import Message, Request, with_fields
 
 _ANTHROPIC, _OPENAI = "cache_control", "prompt_cache_breakpoint"
 _MAX_MARKS = 4  # on Messages
@@ -39,7 +39,7 @@ def carry_marks(request: Request, source: str, target: str, dropped: list[str]) 
         return replace(holder, opaque=Opaque(target, mark)) if mark else holder
 
     messages = [Message(message.role, map(carried, message.parts)) for message in request.messages]
-    return replace(request, tools=[*map(carried, request.tools)], messages=messages)
+    return with_fields(request, tools=[*map(carried, request.tools)], messages=messages)
 
 
 def _mark_for(holder: Any, role: str, target: str) -> dict[str, Any] | None:

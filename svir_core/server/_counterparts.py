@@ -7,7 +7,6 @@ table in `_encoding/options.py`. Hosted tools and kinds of output take more than
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from .._encoding.context import is_search_tool
@@ -16,7 +15,7 @@ from .._encoding.relay import CONTAINERS
 from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.origin import Origin
-from .._values.request import Request
+from .._values.request import Request, with_fields
 
 _MODALITIES = {"chat": "modalities", "gemini": "generationConfig.responseModalities"}
 _ALLOWED_DOMAINS = {"messages": "allowed_domains", "responses": "filters.allowed_domains"}
@@ -67,7 +66,7 @@ class _Translation:
             if path in UNTRANSLATABLE and value:
                 raise cannot_carry(path)
             self._dropped.append(path)
-        return replace(self._request, extra_for={self._target: self._moved}, **self._changes)
+        return with_fields(self._request, extra_for={self._target: self._moved}, **self._changes)
 
     def _take(self, path: str) -> Any:
         if (value := get_path(self._left, path)) is not None:
@@ -139,7 +138,7 @@ class _Translation:
             names = set(allowed.names)
             tools = [tool for tool in self._request.tools if tool.name in names]
             mode: Any = allowed.mode
-            self._request = replace(self._request, tools=tools, tool_choice=mode)
+            self._request = with_fields(self._request, tools=tools, tool_choice=mode)
 
     def move_hosted_tools(self) -> None:
         """A hosted tool is a demand if it is forced, or if there is no function to call instead.

@@ -79,15 +79,21 @@ class Fields:
         return self._left.pop(key, None)
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        value = self.take(key)
+        # A long history has thousands of fields, so this and `need` save the call of `take`.
+        self.notes.last_read = self
+        value = self._left.pop(key, None)
         if value is None or isinstance(value, kind):
             return value
-        raise self.fault(key, f"must be {_TYPE_NAMES[kind]}")
+        raise self._wrong(key, value, kind)
 
     def need(self, key: str, kind: type[T]) -> T:
-        if (value := self.get(key, kind)) is None:
-            raise self.fault(key, "is missing")
-        return value
+        self.notes.last_read = self
+        if isinstance(value := self._left.pop(key, None), kind):
+            return value
+        raise self._wrong(key, value, kind)
+
+    def _wrong(self, key: str, value: object, kind: type) -> Error:
+        return self.fault(key, "is missing" if value is None else f"must be {_TYPE_NAMES[kind]}")
 
     def name(self, key: str) -> str:
         """Take a string that is needed, and not empty."""
@@ -150,8 +156,6 @@ class Fields:
 
     def leftover(self) -> Object:
         """Take the fields that are left."""
-        if not self._left:
-            return {}
         rest = {key: value for key, value in self._left.items() if value is not None}
         self._left = {}
         for key, value in rest.items():
@@ -161,15 +165,17 @@ class Fields:
 
     def rest(self, prefix: str = "") -> Object:
         """Take the fields that are left, and note that other protocols will not get them."""
+        if not self._left:
+            return {}
         rest = self.leftover()
         self.notes.hints += [f"{prefix}{key}" for key, value in rest.items() if not is_blank(value)]
         return rest
 
     def opaque(self, **more: Any) -> Opaque | None:
         """Return the `rest` as a part's opaque data."""
-        data = self.rest()
-        if data or more:
-            data = {key: value for key, value in data.items() if not is_blank(value)} | more
+        if not (self._left or more):
+            return None
+        data = {key: value for key, value in self.rest().items() if not is_blank(value)} | more
         return Opaque(self.notes.protocol, data) if data else None
 
     def whole(self) -> Opaque:

@@ -3,19 +3,19 @@
 import math
 from base64 import b64decode
 from collections.abc import Callable, Sequence
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from .._encoding.options import EFFORT_LEVELS, PLAIN_OPTIONS
 from .._values.jsontext import Object, is_blank, serialise
 from .._values.media import PDF, type_by_name
 from .._values.parts import (
+    Attachment,
     Detail,
     Document,
     Image,
     Opaque,
     Part,
     Text,
-    TextFile,
     ToolResult,
     split_data_url,
 )
@@ -168,16 +168,19 @@ def make_result(
 
     `joint` goes between the texts, and `own` has more fields for the result's opaque data.
     """
-    texts = [part for part in parts if isinstance(part, Text)]
-    attachments = [part for part in parts if isinstance(part, Image | Document | TextFile)]
-    if any(isinstance(part, Opaque) for part in parts):
-        return fields.as_content()
+    texts: list[str] = []
+    attachments: list[Any] = []
     own = dict(own or {})
-    for text in texts:
-        if text.opaque and "cache_control" in text.opaque.data:
-            own["cache_control"] = text.opaque.data["cache_control"]
-    content = joint.join(text.text for text in texts)
-    opaque = fields.opaque(**own)
+    for part in parts:
+        if isinstance(part, Text):
+            texts.append(part.text)
+            if part.opaque and "cache_control" in part.opaque.data:
+                own["cache_control"] = part.opaque.data["cache_control"]
+        elif isinstance(part, Opaque):
+            return fields.as_content()
+        elif isinstance(part, Attachment):
+            attachments.append(part)
+    content, opaque = joint.join(texts), fields.opaque(**own)
     return ToolResult(call_id, content, attachments=attachments, opaque=opaque, is_error=is_error)
 
 

@@ -124,8 +124,9 @@ def _search(body: Mapping[str, Any]) -> Iterator[tuple[_Path, bool]]:
     while waiting:
         holder, under, path = waiting.pop()
         if isinstance(holder, list):
-            inner = enumerate(holder)
-            waiting += [(v, under, (path, n)) for n, v in inner if isinstance(v, dict | list)][::-1]
+            for n in reversed(range(len(holder))):
+                if isinstance(holder[n], (dict, list)):
+                    waiting.append((holder[n], under, (path, n)))
             continue
         if under == "input" and path and _is_only_an_id(holder):
             yield (path, "id"), False
@@ -134,18 +135,23 @@ def _search(body: Mapping[str, Any]) -> Iterator[tuple[_Path, bool]]:
                 continue
             if (name := _normal(key)) in _DATA.get(under, ()):
                 continue
-            if _is_reference(name, value, under):
-                yield (path, key), False
-            elif _chooses_model(name, under) or _is_second_model(key, name, under, path):
-                yield (path, key), True
-            if isinstance(value, dict | list):
+            if key not in _HARMLESS:
+                if _is_reference(name, value, under):
+                    yield (path, key), False
+                elif _chooses_model(name, under) or _is_second_model(key, name, under, path):
+                    yield (path, key), True
+            if isinstance(value, (dict, list)):
                 # Only the body itself stands under "", so that no odd key can pass for it.
                 inner_name = "" if name in _HOLD_OPTIONS else name or "?"
                 waiting.append((value, inner_name, (path, key)))
 
 
-# The keys of nearly all strings in a history. Skipping them halves the time.
-_HARMLESS = frozenset({"role", "type", "content", "text", "id", "name", "arguments"})
+# Nearly all keys in a history are these, of which none is a reference or chooses a model. What they
+# hold is still searched. Not testing the keys themselves saves most of the time.
+_HARMLESS = frozenset(
+    {"role", "type", "content", "text", "id", "name", "arguments", "description"}
+    | {"function", "tool_calls", "tool_call_id", "tool_use_id"}
+)
 
 
 def _normal(key: object) -> str:

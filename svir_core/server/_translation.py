@@ -13,7 +13,7 @@ from itertools import groupby
 from .._fitting.fitted import Fitted, renamed
 from .._values.origin import Origin
 from .._values.parts import Image, Opaque, Part, Reasoning, Text, make_call_id
-from .._values.request import Message, Request, Tool
+from .._values.request import Message, Request, Tool, with_fields
 from ._cache_marks import carry_marks, has_mark
 from ._counterparts import cannot_carry, translate_options
 from ._role import role_named
@@ -32,7 +32,7 @@ def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -
         raise cannot_carry(origin.demands[0])
     request, carried = translate_options(request, origin, protocol, dropped, may_drop)
     request = role_named(origin.protocol).for_other_protocol(request, dropped)
-    request = replace(request, messages=[*_with_stand_ins(request.messages, origin)])
+    request = with_fields(request, messages=[*_with_stand_ins(request.messages, origin)])
     if _has_own_reasoning(request.messages, origin.protocol):
         dropped.append("returned_reasoning")
     request = carry_marks(request, origin.protocol, protocol, dropped)
@@ -43,7 +43,7 @@ def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -
         messages = _with_images_from_user(messages)
     headers = {name: value for name, value in request.headers.items() if name not in origin.headers}
     dropped += (name for name in origin.headers if name in request.headers and "beta" in name)
-    request = replace(request, system=system, messages=[*messages], headers=headers)
+    request = with_fields(request, system=system, messages=[*messages], headers=headers)
     role_named(protocol).check_other_protocol(request)
 
     short_names = _short_names(request)
@@ -139,7 +139,7 @@ def _with_short_names(request: Request, short: Mapping[str, str]) -> Request:
         return replace(tool, name=short[tool.name]) if tool.name in short else tool
 
     choice = request.tool_choice
-    return replace(
+    return with_fields(
         request,
         tools=[*map(shortened, request.tools)],
         tool_choice=shortened(choice) if isinstance(choice, Tool) else choice,

@@ -172,7 +172,8 @@ def _assistant(message: Fields) -> list[Part | Carrier]:
         items += _content(message, is_answer=True)
     if refusal := message.get("refusal", str):
         items.append(Text(refusal))
-    items += [_part(image, is_answer=True) for image in message.objects("images")]
+    if "images" in message.raw:
+        items += [_part(image, is_answer=True) for image in message.objects("images")]
     for call in message.objects("tool_calls") if message.raw.get("tool_calls") else ():
         items += _call(call)
     message.skip("content", "tool_calls")  # where they were empty
