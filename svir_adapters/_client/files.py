@@ -44,7 +44,7 @@ def payload(body: Body, on_block: Callable[[], None]) -> bytes | AsyncIterable[b
     `on_block` is called for each block that the transport takes. That shows the deadlines that
     the upload is advancing, even if the transport is a user's own and reports nothing.
     """
-    has_files = any(isinstance(segment, FileSpan) for segment in body.segments)
+    has_files = FileSpan in map(type, body.segments)
     return _Repeatable(body, on_block) if has_files else bytes(body)
 
 

@@ -154,7 +154,7 @@ class Sender:
         see what it is. With a limit of 0, such a response is an error.
         """
         attempts, layout = await work_on(request, self._first_attempt, request)
-        if not all(isinstance(segment, bytes) for segment in layout):
+        if len(layout) > 1 and not all(isinstance(segment, bytes) for segment in layout):
             attempts, layout = self._first_attempt(await with_true_types(request))
         failure, has_sent = None, False
         secrets_used = []  # an `api_key` function may give another key for each attempt

@@ -20,7 +20,7 @@ closes them with itself, and only its own tokens count for the deadlines further
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack, suppress
 from contextvars import copy_context
 from typing import Any
@@ -76,6 +76,8 @@ class EventBuffer(Stream[Event]):
     # Connecting streams and deadlines.
 
     def _guard(self, deadline: Deadline) -> None:
+        if deadline.kind == "first_token" and self._has_token:
+            return
         self._deadlines.append(deadline)
         deadline.guard(self, self._has_token)
         self._pass_down(deadline)
@@ -104,18 +106,20 @@ class EventBuffer(Stream[Event]):
 
     # Reading.
 
-    async def _read(self) -> None:
-        """Read more events. After the last one, close the stream and raise what ends it."""
-        if self._is_reading and not self._unattended_read:
+    def _read(self) -> Awaitable[None]:
+        """Read more events. After the last one, close the stream and raise what ends it.
+
+        This is no coroutine itself, because each level of those costs time for every event.
+        """
+        if self._unattended_read:
+            return self._wait_for(self._unattended_read)
+        if self._is_reading:
             raise anyio.BusyResourceError("reading from")
-        if self._has_read_all and not self._unattended_read:
-            await self._end()
-            raise self._ending()
+        return self._end() if self._has_read_all else self._read_source()
+
+    async def _wait_for(self, unattended_read: anyio.Event) -> None:
         try:
-            if self._unattended_read:
-                await self._unattended_read.wait()
-            else:
-                await self._read_source()
+            await unattended_read.wait()
         except BaseException:
             await self._close_as_failed()
             raise
@@ -143,6 +147,11 @@ class EventBuffer(Stream[Event]):
                         await deadline.take_effect()
                 if items:
                     return
+        except BaseException:
+            self._is_reading = False
+            if not self._unattended_read:
+                await self._close_as_failed()
+            raise
         finally:
             self._is_reading = False
 
@@ -161,9 +170,18 @@ class EventBuffer(Stream[Event]):
         self._events += items
 
     def _note_token(self) -> None:
-        self._has_token = True
         for deadline in self._token_listeners():
             deadline.token_came(self)
+        if not self._has_token:
+            self._has_token = True
+            self._drop_met_deadlines()
+
+    def _drop_met_deadlines(self) -> None:
+        """A `first_token` deadline has no more to do, and would cost time in every later read."""
+        for deadline in [*self._deadlines]:
+            if deadline.kind == "first_token":
+                deadline.stop()
+                self._deadlines.remove(deadline)
 
     def _note_held_token(self) -> None:
         """Count a token that the source holds back, here and in the streams that this one feeds.
@@ -255,7 +273,7 @@ class EventBuffer(Stream[Event]):
         return crash or super()._ending()
 
     async def _end(self) -> None:
-        """Show the hooks the failure that follows the events, if there is one, and close."""
+        """Show the hooks the failure that follows the events, if there is one, close, and raise."""
         self._has_raised = True
         try:
             if self._failure and not self._has_ended:
@@ -265,6 +283,7 @@ class EventBuffer(Stream[Event]):
                 self._hooks.show(self._failure, number)
         finally:
             await self.aclose()
+        raise self._ending()
 
     async def _close_as_failed(self) -> None:
         """Close after a cancellation or a hook's exception. No later read finds a clean end."""

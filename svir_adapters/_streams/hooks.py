@@ -31,7 +31,9 @@ class Hooks:
 
     def close(self) -> None:
         """Call the closers, each once, and each whatever another raises."""
-        if self.closers:
+        if len(self.closers) == 1:
+            self.closers.pop()()
+        elif self.closers:
             closers, self.closers = self.closers, []
             with ExitStack() as stack:
                 for closer in reversed(closers):

@@ -15,6 +15,7 @@ from svir_core._fitting.fitted import Fitted
 from svir_core._values.wire import Provenance
 
 from .._transport.reading import Reader
+from .deltas import DELTAS
 
 Items: TypeAlias = list[Event | Error]
 
@@ -94,7 +95,9 @@ class ResponseSource(Source):
             items: Items = decoder.push(data) if data else [*decoder.finish()]
         except Error as error:
             return [self.abort(as_cut(error))]
-        if items and (self._filter.changes_deltas or decoder.is_done):
+        if not items or (type(items[-1]) in DELTAS and not self._filter.changes_deltas):
+            return items
+        if self._filter.changes_deltas or decoder.is_done:
             self._may_drain = type(items[-1]) is Completed
             items = self._filter.push(items) or HELD_TOKEN
         if items and isinstance(items[-1], Error):

@@ -9,7 +9,8 @@ aiohttp has no hook for either check. It shows the connection only to the reques
 """
 
 import asyncio
-import selectors
+import select
+import sys
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -97,9 +98,12 @@ def _has_stray_bytes(protocol: ResponseHandler, transport: asyncio.Transport) ->
     if protocol.should_close or transport.is_closing():
         return True
     # If the event loop was busy, the bytes may still be in the socket, unseen by aiohttp.
-    with selectors.DefaultSelector() as selector:
-        selector.register(transport.get_extra_info("socket"), selectors.EVENT_READ)
-        return bool(selector.select(0))
+    socket = transport.get_extra_info("socket")
+    if sys.platform == "win32":
+        return bool(select.select([socket], [], [], 0)[0])
+    poller = select.poll()  # `selectors` would open and close an epoll instance
+    poller.register(socket, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 class _HeadGuard:

@@ -2,12 +2,11 @@
 
 import logging
 
-import anyio
-
 from svir_adapters import EventStream
 from svir_core import Completed, Error, Event, Request
 
 from .._client.call import Call
+from .._native import timekeeping
 from ._base import BaseLayer
 
 _logger = logging.getLogger("svir")
@@ -20,12 +19,13 @@ class Trace(BaseLayer):
     """
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
-        started = anyio.current_time()
+        now, _ = timekeeping()
+        started = now()
         has_ended = False
 
         def log(level: int, message: str, **fields: object) -> None:
             if _logger.isEnabledFor(level):
-                elapsed_ms = round((anyio.current_time() - started) * 1000)
+                elapsed_ms = round((now() - started) * 1000)
                 fields |= {"model": request.model, "elapsed_ms": elapsed_ms}
                 _logger.log(level, message, extra=fields)
 

@@ -1,6 +1,7 @@
 """The bytes of a request, whose number is known before the first is sent."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from .._values.errors import Error
 from .._values.parts import Attachment
@@ -37,10 +38,9 @@ class Body:
         return sum(len(s) if isinstance(s, bytes) else s.length for s in self.segments)
 
     def __bytes__(self) -> bytes:
-        in_memory = [segment for segment in self.segments if isinstance(segment, bytes)]
-        if len(in_memory) < len(self.segments):
+        if FileSpan in map(type, self.segments):
             raise needs_files()
-        return b"".join(in_memory)
+        return b"".join(cast("tuple[bytes, ...]", self.segments))
 
     def __repr__(self) -> str:
         return f"<Body of {len(self)} bytes>"

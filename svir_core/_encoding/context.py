@@ -128,6 +128,8 @@ class EncodingContext:
 
     def adjusted_fields(self, rule: str) -> list[str]:
         """Return the fields that a rule with `fields` is in force for."""
+        if not self.adjustments:
+            return []
         pairs = (adjustment.partition(":") for adjustment in self.adjustments)
         return sorted(field for name, _, field in pairs if name == rule)
 

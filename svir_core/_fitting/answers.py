@@ -56,6 +56,13 @@ class AnswerFilter:
         need be pushed.
         """
         last = items[-1] if items and isinstance(items[-1], Completed | Error) else None
+        is_as_asked = not (self.changes_deltas or self._fitted.adjustments)
+        if (
+            is_as_asked
+            and type(last) is Completed
+            and not _broken_demand(last.completion, self._fitted)
+        ):
+            return items
         passed: list[Event | Error] = items[:-1] if last else items
         if self.changes_deltas:
             passed = [

@@ -59,6 +59,8 @@ class Attempts:
 
     def accepted(self) -> list[str]:
         """Note that the server accepted the last attempt. Return the adjustments that are new."""
+        if not (self._tested or self._made):
+            return []
         for cause in self._tested:
             if cause not in self._to_learn:
                 self._memory.forget(self._first, cause)

@@ -113,9 +113,11 @@ class ChoicePicker:
 
     def pick(self, choices: list[Object]) -> list[Object]:
         """Only the first index seen is read."""
-        if len(choices) == 1 and not self._index and not field(choices[0], "index", int):
-            self._index = 0
-            return choices
+        if len(choices) == 1 and not self._index:
+            index = choices[0].get("index", 0)
+            if type(index) is int and not index:
+                self._index = 0
+                return choices
         picked = []
         for position, choice in enumerate(choices):
             index = field(choice, "index", int)

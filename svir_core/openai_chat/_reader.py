@@ -128,7 +128,7 @@ class ChatReader(Reader):
 
     def _read_usage(self, chunk: Object, choices: list[Object]) -> bool:
         answer = self._answer
-        raw = field(chunk, "usage", dict)
+        raw = field(chunk, "usage", dict) if "usage" in chunk else None
         if raw is None and not answer.strict:  # to strict mode, these are just extra keys
             for place in (chunk["x_groq"], *choices) if "x_groq" in chunk else choices:
                 if type(place) is dict and type(place.get("usage")) is dict:
