@@ -68,7 +68,7 @@ class Cache(BaseLayer):
         return EventStream.of(self._storing(key, stream, call_next), headers=stream.headers)
 
     async def _on_client_close(self) -> None:
-        await self._store._settle()
+        await self._store.flush()
 
     async def _storing(self, key: Key, events: EventStream, call: Call) -> AsyncIterator[Event]:
         """Store before `Completed` goes out: whoever has the answer can count on a hit."""

@@ -82,7 +82,7 @@ class Store:
         check("key", key, str)
         return not (await self._writing.run(partial(self._entries.delete, key))).failure
 
-    async def _settle(self) -> None:
+    async def flush(self) -> None:
         """Make an SQLite store one complete file now, which it otherwise is a moment later."""
         if close := getattr(self._entries, "close_unless_in_use", None):
             limiter = anyio.CapacityLimiter(1)  # the program may have used up the default one
