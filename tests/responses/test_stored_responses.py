@@ -117,6 +117,15 @@ def test_a_response_may_be_continued_twice_and_without_input(serve):
     assert [m["content"] for m in served.backend.requests[2].json()["messages"]] == ["A", "Noted."]
 
 
+def test_the_usage_has_no_null_count_even_if_the_backend_sent_one(serve):
+    usage = ask(serve("responses", NOTED).sdk).usage
+    assert (
+        usage.input_tokens_details.cached_tokens
+        == usage.output_tokens_details.reasoning_tokens
+        == 0
+    )
+
+
 def test_a_count_of_tokens_includes_the_stored_history(serve):
     sdk = serve("chat", NOTED).sdk
     count = sdk.responses.input_tokens.count

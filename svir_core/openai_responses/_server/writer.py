@@ -401,7 +401,7 @@ class Writer(BaseWriter):
         def count(value: int | None) -> int | None:
             return unknown if value is None else value
 
-        return {
+        required = {
             "input_tokens": usage.input,
             "input_tokens_details": {
                 "cached_tokens": count(usage.cached),
@@ -410,8 +410,17 @@ class Writer(BaseWriter):
             "output_tokens": usage.output,
             "output_tokens_details": {"reasoning_tokens": count(usage.reasoning)},
             "total_tokens": usage.input + usage.output,
-            **{key: value for key, value in self._raw_usage.items() if value is not None},
         }
+        return _with_defaults(self._raw_usage, required)
+
+
+def _with_defaults(own: Mapping[str, Any], defaults: Object) -> Object:
+    """Return the backend's own values, with a default for a missing field or a null count."""
+    merged = defaults | {key: value for key, value in own.items() if value is not None}
+    for key, inner in defaults.items():
+        if isinstance(inner, dict) and isinstance(details := merged[key], dict):
+            merged[key] = {k: inner.get(k) if v is None else v for k, v in details.items()}
+    return merged
 
 
 def _calls_in(items: list[Object], with_ids: bool) -> list[object]:
