@@ -185,6 +185,8 @@ class ChatReader(Reader):
                 self._finish.read_other_fields(raw, "finish_reason")
             if choice.finish == "function_call" and choice.pieces:
                 return self._finish.read("tool_call")
+            if choice.finish == "function_call" and self._answer.is_relayed:
+                return FinishReason.STOP  # the older form of a call, which is passed on unread
             return self._finish.read(choice.finish) if choice.finish else None
         except Error as error:
             if error.kind != "unsupported":  # the chunk is valid, so what it brings is not lost

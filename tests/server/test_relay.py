@@ -297,3 +297,16 @@ def test_a_damaged_answer_is_relayed_or_fails_with_an_error(protocol, chance):
     if outcome.completion:
         with suppress(Error):
             assert json.loads(PACKAGES[protocol].Writer(Request("m")).whole(outcome.completion))
+
+
+def test_chats_older_function_call_is_passed_on():
+    def piece(finish=None, **function_call):
+        delta = {"function_call": function_call} if function_call else {}
+        return {"id": "c", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    body = sse(piece(name="f", arguments='{"x"'), piece(arguments=":1}"), piece("function_call"))
+    streamed, whole = relay("chat", "chat", body, streams=(True, False), functions=[{"name": "f"}])
+    for answer in built_by_sdk("chat", streamed.content), whole.json():
+        (choice,) = answer["choices"]
+        assert choice["message"]["function_call"] == {"name": "f", "arguments": '{"x":1}'}
+        assert choice["finish_reason"] == "function_call"

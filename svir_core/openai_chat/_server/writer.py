@@ -283,6 +283,8 @@ class Writer(BaseWriter):
         word = _WORDS[completion.finish]
         if "refusal" in self._texts:
             word = "length" if completion.raw_finish == "length" else "stop"
+        elif word == "stop" and "function_call" in self._wire.get("message", ()):
+            word = completion.raw_finish or word
         return ending | {"finish_reason": word}
 
     def _envelope(self, choices: list[Object]) -> Object:
