@@ -29,6 +29,8 @@ from .._attachments import BLOCK, NOT_UTF8, file_error, read_blocks, stamp_of
 
 async def encode_files(encoder: BaseEncoder, request: Request) -> Body:
     """Like `encoder.encode(request)`, but attachments may be paths. Send it with `stream_body`."""
+    if has_paths(request):
+        request = await with_true_types(request)
     return encoder.make_body(request, await measure(encoder.lay_out(request)))
 
 
@@ -56,6 +58,10 @@ async def file_sizes(request: Request) -> dict[str, int]:
             with suppress(OSError, ValueError):
                 sizes[part.path] = (await anyio.Path(part.path).stat()).st_size
     return sizes
+
+
+def has_paths(request: Request) -> bool:
+    return any(isinstance(part, Attachment) and part.path for part in parts_of(request))
 
 
 async def with_true_types(request: Request) -> Request:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 import math
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ import anyio.to_thread
 
 from svir_core import Body, Endpoint, Error, Limits, Request, error_for, is_event_stream
 from svir_core._decoding.decoder import BaseDecoder
-from svir_core._encoding.context import Layout
 from svir_core._encoding.encoder import BaseEncoder
 from svir_core._fitting.attempts import Attempts
 from svir_core._fitting.fitted import Adapt, Fitted
@@ -26,12 +26,13 @@ from svir_core._values.checks import Headers, check
 
 from .._streams import ByteStream, EventStream
 from .._streams.deadline import Deadline
+from .._streams.resending import Resender, ResendingSource
 from .._streams.source import ResponseSource, as_cut
 from .._transport import Transport
 from .._transport.base import reader_of
 from .._transport.progress import Progress, TrackedRequest
 from .default import default_transport
-from .files import measure, payload, with_true_types
+from .files import has_paths, measure, payload, with_true_types
 from .first_bytes import StartedResponse, may_be_an_answer, sniff
 from .open_streams import OpenStreams, closed_error
 from .secrets import Secrets
@@ -79,22 +80,67 @@ class Sender:
     def fit(self, request: Request) -> Fitted:
         return fit_request(request, self.endpoint.protocol, self.adapt)
 
-    def _first_attempt(self, request: Request) -> tuple[Attempts, Layout]:
+    async def _begin(self, request: Request) -> Attempts:
+        """Lay out the first attempt.
+
+        The first bytes of an attached file decide its type, and so whether the protocol carries
+        it. Most requests have no such file, so they are looked for only after a first layout.
+        """
+        try:
+            attempts = await work_on(request, self._first_attempt, request)
+            layout = attempts.lay_out()
+            if len(layout) == 1 or all(isinstance(segment, bytes) for segment in layout):
+                return attempts
+        except Error:
+            if not has_paths(request):
+                raise
+        return self._first_attempt(await with_true_types(request))
+
+    def _first_attempt(self, request: Request) -> Attempts:
         adapt = adapt_level(request, self.adapt)
         attempts = Attempts(self.fit(request), self.encoder, self._memory, adapt)
-        return attempts, attempts.lay_out()
+        attempts.lay_out()
+        return attempts
 
     async def open_events(self, request: Request, deadlines: Sequence[Deadline]) -> EventStream:
         """Send a request, and return the stream of its answer."""
         if self.open_streams.is_closed:  # a layer has kept its `call_next`
             raise closed_error()
         sniff_limit = 0 if self.is_strict else min(self.limits.event_bytes, self.limits.wire_bytes)
-        started, fitted = await self.post(request, deadlines, sniff_limit)
+        attempts = await self._begin(request)
+        started = await self._post(request, attempts, deadlines, sniff_limit)
+        accepted = partial(_note_accepted, request, attempts)
+        accepted()
+
+        async def resend(refusal: Error) -> ResponseSource | None:
+            if await work_on(request, attempts.rejected, refusal):
+                return None
+            again = await self._post(request, attempts, deadlines, sniff_limit, has_sent=True)
+            if stream := weak_stream():
+                stream.headers, stream.adjustments = again.headers, attempts.fitted.adjustments
+            return self._source_for(request, again, attempts.fitted)
+
+        source = ResendingSource(
+            self._source_for(request, started, attempts.fitted), Resender(resend, accepted)
+        )
+        stream = EventStream(source, started.status, started.headers, attempts.fitted.adjustments)
+        weak_stream = weakref.ref(stream)  # a stream that its caller drops must close itself
+        if started.kind == "json":  # JSON that is no answer fails here, like any other response
+            try:
+                await stream.prefetch("end")
+            except Error as error:
+                error.status = started.status
+                raise
+        return self.open_streams.add(stream, source)
+
+    def _source_for(
+        self, request: Request, started: StartedResponse, fitted: Fitted
+    ) -> ResponseSource:
         decoder = self.make_decoder(
             max_tokens=fitted.request.max_tokens, headers=started.headers, **self._relaying(request)
         )
         secrets = started.secrets
-        source = ResponseSource(
+        return ResponseSource(
             started.reader,
             started.first_bytes,
             self.idle,
@@ -102,14 +148,6 @@ class Sender:
             fitted,
             lambda error: secrets.scrub_error(self._with_advice(error)),
         )
-        stream = EventStream(source, started.status, started.headers, fitted.adjustments)
-        if started.kind == "json":  # JSON that is no answer fails here, like any other response
-            try:
-                await stream.prefetch("end")
-            except Error as error:
-                error.status = started.status
-                raise
-        return self.open_streams.add(stream, started)
 
     def _relaying(self, request: Request) -> dict[str, str]:
         """Return the decoder's options for an answer that goes on to a gateway's caller.
@@ -125,8 +163,10 @@ class Sender:
 
     async def open_bytes(self, request: Request) -> ByteStream:
         """POST a request, and return the response's body as it comes."""
-        started, fitted = await self.post(request)
-        stream = self._byte_stream(started)
+        attempts = await self._begin(request)
+        stream = self._byte_stream(await self._post(request, attempts))
+        _note_accepted(request, attempts)
+        fitted = attempts.fitted
         if fitted.stops or fitted.is_json_prompted or fitted.prompted_choice:
             await stream.aclose()
             detail = "the server cannot do all that the request demands; use `stream` or `complete`"
@@ -143,27 +183,27 @@ class Sender:
         stream = ByteStream(started.reader, started.status, started.headers, self.idle)
         return self.open_streams.add(stream, started)
 
-    async def post(
-        self, request: Request, deadlines: Sequence[Deadline] = (), sniff_limit: int = 0
-    ) -> tuple[StartedResponse, Fitted]:
+    async def _post(
+        self,
+        request: Request,
+        attempts: Attempts,
+        deadlines: Sequence[Deadline] = (),
+        sniff_limit: int = 0,
+        *,
+        has_sent: bool = False,
+    ) -> StartedResponse:
         """Send a request. If the server rejects it and an adjustment may help, send it again.
-
-        Return the response, and the request as it was accepted.
 
         If a successful response is not labelled as a stream, up to `sniff_limit` bytes are read to
         see what it is. With a limit of 0, such a response is an error.
         """
-        attempts, layout = await work_on(request, self._first_attempt, request)
-        if len(layout) > 1 and not all(isinstance(segment, bytes) for segment in layout):
-            attempts, layout = self._first_attempt(await with_true_types(request))
-        failure, has_sent = None, False
+        failure = None
         secrets_used = []  # an `api_key` function may give another key for each attempt
         try:
             while failure is None:
                 sent = attempts.fitted.request
                 try:
-                    layout = await work_on(request, attempts.lay_out) if has_sent else layout
-                    segments = await measure(layout)
+                    segments = await measure(attempts.lay_out())  # which is ready by now
                     body = await work_on(request, self.encoder.make_body, sent, segments)
                     if self.get_key or sent.headers:
                         headers = await self._headers(body, sent.headers)
@@ -174,21 +214,17 @@ class Sender:
                     secrets_used.append(secrets)
                     url = self._url_for(sent)
                     has_sent = True
-                    started = await self._attempt(
-                        url, headers, secrets, body, deadlines, sniff_limit
-                    )
+                    return await self._attempt(url, headers, secrets, body, deadlines, sniff_limit)
                 except Error as error:
                     # What cannot be written as a request has reached no server.
                     error.unsent |= not (has_sent or error.retryable)
                     failure = await work_on(request, attempts.rejected, error)
-                else:
-                    _log_adjustments(request, attempts.accepted())
-                    return started, attempts.fitted
             for secrets in secrets_used:  # only now, since adjusting needs the exact message
                 secrets.scrub_error(failure)
             raise failure if failure.unsent else self._with_advice(failure)
         finally:
-            del failure, attempts  # they hold errors, which hold this frame and the body
+            del failure  # an error holds this frame, and so the body
+            attempts.release()
 
     def _url_for(self, request: Request) -> str:
         if self._last_model != request.model:
@@ -289,8 +325,8 @@ async def work_on(request: Request, work: Callable[..., T], *arguments: object) 
     return work(*arguments)
 
 
-def _log_adjustments(request: Request, new: Sequence[str]) -> None:
-    if new:
+def _note_accepted(request: Request, attempts: Attempts) -> None:
+    if new := attempts.accepted():
         logging.getLogger("svir").warning(
             "the server refused a request for the model %r; from now on svir adjusts: %s",
             request.model[:200],

@@ -144,6 +144,7 @@ CALL_IDS_RULE = Rule(
         rf"(invalid|malformed).{{0,12}}{_ID_OF_A_CALL}",
         rf"{_ID_OF_A_CALL}\W{{1,3}}(is )?(invalid|malformed|not valid|exceeds|must match)",
     ),
+    statuses=(400, 422, 500),  # Mistral's template checks the ids too
 )
 ECHOED_FIELD_RULES = (
     Rule(ECHOED_FIELD, f"{UNKNOWN}|{_TOO_LONG}|that begins with", echoed_fields_named),

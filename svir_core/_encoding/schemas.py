@@ -92,10 +92,14 @@ def with_keywords(schema: Any, takes: Takes, reshape: Reshape = dict) -> Any:
     dropped = []
     for keyword, value in schema.items():
         if keyword not in _STRUCTURE and not takes(keyword, value):
-            shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            dropped.append(f"{keyword}: {shown}")
+            dropped.append(as_prose(keyword, value))
             del fitted[keyword]
     return reshape(_add_to_description(fitted, f"({', '.join(dropped)})") if dropped else fitted)
+
+
+def as_prose(keyword: str, value: Any) -> str:
+    shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"{keyword}: {shown}"
 
 
 def _add_to_description(schema: Object, text: str) -> Object:

@@ -57,6 +57,10 @@ class Attempts:
             self._layout = self._encoder.lay_out(self.fitted.request, self._for_encoder)
         return self._layout
 
+    def release(self) -> None:
+        """Let go of the body and of earlier errors, while the answer is awaited."""
+        self._layout = self._before_blind_attempts = None
+
     def accepted(self) -> list[str]:
         """Note that the server accepted the last attempt. Return the adjustments that are new."""
         if not (self._tested or self._made):
@@ -73,7 +77,8 @@ class Attempts:
     def rejected(self, error: Error) -> Error | None:
         """Note that the last attempt failed. Return the error to raise, or None to try again."""
         earlier, self._before_blind_attempts = self._before_blind_attempts, None
-        if not (error.status and may_name_a_limit(error)):  # the request is not at fault
+        is_the_servers = error.status or error.server_message
+        if not (is_the_servers and may_name_a_limit(error)):  # the request is not at fault
             return error
         request = self.fitted.request
         if self._adapt and self._count < _MAX_ATTEMPTS:

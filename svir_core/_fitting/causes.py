@@ -37,7 +37,7 @@ from .changes import MIN_TOKENS, OLDER_LIMIT_NAME
 from .refusal import Refusal, value_of
 
 _OF_THE_HISTORY = {*HISTORY_ADJUSTMENTS, "role_order", "signature"}
-_OF_SCHEMAS = {*strict.ADJUSTMENTS, "response_format"}
+_OF_SCHEMAS = {*strict.ADJUSTMENTS, "tool_keywords", "response_format"}
 _RENAMES = ("max_tokens_name", OLDER_LIMIT_NAME)
 # The option whose value was refused, where it is not the adjustment's own name.
 _OPTION_OF = {

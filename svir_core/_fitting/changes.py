@@ -8,6 +8,7 @@
     signature:3fa2,91bc             see `signatures`
     role_order:system               see `roles`
     tool_schema, strict, ...        see `strict`
+    tool_keywords:format,pattern    move these from the tools' schemas into their descriptions
     stop, tool_choice, response_format      do in svir what the server will not
 
 Any other adjustment is the encoder's to make. See `_encoding/rules.py`.
@@ -27,7 +28,15 @@ from .fitted import Fitted
 
 MIN_TOKENS = "min_tokens"
 OLDER_LIMIT_NAME = "older_limit_name"
-_NAMES = {*OPTIONS, *strict.ADJUSTMENTS, "signature", "role_order", MIN_TOKENS, OLDER_LIMIT_NAME}
+_NAMES = {
+    *OPTIONS,
+    *strict.ADJUSTMENTS,
+    "tool_keywords",
+    "signature",
+    "role_order",
+    MIN_TOKENS,
+    OLDER_LIMIT_NAME,
+}
 _MAX_OWN_STOPS = 64  # each costs a little for every token
 
 
@@ -53,6 +62,8 @@ def adjust(fitted: Fitted, adjustment: str, protocol: str) -> Fitted:
             return signatures.leave_out(fitted, parameter)
         case "role_order":
             return roles.reorder(fitted, parameter, protocol)
+        case "tool_keywords":
+            return strict.without_keywords(fitted, parameter.split(","))
         case "stop":
             return with_own_stops(fitted, sent=())
         case "tool_choice":

@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from .._encoding.options import EFFORT_LEVELS, LOCAL_PREFERENCES, Option
 from .._encoding.rules import REASONING_EFFORT, UNKNOWN, echoes_of, near
 from .._http.wording import any_of
-from . import roles, signatures
+from . import roles, signatures, strict
 from .changes import MIN_TOKENS, OLDER_LIMIT_NAME
 from .fitted import Adapt
 from .refusal import Refusal, value_of
 
+_ABOUT_TOOLS = r"\btools?\b|function"
 _TOOL_SCHEMA = any_of(
     # "input_schema does not support oneOf, allOf, or anyOf at the top level" (Anthropic)
     r"\b(one|any|all)_?of\b|input_?schema",
@@ -24,6 +25,8 @@ _TOOL_SCHEMA = any_of(
     r"invalid (\w{1,12} )?schema|schema must (be|have)",
     # "tools.function.parameters.type is required and must be "object"" (Moonshot)
     r"\.parameters\b",
+    # "tool parameters array type must have items" (Cohere)
+    r"\barray\b.{0,30}(must have|missing|requires?|without) .?items",
     # "tool parameter root must be an object type" (xAI)
     r"(parameters?|schema).{0,40}\b(root|top.level|union)|(root|top.level) (\w{1,12} )?schema",
 )
@@ -57,15 +60,15 @@ _MOST = rf"(?:<=|at most|less than or equal to|{_RANGE_START}){_NUMBER}"
 
 
 def propose(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
-    error = refusal.error
     if limit := refusal.limit:
         if not limit.is_overflow:
             yield f"max_tokens:{limit.tokens}"
-    elif error.kind == "unavailable":  # llama.cpp reports a chat template's exception as a 500
+    elif refusal.status == 500:  # as which llama.cpp reports a chat template's exception
+        yield from _by_the_protocols_rules(refusal, adapt)
         yield from roles.propose(refusal, adapt)
         if refusal.says(r"reasoning.?effort"):
             yield from _nearest_effort(refusal, adapt)
-    elif error.kind == "invalid_request" and not refusal.says(MODEL_FAILED):
+    elif refusal.error.kind != "context_overflow" and not refusal.says(MODEL_FAILED):
         yield from signatures.propose(refusal)
         # Where the two clash, the caller will miss thinking more than a sampling option.
         if adapt == "all" and refusal.says("thinking"):
@@ -75,18 +78,18 @@ def propose(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
         # "max_completion_tokens: Extra inputs are not permitted" (Mistral)
         if refusal.says(near("max_completion_tokens", UNKNOWN, 60)):
             yield OLDER_LIMIT_NAME
-        if error.status in (400, 422):
+        if refusal.status in (400, 422):
             yield from roles.propose(refusal, adapt)
             yield from _for_schemas(refusal, adapt)
         # "No endpoints found that support the provided 'tool_choice' value" is OpenRouter's 404.
-        if adapt == "all" and error.status in (400, 404, 422):
+        if adapt == "all" and refusal.status in (400, 404, 422):
             yield from _for_demands(refusal)
             yield from _for_preferences(refusal)
 
 
 def _by_the_protocols_rules(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
     echoes = echoes_of(refusal.request, refusal.protocol)
-    rules = (rule for rule in refusal.encoder.format.rules if refusal.error.status in rule.statuses)
+    rules = (rule for rule in refusal.encoder.format.rules if refusal.status in rule.statuses)
     adjustments = [each for rule in rules for each in rule.adjustments(refusal.message, echoes)]
     if REASONING_EFFORT in adjustments:
         yield from _nearest_effort(refusal, adapt)
@@ -129,13 +132,23 @@ def _for_schemas(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
         yield "strict"
         if adapt == "all":
             yield "strict_where_possible"
+    if refusal.says(near(_ABOUT_TOOLS, f"{_SCHEMA}|parameters", 200) + "|schema conversion"):
+        # Gemini's chat endpoint refuses `$schema`, OpenAI some values of `format`, and llama.cpp a
+        # `pattern` without anchors. The tools of many MCP servers have all three.
+        named = (key for key in strict.DESCRIBABLE if refusal.says(_spellings_of(key)))
+        if keywords := ",".join(named):
+            yield f"tool_keywords:{keywords}"
+
+
+def _spellings_of(keyword: str) -> str:
+    return rf"(?<![\w$]){re.sub('(?=[A-Z])', '_?', re.escape(keyword))}\b"
 
 
 def _for_demands(refusal: Refusal) -> Iterator[str]:
     """Do in svir what the server will not enforce."""
     if refusal.says(_FORCED_CALL):
         yield "tool_choice"
-    is_about_tools = refusal.says(r"\btools?\b|function")
+    is_about_tools = refusal.says(_ABOUT_TOOLS)
     if refusal.says(_SCHEMA) and (is_about_tools or not refusal.says(_JSON_MODE)):
         yield "no_strict"
     if refusal.says(_JSON_MODE) or (refusal.says(_SCHEMA) and not is_about_tools):

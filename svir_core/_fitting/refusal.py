@@ -37,6 +37,16 @@ class Refusal:
     def protocol(self) -> str:
         return self.encoder.format.protocol
 
+    @property
+    def status(self) -> int:
+        """The status that the error would have had from a server that uses them as most do."""
+        if self.error.kind == "server":  # which comes under status 200
+            return 500 if self.error.retryable else 400
+        if self.error.kind == "unavailable":
+            return 500
+        status = self.error.status or 200
+        return status if 400 <= status < 500 else 400
+
     @cached_property
     def message(self) -> str:
         return re.sub(_NOISE, "", f"{self.error.param or ''} {self.error.server_message or ''}")

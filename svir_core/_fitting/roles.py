@@ -49,6 +49,7 @@ _REFUSALS = {
     any_of(
         near(_SYSTEM, r"beginning|\bfirst\b|\bstart\b|\bone\b|multiple|single|position", 60),
         r"unexpected role\W{1,3}system|but got system",
+        r"system.{0,20}(第一|开头|首)",
         r"role\W{1,3}input should be .user. or",
     ): ("system",),
     # "Unexpected role 'user' after role 'tool'" (Mistral), "Conversation blocks and tool result
@@ -71,6 +72,8 @@ _REFUSALS = {
         near(r"consecutive|successive|in a row", r"\b(messages?|roles?|turns?)\b", 40),
         r"(message|role)s?[ _]order|order of (the )?(roles|messages)",
         r"unexpected role.{1,20}after|after a user turn",
+        # "Cannot have 2 or more assistant messages at the end of the list" (llama.cpp)
+        r"(2|two) or more (assistant|user) messages|角色.{0,12}交替",
     ): ("system", "alternate", "after_results", "user_first"),
     # "System role not supported" (Gemma's template), "invalid message role: system" (MiniMax),
     # "Developer instruction is not enabled" (Gemini), "Only user and assistant roles are

@@ -12,6 +12,8 @@ from typing import Any
 
 from .._encoding.schemas import (
     anthropic_takes,
+    as_prose,
+    described,
     map_inner,
     openai_takes,
     tool_parameters,
@@ -23,6 +25,13 @@ from .fitted import Fitted
 
 _UNIONS = ("oneOf", "anyOf", "allOf")
 _NOT_AT_A_ROOT = (*_UNIONS, "$ref", "enum", "const", "not")
+# Keywords that only annotate or narrow a value, so that a description can say the same.
+DESCRIBABLE = (
+    *("$schema", "$id", "$comment", "examples", "default", "deprecated", "const", "format"),
+    *("pattern", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "propertyNames"),
+    *("patternProperties", "additionalProperties", "minProperties", "maxProperties"),
+)
 _MAX_STRICT_TOOLS = {"messages": 20}
 _MAX_BRANCHES = 1000  # of a union at a root, through references that may repeat
 
@@ -167,6 +176,22 @@ def _with_plain_tools(fitted: Fitted, protocol: str) -> Fitted:
         return replace(tool, parameters=_with_items(schema))
 
     return fitted.changed("tools", tools=tuple(map(plain, fitted.request.tools)))
+
+
+def without_keywords(fitted: Fitted, keywords: list[str]) -> Fitted:
+    """Move keywords into the descriptions, in each tool that is not strict."""
+
+    def moved(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        schema = map_inner(schema, moved)
+        taken = {key: schema.pop(key) for key in keywords if key in schema}
+        notes = [as_prose(key, value) for key, value in taken.items() if not key.startswith("$")]
+        return described(schema, f"({', '.join(notes)})" if notes else None)
+
+    tools = fitted.request.tools
+    changed = (t if t.strict else replace(t, parameters=moved(t.parameters)) for t in tools)
+    return fitted.changed("tools", tools=tuple(changed))
 
 
 def _has_odd_root(tool: Tool) -> bool:

@@ -54,7 +54,9 @@ _PROMPT_SIZE = (
     rf"(?<!maximum ){_PROMPT}(?:(?:[ _]{_MEASURE}){{1,4}}\W{{1,3}}| \(){_NUMBER}",
 )
 _TOTAL_SIZE = (
-    rf"\btotal (?:of )?(?:at least )?{_NUMBER}",  # "a total of 143000 tokens" (SGLang)
+    # "a total of 143000 tokens" (SGLang), "max_total_tokens (41000) must be"
+    rf"\btotal (?:of )?(?:at least )?{_NUMBER}",
+    rf"total[ _]tokens \({_NUMBER}",
     rf"requested:? (?:about )?{_NUMBER}",  # OpenAI, OpenRouter, Moonshot
     rf"input and [a-z ]{{1,30}}\({_NUMBER}",  # "input and maximum output tokens (9)" (Cloudflare)
 )

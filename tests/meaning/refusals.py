@@ -39,6 +39,7 @@ NO_ROOM = [
     ("SGLang", "Requested token count exceeds the model's maximum context length of {context} tokens. You requested a total of {total} tokens: {prompt} tokens from the input messages and {asked} tokens for the completion. Please reduce the number of tokens in the input messages or the completion to fit within the limit."),
     ("TGI", "Input validation error: `inputs` tokens + `max_new_tokens` must be <= {context}. Given: {prompt} `inputs` tokens and {asked} `max_new_tokens`"),
     ("TensorRT-LLM", "The sum of prompt length ({prompt}) and query length (0) max_tokens ({asked}) should not exceed max_seq_len ({context})"),
+    ("a relay", "max_total_tokens ({total}) must be less than or equal to max_seq_len ({context})"),
     ("Cloudflare", "The estimated number of input and maximum output tokens ({total}) exceeded this model context window limit ({context})."),
     ("Moonshot", "Invalid request: Your request exceeded model token limit: {context} (requested: {total})"),
     ("litellm", "litellm.ContextWindowExceededError: litellm.BadRequestError: ContextWindowExceededError: Hosted_vllmException - This model's maximum context length is {context} tokens. However, you requested {total} tokens ({prompt} in the messages, {asked} in the completion). Please reduce the length of the messages or completion.\nmodel=qwen. context_window_fallbacks=None. fallbacks=None."),
@@ -76,6 +77,7 @@ ROLE_ORDERS = {
         ("Qwen's template", "System message must be at the beginning."),
         ("llama.cpp", "While executing CallExpression at line 85, column 32 in source:\n...first %}\n {{- raise_exception('System message must be at the beginnin...\n ^\nError: Jinja Exception: System message must be at the beginning."),
         ("Mistral", "Unexpected role 'system' after role 'assistant'"),
+        ("a relay", "messages中system角色只能位于第一条"),
         ("Mistral", "Expected last role User or Tool (or Assistant with prefix True) for serving but got system"),
         ("DeepSeek", "The system message of deepseek-reasoner must be put on the beginning of the message sequence."),
         ("Anthropic", 'messages: Unexpected role "system". The Messages API accepts a top-level `system` parameter, not "system" as an input message role.'),
@@ -84,6 +86,7 @@ ROLE_ORDERS = {
         ("Mistral's template", "Only user and assistant roles are supported, with the exception of an initial optional system message!"),
     ],
     "two of one role": [
+        ("llama.cpp", "Cannot have 2 or more assistant messages at the end of the list."),
         ("Gemma's template", "Conversation roles must alternate user/assistant/user/assistant/..."),
         ("Mistral's template", "After the optional system message, conversation roles must alternate user and assistant roles except for tool calls and results."),
         ("DeepSeek", "deepseek-reasoner does not support successive user or assistant messages (messages[1] and messages[2] in your input). You should interleave the user/assistant messages in the message sequence."),
@@ -142,6 +145,15 @@ ROOT_UNIONS = [
     ("Moonshot", "Invalid request: tools.function.parameters is not a valid moonshot flavored json schema, details: <At path 'root': when using anyOf, type should be defined in anyOf items instead of the parent schema>"),
     ("Bedrock", "The value at toolConfig.tools.0.toolSpec.inputSchema.json.type must be one of the following: object."),
     ("xAI", "job: tool parameter root must be an object type"),
+]  # fmt: skip
+
+# A keyword of a tool's schema that the server does not take.
+KEYWORDS = [
+    ("Gemini", 400, "$schema", "Invalid JSON payload received. Unknown name \"$schema\" at 'tools[0].function_declarations[0].parameters': Cannot find field."),
+    ("Gemini", 400, "exclusiveMinimum", "Invalid JSON payload received. Unknown name \"exclusive_minimum\" at 'tools[0].function_declarations[0].parameters.properties[1].value': Cannot find field."),
+    ("Gemini", 400, "format", "* GenerateContentRequest.tools[0].function_declarations[0].parameters.properties[url].format: only 'enum' and 'date-time' are supported for STRING type"),
+    ("OpenAI", 400, "format", "Invalid schema for function 'job': In context=('properties', 'url'), 'uri' is not a valid format."),
+    ("llama.cpp", 500, "pattern", "JSON schema conversion failed:\nPattern must start with '^' and end with '$'"),
 ]  # fmt: skip
 
 # A request for the first effort is best served by the second.

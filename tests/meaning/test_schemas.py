@@ -7,8 +7,8 @@ import pytest
 from svir_adapters.testing import Reply
 from svir_core import Completed, Schema, Tool, ToolCall, ToolCallDelta
 
-from .refusals import ROOT_UNIONS
-from .servers import HI, Backend, dropped, short
+from .refusals import KEYWORDS, ROOT_UNIONS
+from .servers import AFTER_A_CALL, HI, Backend, dropped, short
 
 pytestmark = pytest.mark.anyio
 
@@ -77,8 +77,59 @@ async def test_a_bare_schema_is_completed_at_once_but_a_callers_only_after_a_ref
     assert backend.sent[0]["tools"] == [tool]
 
 
-async def test_an_array_gets_items_once_it_is_refused():
-    message = "Invalid schema for function 'job': array schema missing items."
+FETCH = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "type": "object",
+    "properties": {
+        "url": {"type": "string", "format": "uri", "pattern": "https?:"},
+        "format": {"type": "integer", "exclusiveMinimum": 0},
+    },
+}
+
+
+def keywords_of(body):
+    schema = function_of(body)["parameters"]
+    return {*schema, *schema["properties"]["url"], *schema["properties"]["format"]}
+
+
+@pytest.mark.parametrize(("server", "status", "keyword", "message"), KEYWORDS, ids=short)
+async def test_a_refused_keyword_moves_into_the_description(server, status, keyword, message):
+    backend = Backend("chat", lambda body: keyword in keywords_of(body) and message, status=status)
+    answer = await backend.ask(HI.replace(tools=[Tool("job", "", FETCH)]))
+    assert answer.adjustments == ("tools",)
+    refused, accepted = backend.sent
+    assert keywords_of(refused) - keywords_of(accepted) == {keyword}
+    assert (f"({keyword}: " in json.dumps(accepted)) == (keyword != "$schema")
+
+
+@pytest.mark.parametrize(
+    ("strict", "message"),
+    [
+        (True, "tools.0.function.parameters: 'pattern' is not permitted"),
+        (False, "Invalid schema for response_format 'answer': 'pattern' is not permitted."),
+        (False, "Invalid 'tools[0].function.name': string does not match pattern."),
+    ],
+)
+async def test_a_keyword_stays_if_it_is_enforced_or_was_not_what_was_refused(strict, message):
+    backend = Backend("chat", lambda body: message)
+    await backend.fail(HI.replace(tools=[Tool("job", "", FETCH, strict=strict)]))
+    assert all('"pattern"' in json.dumps(body) for body in backend.sent)
+
+
+async def test_call_ids_are_rewritten_for_a_chat_template_that_raises():
+    message = "Tool call IDs should be alphanumeric strings with length 9!"
+    backend = Backend("chat", lambda body: "call_1" in json.dumps(body) and message, status=500)
+    assert (await backend.ask(AFTER_A_CALL)).adjustments == ("call_ids",)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Invalid schema for function 'job': array schema missing items.",
+        "tool parameters array type must have items",
+    ],
+)
+async def test_an_array_gets_items_once_it_is_refused(message):
     backend = Backend("chat", lambda body: "items" not in json.dumps(body) and message)
     await backend.ask(HI.replace(tools=[Tool("job", "", object_of(ids={"type": "array"}))]))
     assert function_of(backend.sent[-1])["parameters"]["properties"]["ids"]["items"] == {}

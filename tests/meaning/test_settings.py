@@ -157,9 +157,7 @@ async def test_a_document_goes_by_its_first_bytes_or_is_unsupported(
     assert json.dumps(data.decode() if is_text else base64.b64encode(data).decode())[
         1:-1
     ] in json.dumps(body)
-    # Messages refuses a path of no known type before the client has read its first bytes.
-    label = media_type if (protocol, name) == ("messages", "README") else None
-    await backend.ask(HI.user(Document.from_path(path, media_type=label)))
+    await backend.ask(HI.user(Document.from_path(path)))
     assert {key: backend.sent[0][key] for key in body} == body
 
 
