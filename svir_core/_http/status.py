@@ -95,7 +95,10 @@ def _bad_key(status: int, report: Report) -> bool:
         report,
         r"(invalid|wrong|incorrect|expired)_(api_?)?key|api_?key_(invalid|expired)",
         r"^authentication_error|^invalid_authentication|^unauthenticated",
-    ) or (status == 400 and _mentions(report, r"^(incorrect|invalid) api key|^api key not valid"))
+    ) or (
+        status == 400
+        and _mentions(report, r"^(incorrect|invalid) api key|^api key (not valid|expired)")
+    )
 
 
 def _overflow(status: int, report: Report) -> bool:
@@ -151,6 +154,8 @@ def _unsupported_input(status: int, report: Report) -> bool:
         report,
         r"\b(input|image|audio|video|content)s? (\w{1,12} )?(is |are )?(not |un)supported",
         r"(not support|unsupported) (\w{1,12} )?(input|image|audio|video|content|multimodal)",
+        r"missing data required for image",  # Ollama
+        r"requires --jinja|json schema conversion failed",  # llama.cpp
     )
 
 

@@ -209,6 +209,11 @@ EMPTY_BALANCE = (
         "Payment required to access this resource. Visit your billing tab.",
         r"payment required|\bno payment method|\bin arrears|(overdue|unpaid) (pay|balance|invoice)",
     ),
+    Wording(
+        "DashScope",
+        "Access denied, please make sure your account is in good standing.",
+        r"make sure your account is in good standing",
+    ),
     Wording("Anthropic", "You're out of extra usage.", r"out of extra usage"),
     Wording(
         "Groq",

@@ -204,3 +204,16 @@ async def test_an_answer_that_is_not_the_json_asked_for_is_a_retryable_error(tex
     error = await answering("messages", Reply(text), adapt="all").fail(request)
     assert (error.kind, error.retryable) == ("invalid_output", True)
     assert (await Backend("messages").fail(request)).kind == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "kind"),
+    [
+        (400, "API key expired. Please renew the API key.", "authentication"),
+        (500, "tools param requires --jinja flag", "invalid_request"),
+        (500, "this model is missing data required for image input", "invalid_request"),
+    ],
+)
+async def test_a_lasting_fault_under_a_misleading_status_is_not_retryable(status, message, kind):
+    error = await Backend("chat", lambda body: message, status=status).fail(HI)
+    assert (error.kind, error.retryable) == (kind, False)
