@@ -128,6 +128,8 @@ class Exchange:
         if is_stream:
             self._begin_stream(writer)
             await self._push_last(writer, Completed(await self.complete(answer)))
+            if writer.error:
+                raise writer.error
             await self._flush(is_last=True)
         else:
             body = writer.whole(await self.complete(answer))
@@ -156,7 +158,7 @@ class Exchange:
 
     async def _push_last(self, writer: BaseWriter, completed: Completed) -> None:
         events = writer.push(completed)
-        if self.before_last_event:
+        if self.before_last_event and not writer.error:
             # Even a shutdown waits for this, since the writer can no longer write an error.
             with anyio.CancelScope(shield=True):
                 await self.before_last_event()
@@ -174,11 +176,9 @@ class Exchange:
             else:
                 self._unsent.append(writer.push(event))
             if not stream.has_pending:
+                if writer.error:  # the protocol cannot carry the answer; `_fail` sends the rest
+                    raise writer.error
                 await self._flush(is_last=writer.is_done)
-                if writer.is_done and type(event) is not Completed:
-                    # The protocol could not carry a part, and the error has been written.
-                    call.outcome = "unsupported"
-                    return
 
     async def _flush(self, *, is_last: bool) -> None:
         if self.response.status and not (is_last or any(self._unsent)):

@@ -69,6 +69,7 @@ class BaseWriter(BlockWriter):
         self._model = request.model
         self._created = int(time.time())
         self._has_started = self._is_done = False
+        self._error: Error | None = None
         self._is_scripted = False  # a test's answer: see `write_scripted`
         self._provenance: Provenance | None = None  # the latest
         self._is_relaying = False  # the backend's own events are coming, through `_hear`
@@ -88,6 +89,11 @@ class BaseWriter(BlockWriter):
     def is_done(self) -> bool:
         """Whether `Completed` or an `Error` has been written. Nothing more is written then."""
         return self._is_done
+
+    @property
+    def error(self) -> Error | None:
+        """The error that ended the stream: one that was pushed, or the writer's own."""
+        return self._error
 
     def start(self) -> bytes:
         """Return the events that open the stream, with an id that the writer makes up.
@@ -269,7 +275,7 @@ class BaseWriter(BlockWriter):
             self._complete(item.completion)
         elif isinstance(item, Error):
             self._start()
-            self._is_done = True
+            self._is_done, self._error = True, item
             self._write_failure(failure_of(item, self._protocol))
         elif isinstance(item, ToolCallDelta):
             if not (self._provenance and self._provenance.is_whole):

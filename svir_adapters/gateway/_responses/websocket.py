@@ -216,9 +216,8 @@ class Connection:
         self._take_message()  # if the request was refused before its body was read
         if self._status != 200:
             await self._send_error(self._status, json.loads(self._unsent)["error"], self._headers)
-        elif self._error:
-            failure = exchange.error or Error("invalid_output", "")
-            status, headers, _ = Writer.error_response(failure)
+        elif self._error and exchange.error:
+            status, headers, _ = Writer.error_response(exchange.error)
             await self._send_error(status, self._error, self._headers | headers)
         self._stream_id, self._unsent, self._error = "", bytearray(), None
 
