@@ -216,6 +216,9 @@ class EventStream(EventBuffer):
 
     @property
     def _usage(self) -> Usage | None:
+        match self._owned:
+            case [EventStream() as only]:  # a layer such as `Cache` made this stream from that one
+                return self._source.usage or only._usage
         return self._source.usage
 
 
