@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import Any
 
 from svir_adapters import Client, EventStream
-from svir_adapters.layers import Call, Fallback, Layer, Retry
+from svir_adapters.layers import Call, Concurrency, Fallback, Layer, Retry
 from svir_core import Completion, Embeddings, Error, FinishReason, Model, Request
 
 from ._asgi import http_error
 from ._calls import CallRecord, current_call
 
-_BACKEND_NAME = re.compile(r"[A-Za-z0-9_.-]+")  # it is sent in a header
+BACKEND_NAME = re.compile(r"[A-Za-z0-9_.-]+")  # it is sent in a header
 _COOLDOWN = 30
 # If a backend asks for a longer wait, the next target is tried, or the caller is told to wait.
 _LONGEST_RETRY_AFTER = 5
@@ -50,7 +50,8 @@ class Router:
             {"big": ModelRoute(["claude/claude-opus-5", "local/qwen3:32b"])},
         )
 
-    backends: the clients by name. Requests pass through their layers. They stay yours to close.
+    backends: the clients by name. Requests pass through their layers, and embeddings through a
+        `Concurrency` among those. The clients stay yours to close.
     models: the routes by the name that callers use. In a name, `*` stands for any text. An exact
         name wins, and then the first pattern that matches. Any other model is a 404.
 
@@ -59,7 +60,7 @@ class Router:
     """
 
     def __init__(self, backends: Mapping[str, Client], models: Mapping[str, ModelRoute]) -> None:
-        if not all(map(_BACKEND_NAME.fullmatch, backends)):
+        if not all(map(BACKEND_NAME.fullmatch, backends)):
             raise ValueError("a backend's name may have only letters, digits, '_', '.' and '-'")
         self._routes = dict(models)
         self._patterns = [name for name in models if "*" in name]
@@ -87,7 +88,7 @@ class Router:
     def _route_name(self, model: str) -> str | None:
         if model in self._routes:
             return model
-        return next((name for name in self._patterns if _matcher(name)(model)), None)
+        return next((name for name in self._patterns if matcher(name)(model)), None)
 
     def _may_use(self, context: Mapping[str, Any], route_name: str, model: str) -> bool:
         """A key's patterns apply to the route's name, and not to the name that the caller sent.
@@ -96,12 +97,13 @@ class Router:
         exception is a route that passes the caller's name on, where that name is the real model.
         """
         allowed = context.get("models")
-        if allowed is None or model in allowed:
+        # An exact name in the list allows that model, but a pattern sent as a name is no such name.
+        if allowed is None or (model in allowed and "*" not in model):
             return True
         names = [route_name]
         if not any("/" in target for target in self._routes[route_name].targets):
             names.append(model)
-        return any(_matcher(pattern)(name) for pattern in allowed for name in names)
+        return any(matcher(pattern)(name) for pattern in allowed for name in names)
 
 
 @dataclass
@@ -120,7 +122,8 @@ class _Target(Client):
 
     Embeddings pass through no layer, but must fail over and skip dead targets like answers. So an
     empty request goes down the chain `for_embeddings` with an `_Embedding` in its context, and the
-    link that gets its turn does that work in place of sending the request.
+    link that gets its turn does that work in place of sending the request. Of the backend's layers,
+    it passes only through a `Concurrency`, since the others would act on the empty request.
     """
 
     def __init__(
@@ -134,7 +137,9 @@ class _Target(Client):
         self._ceiling = route.max_tokens
         self._retry = Retry.transient(route.retries, max_retry_after=_LONGEST_RETRY_AFTER)
         layers: list[Layer] = [Fallback(rest, cooldown=_COOLDOWN)] if rest else []
-        super().__init__("http://unused.invalid", layers=[*layers, self._attempt, self._embed])
+        slots = [each for each in self._backend._stack.layers if isinstance(each, Concurrency)]
+        layers += [self._attempt, *slots, self._embed]
+        super().__init__("http://unused.invalid", layers=layers)
 
     async def count_tokens(self, request: Request) -> int:
         return await self._backend.count_tokens(self._for_backend(request))
@@ -195,6 +200,6 @@ def _call() -> CallRecord:
 
 
 @lru_cache(maxsize=4096)
-def _matcher(pattern: str) -> Callable[[str], object]:
+def matcher(pattern: str) -> Callable[[str], object]:
     """Only `*` is special, since names of models have brackets: "claude-opus-5[1m]"."""
     return re.compile(fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", pattern))).match

@@ -1,20 +1,25 @@
 """`Router` and `Keys` in a gateway of one's own."""
 
 import hashlib
+import json
 import re
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
-from svir_adapters import Client
+from svir_adapters import Client, SyncClient
 from svir_adapters.gateway import CallRecord, Gateway, Keys, ModelRoute, Router
+from svir_adapters.layers import Cache, Concurrency
 from svir_adapters.testing import MockServer, Reply
-from svir_core import Usage
+from svir_core import Request, Usage
 
 from ..cli.teams import ADA, BOB, ask
 from ..manual.pages import PAGES
 from .hosting import HTTP, wait_until
 
+AUDIO = {"inlineData": {"mimeType": "audio/L16", "data": "AAAAAAAA"}}
 DIGESTS = {key[:3]: hashlib.sha256(key.encode()).hexdigest() for key in (ADA, BOB)}
 
 
@@ -22,9 +27,12 @@ DIGESTS = {key[:3]: hashlib.sha256(key.encode()).hexdigest() for key in (ADA, BO
 def team(host):
     """Serve the routes from a scripted backend for each keyword. Return the URL and the servers."""
 
-    def team(routes, bobs=(), protocol="chat", options=(), **replies):
+    def team(routes, bobs=(), protocol="chat", options=(), layers=(), **replies):
         servers = {name: stack.enter_context(MockServer(*each)) for name, each in replies.items()}
-        clients = {name: Client(each.url, protocol=protocol) for name, each in servers.items()}
+        clients = {
+            name: Client(each.url, protocol=protocol, layers=layers)
+            for name, each in servers.items()
+        }
         for client in clients.values():
             stack.callback(host.run, client.aclose)
         keys = Keys(DIGESTS, models={"bob": bobs})
@@ -68,6 +76,12 @@ def test_a_key_reaches_and_lists_only_its_own_models(team):
     for key, names in (ADA, ["big", "opus[1m]"]), (BOB, ["opus[1m]"]):
         listed = HTTP.get(f"{url}/v1/models", headers={"x-api-key": key}).json()["data"]
         assert [model["id"] for model in listed] == names
+
+
+def test_a_keys_pattern_sent_as_a_models_name_opens_no_other_route(team):
+    routes = {"small-1": ModelRoute(["a/small"]), "*": ModelRoute(["a/costly"])}
+    url, _ = team(routes, ["small-*"], a=[Reply("Hi")])
+    assert [ask(url, model, BOB).status_code for model in ("small-1", "small-*")] == [200, 403]
 
 
 def test_the_ceiling_lowers_a_limit_and_fills_in_a_missing_one(team):
@@ -135,6 +149,54 @@ def test_the_record_has_an_errors_code_and_the_tokens_of_a_cut_answer(team):
     assert (calls[1].status, calls[1].outcome) == (200, "truncated_stream") and calls[1].usage
 
 
+@pytest.mark.parametrize("layers", [[], [Cache({})]], ids=["plain", "cached"])
+def test_the_record_has_the_tokens_of_a_caller_who_left(team, layers):
+    calls = []
+    url, _ = team(
+        ROUTES,
+        protocol="messages",
+        options={"on_call": calls.append},
+        layers=layers,
+        a=[Reply("a b c", usage=Usage(9, 3), stall_after=4)],
+    )
+    with SyncClient(url, api_key=ADA) as client, client.stream(Request("big").user("Hi")) as stream:
+        next(iter(stream))
+    wait_until(lambda: calls)
+    assert (calls[0].outcome, calls[0].usage.input) == ("left", 9)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("protocol", "chunk"),
+    [
+        ("chat", {"choices": [{"delta": {"audio": {"data": "AAAA"}}, "finish_reason": "stop"}]}),
+        ("gemini", {"candidates": [{"content": {"parts": [AUDIO]}, "finishReason": "STOP"}]}),
+    ],
+)
+def test_the_record_has_the_error_of_an_answer_that_the_callers_protocol_cannot_carry(
+    team, protocol, chunk, stream
+):
+    calls, body = [], f"data: {json.dumps(chunk)}\n\n".encode()
+    url, _ = team(
+        ROUTES, protocol=protocol, options={"on_call": calls.append}, a=[Reply(body=body)]
+    )
+    request = {"model": "big", "input": "Hi", "stream": stream}
+    response = HTTP.post(f"{url}/v1/responses", json=request, headers={"x-api-key": ADA})
+    wait_until(lambda: calls)
+    assert "cannot carry" in response.text and calls[0].outcome == "invalid_output"
+
+
+def test_embeddings_share_a_backends_slots_with_its_answers(team):
+    routes, headers = {"e": ModelRoute(["a"])}, {"x-api-key": ADA}
+    url, server = team(routes, layers=[Concurrency(1)], a=[Reply("a b c", stall_after=2), Reply()])
+    embed = partial(HTTP.post, f"{url}/v1/embeddings", json={"model": "e", "input": "Hi"})
+    with ThreadPoolExecutor() as pool, SyncClient(url, api_key=ADA) as client:
+        with client.stream(Request("e").user("Hi")):
+            waiting = pool.submit(embed, headers=headers)
+            assert not wait([waiting], 0.3).done and len(server.requests) == 1
+        assert waiting.result().status_code == embed(headers=headers).status_code == 200
+
+
 def test_embeddings_skip_a_dead_target_and_any_with_another_model(team):
     route = ModelRoute(["a/e", "b/another", "c"], retries=0)
     url, *servers = team({"e": route}, a=[Reply("Down", status=503)], b=[], c=[])
@@ -146,12 +208,12 @@ def test_embeddings_skip_a_dead_target_and_any_with_another_model(team):
 
 
 def test_the_log_names_every_documented_adjustment(team):
-    table = PAGES["dialects.md"].split("## Adjustments\n")[1].split("\n## ")[0]
+    table = PAGES["adapting.md"].split("## What changes by default")[1].split("## Attempts")[0]
     names, calls = re.findall(r"^\| `(\w+)`", table, re.MULTILINE), []
     url, _ = team(ROUTES, protocol="messages", options={"on_call": calls.append}, a=[Reply("Hi")])
     ask(url, "big", **{f"{name}.text": 1 for name in names})  # they are dropped, and so named
     wait_until(lambda: calls)
-    assert names and calls[0].adjustments == sorted(f"{name}.text" for name in names)
+    assert names and calls[0].adjustments == sorted({f"{name}.text" for name in names})
 
 
 def test_a_name_cannot_add_a_line_or_a_field_to_the_text_log():
