@@ -99,6 +99,36 @@ def test_a_secret_is_refused_in_the_file_and_is_not_repeated(check, top, backend
     assert status == 2 and "hunter2" not in message and len(message.splitlines()) == 2
 
 
+@pytest.mark.parametrize(
+    ("content", "path"),
+    [
+        ('cache = "svir.toml"' + GOOD, "cache"),
+        (GOOD.replace("127.0.0.1", "a.test/${HOST:-localhost}"), "backends.local.url"),
+        (GOOD.replace("org/model:8b", "*"), "models.big.targets"),
+        (GOOD + '[models." big"]\ntargets = ["local"]', 'models." big"'),
+    ],
+)
+def test_a_value_that_could_only_fail_later_is_a_mistake(check, content, path):
+    status, _, message = check(content)
+    assert status == 2 and [line.split(": ")[0] for line in message.split("\n  ")[1:]] == [path]
+
+
+@pytest.mark.parametrize(
+    ("target", "allowed", "status"),
+    [
+        ("local", "*sonnet*", 0),
+        ("local", "claude-sonnet-*", 0),
+        ("local", "gpt-*", 2),
+        ("local/one", "c*", 0),
+        ("local/one", "claude-sonnet-5", 0),
+        ("local/one", "claude-sonnet-*", 2),
+    ],
+)
+def test_each_of_a_keys_models_must_allow_some_request(check, target, allowed, status):
+    route = f'[models."claude-*"]\ntargets = ["{target}"]\n'
+    assert check(GOOD + route + key_table("ada", ADA, f'models = ["{allowed}"]'))[0] == status
+
+
 def test_an_invisible_character_that_breaks_the_file_is_named(check):
     assert "Line 3 has a no-break space" in check(GOOD.replace("url = ", "url =\u00a0"))[2]
 

@@ -17,7 +17,8 @@ from ..server.hosting import HTTP, wait_until
 from .teams import ADA, BOB, ask, key_table, scrape, team_gateway, total
 
 BACKEND_KEY = "sk-backend-4f9a1c77e2d0b3"
-ENV = {"BACKEND_KEY": BACKEND_KEY}
+TENANT = "t-81c07e55aa19"
+ENV = {"BACKEND_KEY": BACKEND_KEY, "TENANT": TENANT}
 KEYS = key_table("ada", ADA) + key_table("bob", BOB, 'models = ["*small*"]')
 
 
@@ -30,7 +31,7 @@ def config(first, second, top=""):
         [backends.second]
         url = "{second.url}"
         protocol = "messages"
-        headers = {{ x-team = "search" }}
+        headers = {{ x-team = "search", x-tenant = "${{TENANT}}" }}
         extra = {{ top_k = 20 }}
         concurrency = 4
         [models.big]
@@ -80,7 +81,8 @@ def test_the_log_and_the_metrics_say_what_happened_and_have_no_callers_text(tmp_
     assert total(samples, "svir_backend_failures_total", backend="first") == 1
     for secret in "private", ADA, BOB, BACKEND_KEY:
         assert secret not in str(samples) + "".join(gateway.lines)
-    assert (tmp_path / "c.db").exists()  # beside the file, and not in the working directory
+    # It is beside the file, and not in the working directory.
+    assert stat.S_IMODE((tmp_path / "c.db").stat().st_mode) == 0o600
     assert second.requests[0].headers["x-team"] == "search"
     assert second.requests[0].json()["max_tokens"] == 32_000
     assert second.requests[0].json()["top_k"] == 20
@@ -98,7 +100,7 @@ def test_a_recording_has_both_sides_without_keys_and_decode_reads_it(tmp_path, s
     [call] = folder.iterdir()
     assert call.name.endswith(call_id)
     files = {path.name: path.read_text() for path in call.iterdir()}
-    for secret in ADA, BACKEND_KEY[3:17]:
+    for secret in ADA, BACKEND_KEY[3:17], TENANT:
         assert secret not in str(files)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, call)} == {0o700}
     assert {stat.S_IMODE(path.stat().st_mode) for path in call.iterdir()} == {0o600}

@@ -19,6 +19,7 @@ def run(arguments: Namespace) -> int:
     if arguments.check:
         result(_summary(plan))
         return 0
+    os.umask(0o077)  # the cache and the store hold the callers' prompts and answers
     if arguments.record:
         _make_private_folder(arguments.record)
     family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
@@ -38,18 +39,15 @@ def _plan(arguments: Namespace) -> Plan:
         raise UsageError(f"with --config, the file says that; leave out {', '.join(flags)}")
     else:
         plan = Plan(arguments, read_config(arguments.config), _client_key(arguments))
-    if plan.client_key and _has_named_keys(plan):
+    has_named_keys = plan.config and plan.config.digests is not None
+    if plan.client_key and has_named_keys:
         raise UsageError("the file has [keys]; leave out --client-key-env")
-    if not (plan.client_key or _has_named_keys(plan) or is_loopback(arguments.host)):
+    if not (plan.client_key or has_named_keys or is_loopback(arguments.host)):
         how = "add a key from `svir key NAME`" if plan.config else "set --client-key-env NAME"
         raise UsageError(f"to listen beyond this machine, callers must need a key; {how}")
     if not plan.config:
         only_client(arguments)  # which checks its options, and opens nothing
     return plan
-
-
-def _has_named_keys(plan: Plan) -> bool:
-    return plan.config is not None and plan.config.digests is not None
 
 
 def _client_key(arguments: Namespace) -> str | None:
@@ -81,7 +79,7 @@ def _show_directions(plan: Plan, port: int) -> None:
     arguments = plan.arguments
     host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
     url = f"http://{host}:{port}"
-    key = "YOUR_KEY" if _has_named_keys(plan) else "none"
+    key = "YOUR_KEY" if plan.config and plan.config.digests else "none"
     if arguments.client_key_env:
         key = f"${arguments.client_key_env}"
     note(

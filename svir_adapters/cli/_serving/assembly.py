@@ -16,7 +16,7 @@ from ...gateway import CallRecord, Gateway, Keys, Router
 from ...layers import Cache, Call, Concurrency, Layer, Timeout
 from .._connect import connect
 from .config import Config
-from .recording import Recorder
+from .recording import RecordingTransport
 
 _STALL_SECONDS = 600  # our keep-alives would hide a backend that sends only its own
 _DEADLINES = Timeout.first_token(_STALL_SECONDS), Timeout.stall(_STALL_SECONDS)
@@ -45,24 +45,17 @@ class Plan:
         return self.shared_folder and os.path.join(self.shared_folder, "responses.db")
 
 
-def assemble(
-    plan: Plan, on_call: Callable[[CallRecord], object], recorder: Recorder | None
-) -> tuple[Gateway, list[Client]]:
+def assemble(plan: Plan, on_call: Callable[[CallRecord], object]) -> tuple[Gateway, list[Client]]:
     """Return the gateway, and the clients that must be closed after it."""
     arguments, config = plan.arguments, plan.config
     backend: Client | Router
     if config:
         cache = [Cache(_storage(config.cache))] if config.cache else []
-        named = {
-            name: _client(options, cache, arguments.workers, recorder)
-            for name, options in config.backends.items()
-        }
+        named = {name: _client(each, cache, arguments) for name, each in config.backends.items()}
         backend, clients = Router(named, config.models), [*named.values()]
     else:
-        backend = only_client(arguments, recorder)
+        backend = only_client(arguments)
         clients = [backend]
-    if recorder:
-        recorder.learn_secrets(client.endpoint for client in clients)
     keys = _keys(plan)
     gateway = Gateway(
         backend,
@@ -78,10 +71,10 @@ def assemble(
     return gateway, clients
 
 
-def only_client(arguments: Namespace, recorder: Recorder | None = None) -> Client:
+def only_client(arguments: Namespace) -> Client:
     """Make the client of the one backend that the options name."""
     layers: list[Layer] = [partial(_use_model, arguments.model)] if arguments.model else []
-    transport = recorder.transport(arguments.protocol) if recorder else None
+    transport = RecordingTransport(arguments.protocol) if arguments.record else None
     client = connect(_OnlyClient, arguments, layers=[*layers, *_DEADLINES], transport=transport)
     client.model = arguments.model
     return client
@@ -103,14 +96,12 @@ async def _use_model(model: str, request: Request, call_next: Call) -> EventStre
     return await call_next(request.replace(model=model))
 
 
-def _client(
-    options: dict[str, Any], cache: list[Cache], workers: int, recorder: Recorder | None
-) -> Client:
+def _client(options: dict[str, Any], cache: list[Cache], arguments: Namespace) -> Client:
     options = dict(options)
     layers: list[Layer] = [*cache]
     if concurrency := options.pop("concurrency", None):
-        layers.append(Concurrency(max(1, concurrency // workers)))
-    transport = recorder.transport(options.get("protocol", "chat")) if recorder else None
+        layers.append(Concurrency(max(1, concurrency // arguments.workers)))
+    transport = RecordingTransport(options.get("protocol", "chat")) if arguments.record else None
     return Client(options.pop("url"), layers=[*layers, *_DEADLINES], transport=transport, **options)
 
 

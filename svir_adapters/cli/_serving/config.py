@@ -5,37 +5,41 @@ import os
 import re
 import tomllib
 import unicodedata
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from svir_core import Endpoint, Error
+from svir_core import Error
 from svir_core._endpoint import is_key_header
 from svir_core._protocol_table import PROTOCOL_NAMES
 
+from ... import Client
 from ...gateway import ModelRoute
+from ...gateway._router import BACKEND_NAME, matcher
 from .._arguments import UsageError
 from .._inputs import read_text
 from .tables import BOOLEAN, TABLE, VARIABLE, Kind, Table, list_of, text, whole_number
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Config:
     """A checked file. It has only plain values, so that it can be sent to a worker process.
 
     backends: for each name, the keys of its table, with the environment's values filled in.
     digests, key_models: the arguments of `Keys`. Without digests, the gateway asks for no key.
     store, cache: an absolute path, or the URL of a Redis server. A store may also be False.
+    secrets: all that came from the environment. Any of it may be a key, whatever its header's name.
     """
 
-    backends: dict[str, dict[str, Any]] = field(repr=False)
+    backends: dict[str, dict[str, Any]]
     models: dict[str, ModelRoute]
-    digests: dict[str, str] | None = None
-    key_models: dict[str, list[str]] = field(default_factory=dict)
-    store: str | bool | None = field(default=None, repr=False)
-    cache: str | None = field(default=None, repr=False)
+    digests: dict[str, str] | None
+    key_models: dict[str, list[str]]
+    store: str | bool | None
+    cache: str | None
+    secrets: list[str]
 
 
 def _is_json_object(value: object) -> bool:
@@ -45,7 +49,8 @@ def _is_json_object(value: object) -> bool:
         return False
 
 
-_NAME = text("a name")
+_NAME = text("printable, with no space at its ends")
+_BACKEND_NAME = Kind("made of letters, digits, '_', '.' and '-'", BACKEND_NAME.fullmatch)
 _STORAGE = text("the path of a file or a redis:// URL, in quotes")
 _STORE = Kind(
     f"{_STORAGE.description}, or false", lambda value: value is False or _STORAGE.accepts(value)
@@ -82,19 +87,21 @@ def read_config(name: str) -> Config:
     """Read and check a file, or raise a `UsageError` that lists all that is wrong with it."""
     values = _parse(name)
     problems: list[str] = []
-    file, folder = Table(values, problems), Path(name).absolute().parent
+    secrets: list[str] = []
+    file, folder = Table(values, problems, secrets), Path(name).absolute().parent
     valid = file.read(_FILE)
     for key, example in ("backends", "a url"), ("models", "targets"):
         if values.get(key, {}) == {}:
             file.report(key, f"there are none; add a table [{key}.NAME] with {example}")
-    backends = {name: _backend(name, table) for name, table in file.named_tables("backends")}
-    models = {name: _model(name, table, file) for name, table in file.named_tables("models")}
+    backends = {name: _backend(each) for name, each in file.named_tables("backends", _BACKEND_NAME)}
+    models = {name: _model(each, file) for name, each in file.named_tables("models", _NAME)}
     config = Config(
         backends,
         {name: route for name, route in models.items() if route},
-        *_keys(file),
+        *_keys(file, models),
         store=valid.get("store") and _storage(file, "store", valid["store"], folder),
         cache=_storage(file, "cache", valid.get("cache"), folder),
+        secrets=secrets,
     )
     if problems:
         raise UsageError("\n  ".join([f"{name} cannot be used:", *problems]))
@@ -114,19 +121,18 @@ def _parse(name: str) -> dict[str, Any]:
     raise UsageError(problem)
 
 
-def _backend(name: str, table: Table) -> dict[str, Any]:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
-        table.report(None, "the name may have only letters, digits, '_', '.' and '-'")
+def _backend(table: Table) -> dict[str, Any]:
     options = table.read(_BACKEND, "url")
     if "num_ctx" in options and table.values.get("protocol") != "ollama":
         table.report("num_ctx", 'needs protocol = "ollama"')
+        del options["num_ctx"]
     if variable := options.pop("api_key_env", None):
         options["api_key"] = table.variable("api_key_env", variable)
     options["headers"] = _headers(table.table("headers"), options.get("key_header", ""))
     if template := options.pop("url", None):
         options["url"] = table.expand("url", template)
     if options.get("url"):
-        _check_endpoint(table, options, template)
+        _check_client(table, options, template)
     return options
 
 
@@ -141,18 +147,17 @@ def _headers(table: Table, key_header: str) -> dict[str, str]:
     return headers
 
 
-def _check_endpoint(table: Table, options: dict[str, Any], url_template: str) -> None:
-    """`Endpoint` knows the rules. It gets one more option at a time, to find the one at fault."""
-    given: dict[str, Any] = {
-        key: options[key] for key in options.keys() & {"protocol", "allow_http"}
-    }
-    for option in "url", "key_header", "headers", "api_key":
-        if option != "url":
-            given[option] = options.get(option)
+def _check_client(table: Table, options: dict[str, Any], url_template: str) -> None:
+    """`Client` knows the rules. It gets one more option at a time, to find the one at fault."""
+    given = {key: options[key] for key in options.keys() & {"protocol", "allow_http"}}
+    for option in "url", "key_header", "headers", "api_key", "num_ctx", "extra":
+        if option != "url" and option in options:
+            given[option] = options[option]
         try:
-            endpoint = Endpoint(options["url"], **given)
-        except Error as error:
-            problem = error.detail.replace("pass allow_http=True", "set allow_http = true")
+            endpoint = Client(options["url"], **given).endpoint  # it opens nothing
+        except (Error, TypeError, ValueError) as error:
+            problem = error.detail if isinstance(error, Error) else str(error)
+            problem = problem.replace("pass allow_http=True", "set allow_http = true")
             problem = problem.replace("as api_key or", "with api_key_env or")
             key_in_file = "api_key_env" if option == "api_key" else option
             is_about_url = option == "url" or "allow_http" in problem
@@ -162,9 +167,7 @@ def _check_endpoint(table: Table, options: dict[str, Any], url_template: str) ->
         table.report("url", _NO_SECRETS)
 
 
-def _model(name: str, table: Table, file: Table) -> ModelRoute | None:
-    if not _NAME.accepts(name):
-        table.report(None, "the name must be printable, with no space at its ends")
+def _model(table: Table, file: Table) -> ModelRoute | None:
     options = table.read(_MODEL, "targets")
     backends = file.table("backends").values
     for target in options.get("targets", ()):
@@ -175,16 +178,18 @@ def _model(name: str, table: Table, file: Table) -> ModelRoute | None:
             table.report("targets", f"{problem}; the backends are: {known}")
         elif has_model and not _NAME.accepts(model):
             table.report("targets", f"{json.dumps(target)} needs a model right after its slash")
+        elif "*" in model:
+            advice = f"""to pass the caller's name for the model on, write "{backend}" alone"""
+            table.report("targets", f"{json.dumps(target)} cannot be a pattern; {advice}")
     return ModelRoute(**options) if "targets" in options else None
 
 
-def _keys(file: Table) -> tuple[dict[str, str] | None, dict[str, list[str]]]:
+def _keys(
+    file: Table, models: dict[str, ModelRoute | None]
+) -> tuple[dict[str, str] | None, dict[str, list[str]]]:
     digests: dict[str, str] = {}
     key_models = {}
-    models = file.table("models").values
-    for name, table in file.named_tables("keys"):
-        if not _NAME.accepts(name):
-            table.report(None, "the name must be printable, with no space at its ends")
+    for name, table in file.named_tables("keys", _NAME):
         options = table.read(_KEY, "sha256")
         if digest := options.get("sha256", "").lower():
             if digest in digests.values():
@@ -193,17 +198,23 @@ def _keys(file: Table) -> tuple[dict[str, str] | None, dict[str, list[str]]]:
         if "models" in options:
             key_models[name] = options["models"]
         for allowed in options.get("models", ()):
-            if not any(_overlap(allowed, model) for model in models):
-                known = ", ".join(models) or "none"
-                table.report("models", f"{json.dumps(allowed)} is none of the models: {known}")
+            if not any(_allows_any(allowed, *model) for model in models.items()):
+                known = ", ".join(map(json.dumps, models)) or "none"
+                table.report("models", f"{json.dumps(allowed)} allows none of the models: {known}")
     # Deleting the last key from under [keys] must not open the gateway to everybody.
     return digests if "keys" in file.values else None, key_models
 
 
-def _overlap(one: str, other: str) -> bool:
-    """Say whether either name, read as a pattern, matches the other."""
-    one, other = (re.sub(r"[\[\]?]", "_", name) for name in (one, other))  # only * is special
-    return fnmatchcase(one, other) or fnmatchcase(other, one)
+def _allows_any(allowed: str, name: str, route: ModelRoute | None) -> bool:
+    """Say whether a `Router` would let any request through to a route by this entry of a key."""
+    if "*" not in allowed or "*" not in name:
+        return bool(matcher(allowed)(name) or matcher(name)(allowed))
+    if route and any("/" in target for target in route.targets):
+        return bool(matcher(allowed)(name))
+    # The caller's name must match both patterns. Some name does, if their starts and ends agree.
+    (start, *_, end), (other_start, *_, other_end) = allowed.split("*"), name.split("*")
+    starts_agree = start.startswith(other_start) or other_start.startswith(start)
+    return starts_agree and (end.endswith(other_end) or other_end.endswith(end))
 
 
 def _storage(file: Table, key: str, template: str | None, folder: Path) -> str | None:
@@ -230,4 +241,7 @@ def _storage(file: Table, key: str, template: str | None, folder: Path) -> str |
     path = folder / os.path.expanduser(place)
     if os.path.isdir(path) or not os.path.isdir(path.parent):
         file.report(key, "must be the path of a file, in a folder that exists")
+    with suppress(OSError), path.open("rb") as existing:
+        if existing.read(16) not in (b"", b"SQLite format 3\0"):
+            file.report(key, "names a file that is not an SQLite database")
     return str(path)

@@ -3,9 +3,8 @@
 import json
 import logging
 import sys
-import time
 from contextlib import suppress
-from functools import lru_cache
+from datetime import UTC, datetime
 
 from ...gateway import CallRecord
 from .._pipes import write_all
@@ -47,10 +46,4 @@ def _write(line: str) -> None:
 
 
 def _now() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{_date_and_time(seconds)}.{milliseconds:03}Z"
-
-
-@lru_cache(maxsize=1)
-def _date_and_time(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -19,14 +19,12 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
-from svir_core import Endpoint
 from svir_core._endpoint import is_key_header
 from svir_core.server import find_key, find_route
 
-from ... import HttpRequest, HttpResponse
+from ... import Client, HttpRequest, HttpResponse
 from ..._client.secrets import REDACTED, Secrets
 from ...aiohttp import AiohttpTransport
-from ...gateway import Gateway
 from ...gateway._asgi import TURN_MIDDLEWARE, Message, Receive, Scope, Send, headers_of
 
 T = TypeVar("T")
@@ -59,27 +57,23 @@ _sides: ContextVar[list[_Side]] = ContextVar("sides")
 
 
 class Recorder:
-    """Writes each call that has a body into a new folder under `folder`."""
+    """Writes each call that has a body into a new folder under `folder`.
 
-    def __init__(self, folder: str) -> None:
+    The clients need a `RecordingTransport`. Their keys, and the other `secrets`, are left out.
+    """
+
+    def __init__(self, folder: str, clients: Iterable[Client], secrets: Iterable[str]) -> None:
         self._folder = Path(folder)
-        self._backend_secrets: list[str] = []
+        self._backend_secrets = [*secrets]
+        for client in clients:
+            self._backend_secrets += client.endpoint.secrets_in(client.endpoint.headers(None))
 
-    def learn_secrets(self, endpoints: Iterable[Endpoint]) -> None:
-        for endpoint in endpoints:
-            self._backend_secrets += endpoint.secrets_in(endpoint.headers(None))
-
-    def transport(self, protocol: str) -> "_Transport":
-        return _Transport(protocol)
-
-    def around(self, gateway: Gateway) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
-        return partial(self._serve, gateway)
-
-    async def _serve(
+    async def serve(
         self, app: Callable[..., Awaitable[T]], scope: Scope, receive: Receive, send: Send
     ) -> T:
+        """Run an ASGI app, or one turn of its WebSocket, and record that."""
         if scope["type"] != "http":
-            return await app({**scope, TURN_MIDDLEWARE: self._serve}, receive, send)
+            return await app({**scope, TURN_MIDDLEWARE: self.serve}, receive, send)
         headers, route = headers_of(scope), find_route(scope["path"])
         caller = _Side(
             route and route.role.name, scope["method"], scope["path"], [*headers.items()]
@@ -170,7 +164,7 @@ class _Redactor:
         ]
 
 
-class _Transport:
+class RecordingTransport:
     def __init__(self, protocol: str) -> None:
         self._protocol = protocol
         self._transport = AiohttpTransport()

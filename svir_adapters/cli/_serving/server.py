@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -26,9 +27,10 @@ _TICK = 0.1
 def serve(plan: Plan, listener: socket.socket) -> int:
     """Serve until a signal comes, and return the exit status."""
     arguments = plan.arguments
-    recorder = Recorder(arguments.record) if arguments.record else None
-    gateway, clients = assemble(plan, Log(arguments.log_format).write_call, recorder)
-    app = recorder.around(gateway) if recorder else gateway
+    gateway, clients = assemble(plan, Log(arguments.log_format).write_call)
+    secrets = plan.config.secrets if plan.config else ()
+    recorder = arguments.record and Recorder(arguments.record, clients, secrets)
+    app = partial(recorder.serve, gateway) if recorder else gateway
     server = _Server(app, gateway, clients, arguments.grace, arguments.max_body)
     server.run([listener])
     return 130 if server.was_interrupted else 0

@@ -45,16 +45,22 @@ TABLE = Kind("a table", lambda value: type(value) is dict)
 
 
 class Table:
-    """One table of a file. Whatever is wrong with it is added to `problems`."""
+    """One table of a file.
 
-    def __init__(self, values: Mapping[str, Any], problems: list[str], path: str = "") -> None:
+    Whatever is wrong with it is added to `problems`, and each value that it takes from the
+    environment to `secrets`.
+    """
+
+    def __init__(
+        self, values: Mapping[str, Any], problems: list[str], secrets: list[str], path: str = ""
+    ) -> None:
         self.values = values
         self._problems = problems
+        self._secrets = secrets
         self._path = path
 
-    def report(self, key: str | None, problem: str) -> None:
-        """Note a problem with one of the keys, or with the table as a whole."""
-        self._problems.append(f"{self._path if key is None else self._path_of(key)}: {problem}")
+    def report(self, key: str, problem: str) -> None:
+        self._problems.append(f"{self._path_of(key)}: {problem}")
 
     def read(self, kinds: Mapping[str, Kind], *required: str) -> dict[str, Any]:
         """Return the values that are of their kind. Report the others, and keys that are wrong."""
@@ -73,13 +79,15 @@ class Table:
 
     def table(self, key: str) -> "Table":
         """Return the table under a key. It is empty if the key is missing or holds another kind."""
-        values = self.values.get(key)
-        return Table(values if type(values) is dict else {}, self._problems, self._path_of(key))
+        values = self.values[key] if type(self.values.get(key)) is dict else {}
+        return Table(values, self._problems, self._secrets, self._path_of(key))
 
-    def named_tables(self, key: str) -> Iterator[tuple[str, "Table"]]:
+    def named_tables(self, key: str, names: Kind) -> Iterator[tuple[str, "Table"]]:
         """Yield each `[key.NAME]` with its name."""
         parent = self.table(key)
         for name, values in parent.values.items():
+            if not names.accepts(name):
+                parent.report(name, f"the name must be {names.description}")
             if type(values) is not dict:
                 parent.report(name, f"must be in a table that has a name, as in [{key}.NAME]")
             elif values and all(type(value) is dict for value in values.values()):
@@ -92,6 +100,7 @@ class Table:
     def variable(self, key: str, name: str) -> str | None:
         """Return the environment variable that the value under `key` names."""
         if value := os.environ.get(name, "").strip():
+            self._secrets.append(value)
             return value
         named = f"the variable {name}" if name.isupper() and name.isidentifier() else "its variable"
         self.report(key, f"{named} is not set; set it in the gateway's environment")
@@ -99,6 +108,9 @@ class Table:
 
     def expand(self, key: str, template: str) -> str | None:
         """Replace each `${NAME}` by that environment variable. Return None if one is not set."""
+        if "${" in VARIABLE.sub("", template):  # such as a shell's ${NAME:-default}
+            self.report(key, "must write a variable as ${NAME}, with only a name in the braces")
+            return None
         values = {name: self.variable(key, name) for name in VARIABLE.findall(template)}
         if None in values.values():
             return None

@@ -5,14 +5,13 @@ at a signal and cancels requests without letting them write their error.
 """
 
 import logging
-import multiprocessing
 import os
 import signal
 import socket
 import tempfile
 import time
 from dataclasses import replace
-from multiprocessing.process import BaseProcess
+from multiprocessing.context import SpawnProcess
 
 from .assembly import Plan
 from .log import Log
@@ -36,12 +35,13 @@ def supervise(plan: Plan, listener: socket.socket) -> int:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics = os.path.join(folder, "metrics")
         os.mkdir(metrics)
         plan = replace(plan, shared_folder=folder)
-        workers: dict[BaseProcess, float] = {}  # with the time at which each began
+        workers: dict[SpawnProcess, float] = {}  # with the time at which each began
         try:
             while not signals:
                 _forget_the_dead(workers)
                 while len(workers) < plan.arguments.workers:
-                    workers[_start(plan, listener)] = time.monotonic()
+                    (worker := SpawnProcess(target=_work, args=(plan, listener))).start()
+                    workers[worker] = time.monotonic()
                 time.sleep(_TICK)
         finally:
             listener.close()
@@ -49,18 +49,12 @@ def supervise(plan: Plan, listener: socket.socket) -> int:
     return 130 if signal.SIGINT in signals else 0
 
 
-def _start(plan: Plan, listener: socket.socket) -> BaseProcess:
-    worker = multiprocessing.get_context("spawn").Process(target=_work, args=(plan, listener))
-    worker.start()
-    return worker
-
-
 def _work(plan: Plan, listener: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     serve(plan, listener)
 
 
-def _forget_the_dead(workers: dict[BaseProcess, float]) -> None:
+def _forget_the_dead(workers: dict[SpawnProcess, float]) -> None:
     for worker, began in [*workers.items()]:
         if not worker.is_alive() and time.monotonic() - began > _SHORTEST_LIFE:
             _log.warning("worker %s ended with %s, and is replaced", worker.pid, worker.exitcode)
@@ -68,7 +62,7 @@ def _forget_the_dead(workers: dict[BaseProcess, float]) -> None:
             worker.close()
 
 
-def _stop(workers: list[BaseProcess], grace: float, signals: list[int]) -> None:
+def _stop(workers: list[SpawnProcess], grace: float, signals: list[int]) -> None:
     """Let the workers finish their calls, unless a second Ctrl-C comes."""
     deadline = time.monotonic() + grace + _SECONDS_PAST_GRACE
     for worker in workers:
