@@ -180,7 +180,7 @@ def install_apart(session, name, *packages):
 @nox.session
 def bench(session):
     """The benchmarks of docs/performance.md. Needs Linux, unshare and ip. Try: -- --help."""
-    session.install("-e", ".[test]", "openai[aiohttp]", "matplotlib", "orjson", "uv")
+    session.install("-e", ".[test]", "openai[aiohttp]", "matplotlib", "uv")
     peers = install_apart(session, "peers", "smg==1.13.0", "tensorzero==2026.6.0")
     env = {"SVIR_PEERS": f"{peers}/python"}
     if "--tiny" not in session.posargs:  # it brings over a hundred packages, and starts slowly

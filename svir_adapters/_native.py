@@ -1,6 +1,7 @@
 """The few things for which svir calls asyncio and trio directly instead of through anyio.
 
 anyio cannot start a task outside a task group, which a finalizer or another thread has to do.
+Nor has it a timer that rings while no task waits.
 
 anyio also looks up the running library at every call. With `anyio.lowlevel.current_token()`,
 `anyio.current_time` and `anyio.CancelScope` in place of `current_loop` and `timekeeping`, a short
@@ -13,7 +14,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import cache, partial
 from typing import Any
 
@@ -43,6 +44,27 @@ def timekeeping() -> Timekeeping:
 def _scope_on_asyncio() -> type[anyio.CancelScope]:
     """Return anyio's scope class for asyncio, which `anyio.CancelScope()` looks up each time."""
     return type(anyio.CancelScope())
+
+
+def call_at(when: float, fn: Callable[[], None]) -> Callable[[], None]:
+    """Call `fn` at `when`, on the running loop's clock. Return a function that cancels that.
+
+    anyio has no such timer: its deadlines cancel a task, and so need a task to be waiting.
+    """
+    if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
+        return loop.call_at(when, fn).cancel
+    trio: Any = sys.modules["trio"]
+    scope = trio.CancelScope()
+
+    async def wait() -> None:
+        with scope:
+            await trio.sleep_until(when)
+            if not scope.cancel_called:
+                fn()
+
+    trio.lowlevel.spawn_system_task(wait, context=copy_context())
+    cancel: Callable[[], None] = scope.cancel
+    return cancel
 
 
 def call_soon(loop: Any, fn: Callable[[], object]) -> None:

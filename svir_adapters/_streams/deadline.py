@@ -34,9 +34,8 @@ import anyio.lowlevel
 
 from svir_core import Error
 
-from .._native import timekeeping
+from .._native import call_at, timekeeping
 from .._transport.progress import Progress
-from .alarm import call_at
 
 T = TypeVar("T")
 DeadlineKind: TypeAlias = Literal["first_token", "idle", "stall", "total"]

@@ -2,17 +2,18 @@
 
 For each HTTP request the `Gateway` (`_gateway`) checks the key and finds the route. `_body`
 receives the body within the limits, of which `_memory` keeps the one that all callers share, and
-`_reading` turns it into a `Request`. An `Exchange` (`_exchange`) sends that through a `Client`,
-writes the answer or the error to a `Response` (`_response`), keeps a quiet stream alive, and stops
-everything when the caller disconnects or stops reading. The limits on connections belong to the
-HTTP server, and are in `uvicorn`. `_responses` adds what only the Responses API has: stored
-responses, compaction and a WebSocket.
+`_reading` turns it into a `Request`, with the help of `_json`. An `Exchange` (`_exchange`) sends
+that through a `Client`, writes the answer or the error to a `Response` (`_response`), keeps a quiet
+stream alive, and stops everything when the caller disconnects or stops reading. The limits on
+connections belong to the HTTP server, and are in `uvicorn`. `_responses` adds what only the
+Responses API has: stored responses, compaction and a WebSocket.
 
 For a team, `Keys` (`_keys`) names the callers, and a `Router` (`_router`) chooses backends by the
 model. What happened is noted in a `CallRecord` (`_calls`), with names that `_names` has made safe,
 and the log line and `_metrics` are made from that.
 
-This package uses only svir's public names, so it is also an example of a server of your own.
+Apart from the event loop's clock and timer in `_native`, this package uses only svir's public
+names, so it is also an example of a server of your own.
 """
 
 from .._extras import needs

@@ -11,6 +11,7 @@ import anyio.lowlevel
 
 from svir_core import Error
 
+from .._native import timekeeping
 from ._asgi import CallerLeft, Receive, http_error
 from ._memory import Charge
 
@@ -55,8 +56,9 @@ async def _receive(receive: Receive, charge: Charge, max_body: int, timeout: flo
     back. So a large upload may take long, but one that stops or only trickles is soon refused.
     """
     body = bytearray()
-    due = anyio.current_time() + timeout
-    with anyio.CancelScope(deadline=due) as clock:
+    now, make_scope = timekeeping()
+    due = now() + timeout
+    with make_scope(deadline=due) as clock:
         while True:
             message = await receive()
             if message["type"] == "http.disconnect":
@@ -67,7 +69,7 @@ async def _receive(receive: Receive, charge: Charge, max_body: int, timeout: flo
             body += piece
             if not message.get("more_body"):
                 return body
-            due = min(due + len(piece) / _SLOWEST_UPLOAD, anyio.current_time() + timeout)
+            due = min(due + len(piece) / _SLOWEST_UPLOAD, now() + timeout)
             clock.deadline = due
     raise Error("timeout", "the request's body arrived too slowly", status=408)
 

@@ -6,13 +6,17 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 
 import anyio
+import anyio.lowlevel
 
 from svir_adapters import Client, EventStream
 from svir_core import Completed, Completion, Error, Repair, Request
 from svir_core.server import BaseWriter, ServerRole
 
+from .._native import call_at, current_loop, start_soon
 from ._asgi import CallerLeft, Receive, Send
 from ._calls import CallRecord, current_call, note_error
 from ._names import for_a_header, for_the_log
@@ -57,8 +61,12 @@ class Exchange:
         self._receive = receive
         self._keep_alive = keep_alive
         self._caller_timeout = caller_timeout
+        self._longest_sleep = min(keep_alive, caller_timeout)
         self._tasks = anyio.create_task_group()
-        self._write_lock = anyio.Lock(fast_acquire=True)  # keep-alives are sent by another task
+        self._watchers = 0  # the tasks in that group which have not ended
+        self._is_stopped = False
+        # Set while another task sends a keep-alive. A lock would cost time in every write.
+        self._keep_alive_sent: anyio.Event | None = None
         self._writer: BaseWriter | None = None  # set while the response is a stream
         self._stream: EventStream | None = None  # and this once the backend has answered
         self._unsent: list[bytes] = []
@@ -66,15 +74,23 @@ class Exchange:
     async def run(self, serve: Callable[[], Awaitable[None]]) -> None:
         """Run `serve`, which answers through this exchange. If it fails, send the error."""
         token = current_call.set(self.call)
+        # Most exchanges end before their writes need watching, and a timer costs less than a task.
+        start_watching = partial(start_soon, current_loop(), self._start_watching, copy_context())
+        cancel_timer = call_at(self.response.now() + self._longest_sleep, start_watching)
         try:
             async with self._tasks:
-                self._tasks.start_soon(self._watch_writes)
                 try:
                     await self._serve(serve)
                 except CallerLeft:
                     self._abandon("left")
-                self.stop()
+                self._is_stopped = True
+                # Most servers now report a disconnect, which saves cancelling the task that waits.
+                await anyio.lowlevel.checkpoint()
+                if self._watchers:
+                    self.stop()
         finally:
+            self._is_stopped = True
+            cancel_timer()
             if not self.response.is_over:  # it was stopped or cancelled for a shutdown
                 with anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
                     try:
@@ -88,6 +104,7 @@ class Exchange:
                 await self._answer_nobody()
 
     def stop(self) -> None:
+        self._is_stopped = True
         self._tasks.cancel_scope.cancel()
 
     def answer_as(self, role: ServerRole) -> None:
@@ -96,6 +113,7 @@ class Exchange:
 
     def watch_caller(self) -> None:
         """From now on, stop when the caller disconnects. The body must have been read."""
+        self._watchers += 1
         self._tasks.start_soon(self._wait_for_disconnect)
 
     # Answering.
@@ -153,7 +171,7 @@ class Exchange:
             raise for_the_caller(error) from None
 
     def _begin_stream(self, writer: BaseWriter) -> None:
-        self._writer, self.response.last_write = writer, anyio.current_time()
+        self._writer, self.response.last_write = writer, self.response.now()
         self._stream_headers = {"content-type": writer.framing.content_type, **_STREAM}
 
     async def _push_last(self, writer: BaseWriter, completed: Completed) -> None:
@@ -184,12 +202,18 @@ class Exchange:
         if self.response.status and not (is_last or any(self._unsent)):
             self._unsent.clear()  # the writer is holding these events back
             return
-        async with self._write_lock:
-            if not self.response.status:
-                await self.response.send_status(200, self._stream_headers)
-            body = b"".join(self._unsent)
-            self._unsent.clear()
-            await self.response.send_body(body, is_last)
+        if self._is_stopped:  # under a flood nothing else waits, and so nothing can be cancelled
+            await anyio.lowlevel.checkpoint()
+        while self._keep_alive_sent:
+            await self._keep_alive_sent.wait()
+        await self._send_unsent(is_last)
+
+    async def _send_unsent(self, is_last: bool) -> None:
+        if not self.response.status:
+            await self.response.send_status(200, self._stream_headers)
+        body = b"".join(self._unsent)
+        self._unsent.clear()
+        await self.response.send_body(body, is_last)
 
     def _add_headers(self, adjustments: Sequence[str], of_answer: Mapping[str, str]) -> None:
         self.response.headers |= self._role.Writer.response_headers(of_answer)
@@ -213,7 +237,13 @@ class Exchange:
     async def _wait_for_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+        self._watchers -= 1
         self._abandon("left")
+
+    async def _start_watching(self) -> None:
+        if not self._is_stopped:
+            self._watchers += 1
+            self._tasks.start_soon(self._watch_writes)
 
     async def _watch_writes(self) -> None:
         """Give up on a caller who has stopped reading, and keep a quiet stream alive.
@@ -221,11 +251,9 @@ class Exchange:
         A timeout around each write would cost a timer for every event. This task instead wakes
         when one of the two could next be due, and looks at the time of the latest write.
         """
-        response = self.response
-        longest_sleep = min(self._keep_alive, self._caller_timeout)
-        await anyio.sleep(longest_sleep)
+        response, longest_sleep = self.response, self._longest_sleep
         while True:
-            waited = anyio.current_time() - response.last_write
+            waited = response.now() - response.last_write
             left = (self._caller_timeout if response.is_writing else self._keep_alive) - waited
             if left <= 0 and response.is_writing:
                 self._abandon("unread")
@@ -234,14 +262,21 @@ class Exchange:
             await anyio.sleep(left if 0 < left < longest_sleep else longest_sleep)
 
     async def _send_keep_alive(self) -> None:
-        if self._writer and not self._writer.is_done:
-            self._unsent.append(
-                self._writer.keep_alive(self._stream.opening if self._stream else None)
-            )
-            try:
-                await self._flush(is_last=False)
-            except CallerLeft:
-                self._abandon("left")
+        writer, response = self._writer, self.response
+        if not writer or writer.is_done or response.is_writing:
+            return
+        self._unsent.append(writer.keep_alive(self._stream.opening if self._stream else None))
+        if response.status and not any(self._unsent):  # the framing has no keep-alive
+            self._unsent.clear()
+            return
+        self._keep_alive_sent = sent = anyio.Event()
+        try:
+            await self._send_unsent(is_last=False)
+        except CallerLeft:
+            self._abandon("left")
+        finally:
+            self._keep_alive_sent = None
+            sent.set()
 
     def _abandon(self, outcome: str) -> None:
         """Stop the backend's request, and write nothing more."""
@@ -271,8 +306,9 @@ class Exchange:
             return
         self.error = error
         note_error(self.call, error)
-        async with self._write_lock:  # a keep-alive may be sending the status just now
-            writer, self._writer = self._writer, None
+        while self._keep_alive_sent:  # it may be sending the status just now
+            await self._keep_alive_sent.wait()
+        writer, self._writer = self._writer, None
         if writer and self.response.status:
             self._unsent.append(writer.push(error))
             await self._flush(is_last=True)

@@ -1,7 +1,7 @@
 """From a body's bytes to a `Request`, in a thread if that would hold up other callers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ from svir_core import Request
 from svir_core.server import BaseWriter, Route, count_values, parse_body, refuse_references
 
 from ._asgi import http_error
+from ._json import parse_quickly, to_json
 from ._memory import Charge
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ THREADS = 2
 # A body below both of these takes milliseconds, so it is not worth the trip to a thread.
 _LARGE_BYTES = 2**20
 _LARGE_VALUES = 10_000
+_MOST_VALUES_AT_ONCE = 50_000  # which orjson parses in a few milliseconds
 
 
 class Asked(NamedTuple):
@@ -51,6 +53,7 @@ class Reading:
     threads: anyio.CapacityLimiter
     _bytes: int = 0
     _values: int = 0
+    _is_plain_json: bool = True  # whether orjson has read all of it, and so may write it
 
     @property
     def room(self) -> int:
@@ -65,7 +68,13 @@ class Reading:
         if self._values > MAX_VALUES:
             raise http_error(413, f"the body has more than {MAX_VALUES} JSON values")
         self.charge.add(values * BYTES_PER_VALUE)
-        value = await self.run(partial(parse_body, data))
+        # orjson lets no other thread run, and only the core limits the floats of a long body.
+        value = None
+        if self._bytes <= _LARGE_BYTES and self._values <= _MOST_VALUES_AT_ONCE:
+            value = parse_quickly(data)
+        if value is None:
+            self._is_plain_json = False
+            value = await self.run(partial(parse_body, data))
         data.clear()
         return value
 
@@ -98,8 +107,10 @@ class Reading:
         request = route.role.read(body, route.model, self.headers)
         refuse_references(request)
         writer = route.writer(request)
-        origin = request.origin and replace(
-            request.origin, default_max_tokens=self.max_tokens, is_large=self._is_large()
+        origin = request.origin and request.origin.replace(
+            default_max_tokens=self.max_tokens,
+            is_large=self._is_large(),
+            to_json=to_json if self._is_plain_json else None,
         )
         # A caller may want no usage in its own stream, but the layers and the log need it.
         request = request.replace(

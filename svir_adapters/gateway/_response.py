@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-import anyio
-
+from .._native import timekeeping
 from ._asgi import CallerLeft, Message, Send
 from ._calls import CallRecord
 
@@ -18,7 +17,8 @@ class Response:
     status: None until it has been sent.
     is_over: whether nothing more will be written, because all is sent or the caller is gone.
     is_writing: whether a write is waiting for the caller to read.
-    last_write: when the latest write began, on `anyio.current_time()`.
+    now: the event loop's clock.
+    last_write: when the latest write began, on that clock.
     """
 
     def __init__(self, send: Send, call: CallRecord) -> None:
@@ -28,7 +28,8 @@ class Response:
         self.status: int | None = None
         self.is_over = False
         self.is_writing = False
-        self.last_write = anyio.current_time()
+        self.now, _ = timekeeping()
+        self.last_write = self.now()
 
     async def send_whole(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         await self.send_status(status, {**headers, "content-length": str(len(body))})
@@ -52,7 +53,7 @@ class Response:
         self.is_over |= is_last
 
     async def _write(self, message: Message) -> None:
-        self.is_writing, self.last_write = True, anyio.current_time()
+        self.is_writing, self.last_write = True, self.now()
         try:
             await self._send(message)
         except OSError:

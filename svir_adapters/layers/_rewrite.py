@@ -1,7 +1,6 @@
 """Changing an answer on its way to the caller, as a redaction does."""
 
 from collections.abc import AsyncIterable, Callable
-from dataclasses import replace
 
 from svir_adapters import EventStream
 from svir_core import Event, Request
@@ -40,5 +39,5 @@ class Rewrite(BaseLayer):
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
         if request.origin:
-            request = request.replace(origin=replace(request.origin, is_rewritten=True))
+            request = request.replace(origin=request.origin.replace(is_rewritten=True))
         return await rewrite(call_next, request, self._fn)

@@ -230,6 +230,7 @@ class AnswerBuilder:
             _set_id(delta, id)
             _set_name(delta, name)
             _set_arguments(delta, arguments)
+            _set_provenance(delta, None)
             self.events.append(delta)
 
     # These methods return the function that the fast path runs for each token. It can skip the

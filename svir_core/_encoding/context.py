@@ -145,7 +145,7 @@ class EncodingContext:
 
     def echo(self, opaque: Opaque | None) -> Mapping[str, Any]:
         """Like `own`, for what a server sent: without the fields that this one rejects."""
-        data = self.own(opaque)
+        data = self.own(opaque) if opaque else {}
         if data and self.adjustments and (rejected := self.adjusted_fields(ECHOED_FIELD)):
             return without_fields(data, rejected)
         return data

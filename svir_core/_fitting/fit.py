@@ -58,7 +58,7 @@ def _without_detail(fitted: Fitted) -> Fitted:
     def plain(attachment: Any) -> Any:
         return replace(attachment, detail=None) if has_detail(attachment) else attachment
 
-    if not any(map(has_detail, parts_of(fitted.request))):
+    if not any(has_detail(part) for part in parts_of(fitted.request) if isinstance(part, Image)):
         return fitted
     return fitted.changed(
         "detail", messages=[map_attachments(m, plain) for m in fitted.request.messages]

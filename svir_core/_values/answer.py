@@ -154,7 +154,9 @@ class Completion:
             if isinstance(part, Text):
                 found += [citation.moved(offset) for citation in citations_of_part(part)]
                 offset += len(part.text)
-        return tuple(dict.fromkeys([*found, *citations_in_extra(self.parts, self.extra)]))
+        if self.extra:
+            found += citations_in_extra(self.parts, self.extra)
+        return tuple(dict.fromkeys(found))
 
     @property
     def tokens_per_second(self) -> float | None:

@@ -208,7 +208,7 @@ def _source(document: Document, context: EncodingContext) -> Object:
 def _blocks(message: Message, context: EncodingContext) -> list[Mapping[str, Any]]:
     """Write the parts of an assistant or tool message that go back."""
     parts: Sequence[Part] = message.parts
-    if message.text.isspace():  # blank text is rejected
+    if message.role == "assistant" and message.text.isspace():  # blank text is rejected
         parts = [part for part in parts if not isinstance(part, Text)]
     blocks = [block for part in parts if (block := _block(part, context))]
     if hops := [n for n, block in enumerate(blocks) if block.get("type") == "fallback"]:

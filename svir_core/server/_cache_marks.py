@@ -23,8 +23,13 @@ def carry_marks(request: Request, source: str, target: str, dropped: list[str]) 
     Routers accept Anthropic's mark on chat, so callers of any protocol send it. The other way,
     OpenAI's and Google's servers cache without marks, and would refuse one that they do not know.
     """
-    holders: list[tuple[Any, str]] = [(tool, "") for tool in request.tools]
-    holders += ((part, message.role) for message in request.messages for part in message.parts)
+    holders: list[tuple[Any, str]] = [(tool, "") for tool in request.tools if tool.opaque]
+    holders += [
+        (part, message.role)
+        for message in request.messages
+        for part in message.parts
+        if getattr(part, "opaque", None)
+    ]
     marked = [(holder, role) for holder, role in holders if has_mark(holder, source)]
     marks = {id(each): mark for each, role in marked if (mark := _mark_for(each, role, target))}
     if not marks:

@@ -42,7 +42,8 @@ def translate_options(
     translation.move_hosted_tools()
     translation.move_kinds_of_output()
     translation.turn_on_caching()
-    options = (option for option in OPTIONS.values() if option.is_extra)
+    has_more = origin.protocol in request.extra_for  # most requests have only the common options
+    options = [option for option in OPTIONS.values() if option.is_extra] if has_more else []
     carried = tuple(option.name for option in options if translation.move(option, may_drop))
     return translation.finish(), carried
 
@@ -69,7 +70,7 @@ class _Translation:
         return with_fields(self._request, extra_for={self._target: self._moved}, **self._changes)
 
     def _take(self, path: str) -> Any:
-        if (value := get_path(self._left, path)) is not None:
+        if (value := get_path(self._left, path) if self._left else None) is not None:
             self._left = with_path(self._left, path, None)
         return value
 

@@ -146,11 +146,12 @@ def _search(body: Mapping[str, Any]) -> Iterator[tuple[_Path, bool]]:
                 waiting.append((value, inner_name, (path, key)))
 
 
-# Nearly all keys in a history are these, of which none is a reference or chooses a model. What they
+# Nearly all keys in a body are these, of which none is a reference or chooses a model. What they
 # hold is still searched. Not testing the keys themselves saves most of the time.
 _HARMLESS = frozenset(
     {"role", "type", "content", "text", "id", "name", "arguments", "description"}
     | {"function", "tool_calls", "tool_call_id", "tool_use_id"}
+    | {"messages", "tools", "system", "stream", "stream_options", "include_usage", "max_tokens"}
 )
 
 

@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
@@ -74,7 +73,7 @@ class ServerRole(ABC):
                 raise Error("invalid_request", f"the {name} header must be printable ASCII")
         if not passed or not request.origin:
             return request
-        return request.replace(headers=passed, origin=replace(request.origin, headers=(*passed,)))
+        return request.replace(headers=passed, origin=request.origin.replace(headers=(*passed,)))
 
     @abstractmethod
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:

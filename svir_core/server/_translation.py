@@ -12,7 +12,7 @@ from itertools import groupby
 
 from .._fitting.fitted import Fitted, renamed
 from .._values.origin import Origin
-from .._values.parts import Image, Opaque, Part, Reasoning, Text, make_call_id
+from .._values.parts import Image, Opaque, Part, Reasoning, Text, ToolCall, make_call_id
 from .._values.request import Message, Request, Tool, with_fields
 from ._cache_marks import carry_marks, has_mark
 from ._counterparts import cannot_carry, translate_options
@@ -127,7 +127,7 @@ def _with_images_from_user(messages: Iterable[Message]) -> Iterator[Message]:
 def _short_names(request: Request) -> dict[str, str]:
     """A new name depends on the old one alone, so it is the same on every turn."""
     used = {tool.name for tool in request.tools}
-    used.update(c.name for m in request.messages if m.role == "assistant" for c in m.calls)
+    used |= {part.name for m in request.messages for part in m.parts if isinstance(part, ToolCall)}
     return {name: _shorten(name) for name in used if not _NAME.fullmatch(name)}
 
 

@@ -1,6 +1,7 @@
 """One serving process: the gateway on uvicorn, and how it shuts down."""
 
 import asyncio
+import gc
 import multiprocessing
 import signal
 import socket
@@ -32,6 +33,10 @@ def serve(plan: Plan, listener: socket.socket) -> int:
     recorder = arguments.record and Recorder(arguments.record, clients, secrets)
     app = partial(recorder.serve, gateway) if recorder else gateway
     server = _Server(app, gateway, clients, arguments.grace, arguments.max_body)
+    # One agent's request makes thousands of objects, and reference counts free nearly all of them.
+    # By default the cycle collector would search them, and all imported modules, again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
     server.run([listener])
     return 130 if server.was_interrupted else 0
 
