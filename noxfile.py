@@ -14,6 +14,16 @@ ROOT = Path(__file__).parent
 EXTRAS = nox.project.load_toml()["project"]["optional-dependencies"]
 STACKS = ["httpx", "httpx2", "aiohttp", "trio"]
 INSTALLED = ROOT / "tests" / "installed.py"
+# docs/gateway.md names these versions.
+AGENTS = [
+    "@openai/codex@0.177.3",
+    "@anthropic-ai/claude-code@2.1.358",
+    "@google/gemini-cli@0.72.0",
+    "ai@7.1.5",
+    "@ai-sdk/openai@4.0.133",
+    "@ai-sdk/anthropic@4.0.119",
+    "@ai-sdk/google@4.0.137",
+]
 
 
 def install_for_tests(session, *more):
@@ -109,17 +119,21 @@ def stack(session, extra):
     session.run("svir", "demo")
 
 
+def install_from_conda_forge(session, folder, package):
+    if not shutil.which("micromamba"):
+        session.error(f"{package} is installed with micromamba, which is not on PATH")
+    channel = "--override-channels", "-c", "conda-forge"
+    session.run("micromamba", "create", "-qy", *channel, "-p", folder, package, external=True)
+
+
 @nox.session
 def live(session):
     """The tests against real llama.cpp, Ollama and Redis. Needs Linux, micromamba and curl."""
-    if not shutil.which("micromamba"):
-        session.error("the live servers are installed with micromamba, which is not on PATH")
     servers = str(ROOT / "tests" / "live" / "live-servers")
     install_for_tests(session)
-    session.run(servers, "setup", external=True)
     redis = Path(session.create_tmp()).resolve() / "redis"  # its tests start and stop it
-    channel = "--override-channels", "-c", "conda-forge"
-    session.run("micromamba", "create", "-qy", *channel, "-p", redis, "redis-server", external=True)
+    install_from_conda_forge(session, redis, "redis-server")
+    session.run(servers, "setup", external=True)
     (Path(session.bin) / "redis-server").unlink(missing_ok=True)
     (Path(session.bin) / "redis-server").symlink_to(redis / "bin" / "redis-server")
     try:
@@ -130,29 +144,30 @@ def live(session):
         session.run(servers, "stop", external=True)
 
 
-def run_isolated(session, path, env):
+def run_isolated(session, *paths, env):
     """Run tests of another project's program, which may call home, with no network but loopback."""
     isolated = ["unshare", "-n" if os.geteuid() == 0 else "-rn", "sh", "-c"]
     tests = 'ip link set lo up && exec pytest -m live "$@"'
-    session.run(*isolated, tests, "sh", path, *session.posargs, env=env, external=True)
+    session.run(*isolated, tests, "sh", *paths, *session.posargs, env=env, external=True)
 
 
 @nox.session
-def codex(session):
-    """The real Codex CLI through `svir serve`. Needs Linux, npm, unshare and ip."""
+def agents(session):
+    """Real agents through `svir serve`. Needs Linux on x86-64, micromamba, unshare and ip."""
     install_for_tests(session)
     folder = Path(session.create_tmp()).resolve()
-    package = "@openai/codex@0.177.3"
-    session.run("npm", "install", "--ignore-scripts", "--prefix", folder, package, external=True)
-    env = {"SVIR_CODEX": str(folder / "node_modules" / ".bin" / "codex")}
-    run_isolated(session, "tests/live/test_codex.py", env)
+    install_from_conda_forge(session, folder / "node", "nodejs=24")
+    session.env["PATH"] = f"{folder}/node/bin{os.pathsep}{os.environ['PATH']}"
+    session.run("npm", "install", "--ignore-scripts", "--prefix", folder, *AGENTS, external=True)
+    tests = "tests/live/test_agents.py", "tests/live/test_codex.py"
+    run_isolated(session, *tests, env={"SVIR_AGENTS": str(folder)})
 
 
 @nox.session
 def comply(session):
     """llm-comply's checks of `svir serve` by the vendors' schemas. Needs Linux, unshare and ip."""
     install_for_tests(session, "llm-comply==0.5.0")
-    run_isolated(session, "tests/live/test_comply.py", {"SVIR_COMPLY": "1"})
+    run_isolated(session, "tests/live/test_comply.py", env={"SVIR_COMPLY": "1"})
 
 
 @nox.session(reuse_venv=False, venv_backend="venv")
