@@ -144,26 +144,26 @@ def test_an_agent_does_not_take_a_cut_stream_for_an_answer(job, agent):
     assert re.search("200 (truncated_stream|transport)", done.log)
 
 
-def assert_finishes_or_shows_the_429(job):
+@on(AGENTS + MORE_PROVIDERS)
+def test_an_agent_does_not_take_a_stream_that_ends_in_a_429_for_an_answer(job, agent, protocol):
+    job.interruptions = [Reply(body=job.unfinished_stream() + RATE_LIMIT_EVENTS[protocol])]
     done = job.run()
     assert "200 rate_limited" in done.log
-    if (outcome := job.outcome(done)) != "finished":
-        assert outcome == "failed"
+    if agent.name in ("codex", "gemini-cli"):
+        assert job.outcome(done) == "finished"
+    else:
+        assert job.outcome(done) == "failed"
         assert re.search("Slow down|429 Too Many Requests", done.output)
 
 
-@on(AGENTS + MORE_PROVIDERS)
-def test_an_agent_does_not_take_a_stream_that_ends_in_a_429_for_an_answer(job, protocol):
-    job.interruptions = [Reply(body=job.unfinished_stream() + RATE_LIMIT_EVENTS[protocol])]
-    assert_finishes_or_shows_the_429(job)
-
-
 @on(AGENTS, ["chat"])
-def test_an_agent_sees_a_429_that_comes_after_the_gateway_has_sent_its_status(job):
+def test_an_agent_retries_a_429_that_comes_after_the_gateway_has_sent_its_status(job):
     # The gateway sends 200 with its first keep-alive, after 15 seconds. It would wait out a
     # shorter Retry-After itself.
     job.interruptions = [Reply("Slow down.", status=429, headers={"retry-after": "6"}, delay=16)]
-    assert_finishes_or_shows_the_429(job)
+    done = job.run()
+    assert "200 rate_limited" in done.log
+    assert job.outcome(done) == "finished"
 
 
 @on(AGENTS)
