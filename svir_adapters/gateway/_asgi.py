@@ -1,5 +1,6 @@
 """The ASGI interface: its types, and reading a request's head from its scope."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, TypeAlias
@@ -44,3 +45,8 @@ async def serve_lifespan(receive: Receive, send: Send) -> None:
     for step in "startup", "shutdown":
         await receive()
         await send({"type": f"lifespan.{step}.complete"})
+
+
+async def awaited(value: Any) -> Any:
+    """Return the result of calling one of the operator's functions, which may be plain or async."""
+    return await value if inspect.isawaitable(value) else value

@@ -1,29 +1,25 @@
 """The app: from an HTTP request to a request for the backend."""
 
-import hashlib
-import inspect
 import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import anyio
 import anyio.to_thread
 
 from svir_adapters import Client
-from svir_core import Error, Model, Request
+from svir_core import Error
 from svir_core.server import (
     Route,
-    ServerRole,
     all_roles,
-    find_key,
     find_models_route,
     find_route,
     role_named,
 )
 
+from ._admission import Admission, Authenticate, Caller
 from ._asgi import (
     TURN_MIDDLEWARE,
     Receive,
@@ -34,18 +30,15 @@ from ._asgi import (
     path_of,
     serve_lifespan,
 )
+from ._backend import Backend, choose_client, list_models
 from ._body import receive_body
 from ._calls import CallRecord
 from ._embeddings import serve_embeddings
-from ._exchange import Exchange, for_the_caller
+from ._exchange import Exchange
 from ._memory import BodyMemory, Charge
 from ._metrics import Metrics
 from ._reading import THREADS, Reading
 from ._responses import Connection, Shelf, Turn, as_request, open_storage, refusing_send
-from ._router import Router
-
-Backend: TypeAlias = Client | Callable[[Request], Client | Awaitable[Client]]
-Authenticate: TypeAlias = Callable[[str | None], object]
 
 # All that a path may have before its route: a version, and what Vertex AI's clients add.
 _PREFIX = re.compile(r"(/v\d[a-z\d]*)?(/projects/[^/]+/locations/[^/]+)?(/publishers/[^/]+)?")
@@ -57,11 +50,6 @@ _NO_ROUTE = (
 )
 
 _log = logging.getLogger("svir.gateway")
-
-
-class _Caller(NamedTuple):
-    key_digest: str  # empty if the gateway asks for no key
-    context: Mapping[str, Any]
 
 
 class Gateway:
@@ -122,8 +110,8 @@ class Gateway:
         elif body_memory < 4 * max_body:
             raise ValueError("body_memory must be at least four times max_body")
         self._backend = backend
-        self._authenticate = authenticate
-        self._accept_host = accept_host
+        self._choose = partial(choose_client, backend)
+        self._admission = Admission(authenticate, accept_host)
         self._max_body = max_body
         self._memory = BodyMemory(body_memory)
         self._storage = open_storage(store)
@@ -211,7 +199,7 @@ class Gateway:
         await receive()
         route = _route_of(scope)
         try:
-            caller = await self._admit(headers_of(scope), scope, route.role if route else None)
+            caller = await self._admission.admit(headers_of(scope), scope, route)
             if not route or (route.role.name, route.action) != ("responses", "answer"):
                 raise http_error(404, "this gateway has a WebSocket only at /v1/responses")
             if self._is_draining:
@@ -237,7 +225,7 @@ class Gateway:
         listing = None if route else find_models_route(path_of(scope), headers)
         if listing and listing.role:
             exchange.answer_as(listing.role)
-        caller = await self._admit(headers, scope, route.role if route else None)
+        caller = await self._admission.admit(headers, scope, route)
         if name := caller.context.get("key_name"):
             exchange.call.key = str(name)
         if self._metrics and path_of(scope) == "/metrics":
@@ -263,9 +251,8 @@ class Gateway:
             _require_method(exchange, scope, "GET")
             exchange.call.action = "models"
             exchange.watch_caller()
-            await exchange.send_json(
-                listing.write(await self._models(caller.context, listing.model))
-            )
+            models = await list_models(self._backend, caller.context, listing.model)
+            await exchange.send_json(listing.write(models))
         else:
             raise http_error(404, _NO_ROUTE)
 
@@ -275,7 +262,7 @@ class Gateway:
         route: Route,
         receive: Receive,
         headers: dict[str, str],
-        caller: _Caller,
+        caller: Caller,
         charge: Charge,
         connection: Connection | None,
     ) -> None:
@@ -305,71 +292,16 @@ class Gateway:
         else:
             await exchange.send_at_once(partial(client.complete, request), writer, is_stream)
 
-    async def _serve_stored(
-        self, exchange: Exchange, method: str, id: str, caller: _Caller
-    ) -> None:
+    async def _serve_stored(self, exchange: Exchange, method: str, id: str, caller: Caller) -> None:
         exchange.call.action = "retrieve" if method == "GET" else "delete"
         if not (shelf := self._shelf(caller)):
             raise http_error(404, "this gateway stores no responses")
         await exchange.send_json(await (shelf.retrieve if method == "GET" else shelf.delete)(id))
 
-    def _shelf(self, caller: _Caller) -> Shelf | None:
+    def _shelf(self, caller: Caller) -> Shelf | None:
         scope = caller.context.get("cache_scope")
         scope = caller.key_digest if scope is None else scope
         return Shelf(self._storage, scope) if self._storage else None
-
-    async def _admit(
-        self, headers: dict[str, str], scope: Scope, role: ServerRole | None
-    ) -> _Caller:
-        if self._accept_host and not self._accept_host(_host_name(headers)):
-            raise http_error(403, "this gateway does not answer to the name in the Host header")
-        if self._authenticate is None:
-            if "origin" in headers:
-                raise http_error(403, "a gateway that asks for no key serves no web page")
-            return _Caller("", {})
-        key = find_key(headers, scope.get("query_string", b""), role)
-        context = await _result(self._authenticate(key))
-        if not isinstance(context, Mapping):
-            if context:  # it was meant as a yes, and the 401 alone would not say what is wrong
-                _log.warning("to admit a caller, authenticate must return a mapping, such as {}")
-            raise http_error(401, "the API key is wrong or missing")
-        digest = hashlib.sha256((key or "").encode()).hexdigest()
-        return _Caller(digest, {"cache_scope": digest, **context})
-
-    async def _choose(self, request: Request) -> Client:
-        if isinstance(self._backend, Client):
-            return self._backend
-        client = await _result(self._backend(request))
-        if not isinstance(client, Client):
-            raise TypeError(f"the backend function must return a Client, not {type(client)}")
-        return client
-
-    async def _models(self, context: Mapping[str, Any], name: str | None) -> list[Model]:
-        """Return all the models that a caller may use, or only the one with this name."""
-        if not isinstance(self._backend, Router):
-            models = await self._models_of_the_client(context, name or "*")
-        elif name:
-            self._backend(Request(name, context=context))  # which raises if it has no such route
-            models = [Model(name)]
-        else:
-            models = self._backend.list_models(context)
-        if name and not (models := [m for m in models if m.id in (name, f"{name}:latest")]):
-            raise http_error(404, "this gateway has no such model; /v1/models lists its models")
-        return [replace(model, name=model.name or model.id) for model in models]
-
-    async def _models_of_the_client(self, context: Mapping[str, Any], name: str) -> list[Model]:
-        try:
-            client = await self._choose(Request(name, context=context))
-        except (Error, LookupError):  # a function that goes by the model has no list
-            return []
-        try:
-            return await client.list_models()
-        except Error as error:
-            raise for_the_caller(error) from None
-
-
-async def _result(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value
 
 
 async def _raise(failure: Exception, exchange: Exchange) -> None:
@@ -379,11 +311,6 @@ async def _raise(failure: Exception, exchange: Exchange) -> None:
 def _route_of(scope: Scope) -> Route | None:
     route = find_route(path_of(scope), scope.get("query_string", b"").decode("latin-1"))
     return route if route and _PREFIX.fullmatch(route.prefix) else None
-
-
-def _host_name(headers: dict[str, str]) -> str:
-    without_port = re.sub(r":\d*\Z", "", headers.get("host", ""))
-    return without_port.lower().removeprefix("[").removesuffix("]")
 
 
 def _require_method(exchange: Exchange, scope: Scope, method: str) -> None:

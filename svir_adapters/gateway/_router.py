@@ -15,6 +15,7 @@ from ._asgi import http_error
 from ._calls import CallRecord, current_call
 
 BACKEND_NAME = re.compile(r"[A-Za-z0-9_.-]+")  # it is sent in a header
+NO_SUCH_MODEL = "this gateway has no such model; /v1/models lists its models"
 _COOLDOWN = 30
 # If a backend asks for a longer wait, the next target is tried, or the caller is told to wait.
 _LONGEST_RETRY_AFTER = 5
@@ -70,7 +71,7 @@ class Router:
         """Return the client that answers this request, or raise the `Error` for its caller."""
         name = self._route_name(request.model)
         if name is None:
-            raise http_error(404, "this gateway has no such model; /v1/models lists its models")
+            raise http_error(404, NO_SUCH_MODEL)
         _call().model = name
         if not self._may_use(request.context, name, request.model):
             raise http_error(403, "this key may not use that model; /v1/models lists its models")
