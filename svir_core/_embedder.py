@@ -85,6 +85,14 @@ class Embedder:
         self._most_texts = len(self._request.texts) // 2
         return True
 
+    def name_longest_text(self, error: Error) -> None:
+        """Say in a `context_overflow` which text to split, since no server names it."""
+        if error.kind == "context_overflow":
+            sizes = [*map(len, self._request.texts)]
+            index = len(self._vectors) + sizes.index(max(sizes))
+            error.detail += f"; the longest text of that batch is at index {index}"
+            error.args = error.kind.value, error.detail
+
     def accepted(self, response: object) -> None:
         """Take the JSON of the response to the last request, or raise if it cannot be right."""
         if not isinstance(response, dict):

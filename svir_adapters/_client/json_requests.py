@@ -61,6 +61,7 @@ async def embed(sender: Sender, embedder: Embedder, retries: int) -> Embeddings:
             if embedder.shrinks_after(error):
                 continue
             if not (retries_left and error.retryable) or (error.retry_after or 0) > MAX_RETRY_AFTER:
+                embedder.name_longest_text(error)
                 raise
             retries_left -= 1
             await anyio.sleep(backoff.next_wait(error.retry_after))

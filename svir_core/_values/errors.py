@@ -43,7 +43,7 @@ _ADVICE = {
     "quota_exceeded": "Waiting will not help: check the account's plan and credit",
     "rate_limited": "Wait and try again, as Retry.transient does",
     "authentication": "Check the API key, and that it may use this model",
-    "context_overflow": "Shorten the conversation or lower max_tokens",
+    "context_overflow": "Shorten the input, or lower max_tokens if you set it",
     "content_filter": "Reword the prompt",
     "invalid_request": "Check the URL, the model's name and the request's options",
     "timeout": "Try again, or allow more time",

@@ -176,3 +176,14 @@ def test_a_retryable_failure_is_retried_with_the_waits_of_retry(failures, sent, 
     result, seconds = trio.run(run, clock=trio.testing.MockClock(autojump_threshold=0))
     assert len(transport.requests) == sent and least <= seconds <= most
     assert bool(result) == (sent > len(failures))
+
+
+@pytest.mark.parametrize("protocol", WITH_EMBEDDINGS)
+def test_an_overflow_names_the_longest_text_of_the_rejected_batch(protocol):
+    def server(request):
+        too_long = Reply("the input length exceeds the context length", status=400)
+        return too_long if b"lengthy" in request.body else Reply()
+
+    error, _ = embed(["a"] * 150 + ["lengthy " * 99, "b"], server, protocol=protocol)
+    assert error.kind == "context_overflow"
+    assert "at index 150" in str(error) and "conversation" not in str(error)
