@@ -66,8 +66,17 @@ class Sender:
         self._with_advice = self.endpoint.protocol.api.with_advice
         # Most requests' headers differ only in the length, and checking the rest anew is slow.
         self._usual_headers = _HEADERS | self.endpoint.headers(b"")
-        self._usual_secrets = Secrets(self.endpoint.secrets_in(self._usual_headers))
+        self._other_secrets: list[str] = []
+        self._usual_secrets = self._secrets_in(self._usual_headers)
         self._last_model = self._last_url = ""
+
+    def add_secrets(self, values: Sequence[str]) -> None:
+        """Also remove these from errors, although no header's name marks them as secret."""
+        self._other_secrets += values
+        self._usual_secrets = self._secrets_in(self._usual_headers)
+
+    def _secrets_in(self, headers: dict[str, str]) -> Secrets:
+        return Secrets([*self.endpoint.secrets_in(headers), *self._other_secrets])
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -176,7 +185,7 @@ class Sender:
     async def fetch(self, url: str, body: Body | None, secrets_used: list[Secrets]) -> ByteStream:
         """GET a URL, or POST `body` to it, for a JSON response. The caller must scrub any error."""
         headers = await self._headers(body, {"accept": "application/json"})
-        secrets_used.append(secrets := Secrets(self.endpoint.secrets_in(headers)))
+        secrets_used.append(secrets := self._secrets_in(headers))
         return self._byte_stream(await self._attempt(url, headers, secrets, body, is_stream=False))
 
     def _byte_stream(self, started: StartedResponse) -> ByteStream:
@@ -207,7 +216,7 @@ class Sender:
                     body = await work_on(request, self.encoder.make_body, sent, segments)
                     if self.get_key or sent.headers:
                         headers = await self._headers(body, sent.headers)
-                        secrets = Secrets(self.endpoint.secrets_in(headers))
+                        secrets = self._secrets_in(headers)
                     else:
                         headers = self._usual_headers | {"content-length": str(len(body))}
                         secrets = self._usual_secrets

@@ -175,3 +175,13 @@ def is_running(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def test_a_value_from_the_environment_that_a_backend_quotes_does_not_reach_the_caller(tmp_path):
+    with (
+        MockServer(Reply(f"There is no tenant {TENANT} here.", status=400)) as backend,
+        team_gateway(tmp_path, config(backend, backend), env=ENV) as gateway,
+    ):
+        response = ask(gateway.url, "small")
+    assert response.status_code == 400
+    assert "There is no tenant [redacted] here." in response.text

@@ -1,4 +1,4 @@
-"""Building the gateway that the options and the config file describe, from public pieces only."""
+"""Building the gateway that the options and the config file describe."""
 
 import hashlib
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from svir_core import Embeddings, Request
 from svir_core._endpoint import is_loopback
@@ -21,6 +22,7 @@ from .recording import RecordingTransport
 _STALL_SECONDS = 600  # our keep-alives would hide a backend that sends only its own
 _DEADLINES = Timeout.first_token(_STALL_SECONDS), Timeout.stall(_STALL_SECONDS)
 _REDIS_SECONDS = 5
+_SHORTEST_SECRET = 8  # a shorter value, such as "json", occurs in responses by chance
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def assemble(plan: Plan, on_call: Callable[[CallRecord], object]) -> tuple[Gatew
     if config:
         cache = [Cache(_storage(config.cache))] if config.cache else []
         named = {name: _client(each, cache, arguments) for name, each in config.backends.items()}
+        for name, client in named.items():
+            client._sender.add_secrets(_secrets_sent(config.backends[name], config.secrets))
         backend, clients = Router(named, config.models), [*named.values()]
     else:
         backend = only_client(arguments)
@@ -103,6 +107,17 @@ def _client(options: dict[str, Any], cache: list[Cache], arguments: Namespace) -
         layers.append(Concurrency(max(1, concurrency // arguments.workers)))
     transport = RecordingTransport(options.get("protocol", "chat")) if arguments.record else None
     return Client(options.pop("url"), layers=[*layers, *_DEADLINES], transport=transport, **options)
+
+
+def _secrets_sent(options: dict[str, Any], secrets: list[str]) -> list[str]:
+    """Return the values from the environment that this backend gets, and so could quote."""
+    url = urlsplit(options["url"])
+    sent = [*options["headers"].values(), url.path, url.query]
+    return [
+        secret
+        for secret in secrets
+        if len(secret) >= _SHORTEST_SECRET and any(secret in text for text in sent)
+    ]
 
 
 def _keys(plan: Plan) -> Keys | None:
