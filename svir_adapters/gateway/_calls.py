@@ -29,7 +29,7 @@ class CallRecord:
     model, backend: the names that a `Router` has for them, never the name that the caller sent.
     status: the response's, or None if the caller left before it.
     outcome: the finish reason, the error's kind, "ok", "left" or "unread".
-    code: the error's code, if that is a plain word.
+    code: the error's code, if that is a short identifier.
     usage: the tokens, as far as the backend reported them, even if the answer then failed.
     is_cache_hit: whether a `Cache` gave the answer, so that no backend spent those tokens.
     first_token, seconds: the times from the start to the answer's first token, and to the end.

@@ -100,8 +100,8 @@ def is_cut(text: str) -> bool:
     last token is tried as well.
     """
     endings = ['0000"', 'n"', "0"]  # for a string or its \u escape, a backslash, and a number
-    for word in ("true", "false", "null"):
-        endings += [word[n:] for n in range(1, len(word)) if text.endswith(word[:n])]
+    for literal in ("true", "false", "null"):
+        endings += [literal[n:] for n in range(1, len(literal)) if text.endswith(literal[:n])]
     for ending in ("", *endings):
         try:
             _TOLERANT.decode(text + ending)

@@ -35,7 +35,7 @@ class ErrorKind(StrEnum):
 
 _RETRYABLE = {"rate_limited", "timeout", "unavailable", "transport", "truncated_stream"}
 # A server's code or parameter is shown only if it looks like an identifier, and not like a prompt.
-_PLAIN_WORD = re.compile(r"[A-Za-z0-9_.\[\]-]{1,64}")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.\[\]-]{1,64}")
 
 # Advice that is added to an error's message. For other kinds it depends on the case, so it is in
 # the detail.
@@ -146,7 +146,7 @@ class Error(Exception):
     def __str__(self) -> str:
         sentences = [f"{self.kind}: {self.detail}"]
         named = {"code": self.code, "param": self.param}
-        if plain := [f"{k} {v}" for k, v in named.items() if v and _PLAIN_WORD.fullmatch(v)]:
+        if plain := [f"{k} {v}" for k, v in named.items() if v and _PLAIN_NAME.fullmatch(v)]:
             sentences[0] += f" [{', '.join(plain)}]"
         # The advice is for the usual case, which an error that overrides `retryable` is not.
         if self.kind in _ADVICE and self.retryable == (self.kind in _RETRYABLE):

@@ -32,7 +32,8 @@ from .._values.request import Message, Request
 SIGNATURE = "thoughtSignature"
 CONTINUATION = "continuationToken"
 STAND_IN_SIGNATURE = "stand_in_signature"  # the name of an adjustment
-STAND_IN = "skip_thought_signature_validator"  # Google's word for a call that Gemini did not make
+# The signature that Google prescribes for a tool call that Gemini did not make.
+STAND_IN = "skip_thought_signature_validator"
 
 _Written = Mapping[str, Any]
 

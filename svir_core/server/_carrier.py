@@ -41,8 +41,8 @@ class Carrier(NamedTuple):
 def filter_to_shape(shape: Any, value: Any) -> Any:
     """Return as much of `value` as fits `shape`, or None.
 
-    A shape is `str`, a tuple of the words that are allowed, a list of one shape, or a dict of
-    shapes. An object that lacks one of its words is left out whole.
+    A shape is `str`, a tuple of the values that are allowed, a list of one shape, or a dict of
+    shapes. If a field whose shape is a tuple has none of those values, its whole object is dropped.
     """
     if shape is str:
         return value if isinstance(value, str) else None
@@ -185,8 +185,8 @@ def _rebuild(entries: list[Object], seen: list[Part], shown: str) -> list[Part]:
             start, position = position, position + int(entry["length"])
             rebuilt.append(Text(text[start:position], opaque=_opaque(Text, entry)))
         elif kind == "reasoning" and isinstance(source, str) and source:
-            words = entry["text"] if isinstance(entry.get("text"), str) else shown
-            rebuilt.append(Reasoning(words, source, opaque=_opaque(Reasoning, entry)))
+            reasoning = entry["text"] if isinstance(entry.get("text"), str) else shown
+            rebuilt.append(Reasoning(reasoning, source, opaque=_opaque(Reasoning, entry)))
             shown = ""  # once only, or a small body could make a huge request
         elif kind == "opaque" and (opaque := _opaque(Opaque, entry)):
             rebuilt.append(opaque)

@@ -86,9 +86,7 @@ class _Translation:
     def move(self, option: Option, may_drop: bool) -> bool:
         """Move an option to its counterpart, and say whether it had one."""
         is_moved = False
-        for path in filter(
-            None, (option.paths.get(self._source), option.also_read.get(self._source))
-        ):
+        for path in option.places(self._source):
             if (value := self._take(path)) is None:
                 continue
             if not is_moved and (counterpart := self._counterpart(option, value)) is not None:
@@ -104,9 +102,8 @@ class _Translation:
         if self._target not in option.paths or value == option.neutral:
             return None
         if option.values:
-            meanings = (
-                m for m, word in option.values[self._source].items() if word == str(value).lower()
-            )
+            spellings = option.values[self._source]
+            meanings = (name for name in spellings if spellings[name] == str(value).lower())
             return option.values[self._target].get(next(meanings, ""))
         if option.name == "metadata" and self._target == "gemini":
             texts = (*value, *value.values()) if isinstance(value, dict) else [None]

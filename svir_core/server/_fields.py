@@ -15,6 +15,7 @@ from ._references import find_references
 
 T = TypeVar("T")
 
+_LONGEST_REPEATED_NAME = 256
 _TYPE_NAMES: Mapping[type, str] = {
     str: "a string",
     bool: "true or false",
@@ -101,15 +102,24 @@ class Fields:
             raise self.fault(key, "must not be empty")
         return value
 
-    def choice(self, key: str, words: Iterable[str], default: str | None = None) -> Any:
-        value = self.need(key, str) if default is None else self.get(key, str) or default
-        if value not in words:
-            raise self.fault(key, f"must be one of {', '.join(words)}")
+    def short_name(self, key: str) -> str:
+        """Take a name that svir will repeat, as it does a tool's name in each of its results.
+
+        Without a limit on its length, a small body could make a huge request.
+        """
+        if len(value := self.name(key)) > _LONGEST_REPEATED_NAME:
+            raise self.fault(key, f"must have at most {_LONGEST_REPEATED_NAME} characters")
         return value
 
-    def if_among(self, key: str, words: Sequence[str]) -> Any:
-        """Take a word that svir knows. Any other is left, for the `rest`."""
-        return self.take(key) if self.raw.get(key) in words else None
+    def choice(self, key: str, allowed: Iterable[str], default: str | None = None) -> Any:
+        value = self.need(key, str) if default is None else self.get(key, str) or default
+        if value not in allowed:
+            raise self.fault(key, f"must be one of {', '.join(allowed)}")
+        return value
+
+    def if_among(self, key: str, allowed: Sequence[str]) -> Any:
+        """Take a value that svir knows. Any other is left, for the `rest`."""
+        return self.take(key) if self.raw.get(key) in allowed else None
 
     def integer(self, key: str, least: float = 0) -> int | None:
         value = self.take(key)

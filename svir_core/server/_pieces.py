@@ -3,6 +3,7 @@
 import math
 from base64 import b64decode
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any, TypeVar, get_args
 
 from .._encoding.options import EFFORT_LEVELS, PLAIN_OPTIONS
@@ -195,6 +196,18 @@ def make_message(role: str, parts: Sequence[Part], fields: Fields) -> Message:
     }
     others = [Opaque(fields.notes.protocol, own)] if own else []
     return Message("user" if role == "user" else "system", [*(parts or [Text("")]), *others])
+
+
+def read_history(items: list[Fields], read: Callable[[Fields], Message]) -> list[Message]:
+    """Read a history that has one message for each item, as chat's and Ollama's have.
+
+    A run of tool results is one span, because their attachments must follow the last of them.
+    """
+    messages: list[Message] = []
+    for is_results, run in groupby(items, lambda item: item.raw.get("role") == "tool"):
+        for span in [[*run]] if is_results else [[item] for item in run]:
+            messages += span[0].notes.add_span([*map(read, span)], [item.raw for item in span])
+    return messages
 
 
 def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:

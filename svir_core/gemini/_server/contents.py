@@ -28,9 +28,8 @@ from .._contents import SIGNATURE
 from .._parts import SOURCE, from_base64
 
 _ROLES = ("user", "model", "tool", "function")  # results have come under all but `model`
-# What a hosted tool leaves in a history. The model's own words follow, so others can do without.
+# What a hosted tool leaves in a history. The model's text follows, so other protocols can skip it.
 _TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
-_MAX_NAME = 256  # each result repeats its call's name, so a small body could make a huge request
 
 
 def read_system(body: Fields) -> list[Message]:
@@ -155,9 +154,7 @@ def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
 
 def _call(part: Fields, calls: _Calls) -> ToolCall:
     function = part.object("functionCall")
-    name, arguments = function.name("name"), read_arguments(function, "args")
-    if len(name) > _MAX_NAME:
-        raise function.fault("name", f"must have at most {_MAX_NAME} characters")
+    name, arguments = function.short_name("name"), read_arguments(function, "args")
     given = function.get("id", str)
     own = function.rest() | ({"id": given} if given else {})
     return ToolCall(calls.add(name, given), name, arguments, opaque=part.opaque(functionCall=own))

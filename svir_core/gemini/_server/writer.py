@@ -19,7 +19,7 @@ from ...server._writer import BaseWriter
 from .._contents import CONTINUATION, SIGNATURE, type_of_url
 from .._reader import FINISHES, METADATA
 
-_WORDS = {
+_FINISH_REASONS = {
     FinishReason.STOP: "STOP",
     FinishReason.TOOL_CALLS: "STOP",
     FinishReason.LENGTH: "MAX_TOKENS",
@@ -51,7 +51,7 @@ class Writer(BaseWriter):
 
     _protocol = "gemini"
     _id_prefix = ""
-    _finishes = tuple(set(_WORDS) - {FinishReason.PAUSED})
+    _finishes = tuple(set(_FINISH_REASONS) - {FinishReason.PAUSED})
     _signs_blocks = False  # clients drop thoughts from their history, and keep a call's signature
 
     def __init__(self, request: Request) -> None:
@@ -185,7 +185,7 @@ class Writer(BaseWriter):
         content = {**self._wire.get("content", {}), **candidate["content"]}
         candidate |= self._fields if self._is_relaying else self._other_fields(completion)
         candidate["content"] = content
-        candidate["finishReason"] = _word(completion)
+        candidate["finishReason"] = _finish_reason(completion)
         if self._token and completion.finish is FinishReason.PAUSED:
             candidate |= {"finishReason": "CONTINUATION", CONTINUATION: self._token}
         usage = self._raw_usage or (completion.usage and _usage(completion.usage)) or {}
@@ -271,11 +271,11 @@ def _around(key: str, fields: Object, own: Mapping[str, Any]) -> Object:
     return {**own, key: {**inner, **fields} if isinstance(inner, dict) else fields}
 
 
-def _word(completion: Completion) -> str:
+def _finish_reason(completion: Completion) -> str:
     raw = completion.raw_finish or ""
     if FINISHES.get(raw) is completion.finish is FinishReason.CONTENT_FILTER:
         return raw
-    return "STOP" if completion.calls else _WORDS[completion.finish]
+    return "STOP" if completion.calls else _FINISH_REASONS[completion.finish]
 
 
 def _grounding(completion: Completion) -> Object:

@@ -1,7 +1,6 @@
 """Reading a request to Ollama's `/api/chat`."""
 
 from collections import defaultdict, deque
-from itertools import groupby
 from typing import Any
 
 from ..._values.jsontext import Object
@@ -17,6 +16,7 @@ from ...server._pieces import (
     make_result,
     read_arguments,
     read_function,
+    read_history,
     read_options,
     refuse_several_answers,
     split_system,
@@ -26,7 +26,6 @@ from ...server._pieces import (
 _ROLES = ("system", "user", "assistant", "tool")
 _LEVELS = ("low", "medium", "high", "max")
 _SOURCE = "reasoning_content"  # the name under which most chat servers take reasoning back
-_LONGEST_NAME = 256  # each of a tool's results repeats its name
 # The fields that an operator or a layer may change.
 _KEYS = frozenset(
     {"model", "messages", "tools", "format", "options", "think", "stream", "truncate", "shift"}
@@ -40,7 +39,7 @@ def read_fields(body: Fields) -> Request:
         if body.get(key, bool) and key != "stream":
             body.notes.hints.append(key)
     model = body.name("model")
-    system, messages = split_system(_History().read(body))
+    system, messages = split_system(read_history(body.objects("messages"), _History().read_message))
     options = body.object("options")
     if type(limit := options.raw.get("num_predict")) is int and limit < 1:
         options.skip("num_predict")  # it means that there is no limit
@@ -113,17 +112,7 @@ class _History:
         self._calls: defaultdict[str | None, deque[str]] = defaultdict(deque)
         self._answered: set[str] = set()
 
-    def read(self, body: Fields) -> list[Message]:
-        """A run of results is one span, because their images must follow the last of them."""
-        messages: list[Message] = []
-        items = body.objects("messages")
-        for is_results, run in groupby(items, lambda item: item.raw.get("role") == "tool"):
-            for span in [[*run]] if is_results else [[item] for item in run]:
-                read = [*map(self._message, span)]
-                messages += body.notes.add_span(read, [item.raw for item in span])
-        return messages
-
-    def _message(self, message: Fields) -> Message:
+    def read_message(self, message: Fields) -> Message:
         if (role := message.name("role")) not in _ROLES:  # a model's template may have others
             return Message("user", [message.as_content()])
         text = message.get("content", str)
@@ -150,9 +139,7 @@ class _History:
         call.notes.is_made_up |= bool(carrier)
         call.skip("type")
         function = call.object("function")
-        name, arguments = function.name("name"), read_arguments(function, "arguments")
-        if len(name) > _LONGEST_NAME:
-            raise function.fault("name", f"must have at most {_LONGEST_NAME} characters")
+        name, arguments = function.short_name("name"), read_arguments(function, "arguments")
         function.skip("index")
         function.rest("function.")
         self._calls[name].append(id)

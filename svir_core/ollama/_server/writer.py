@@ -135,7 +135,7 @@ class Writer(BaseWriter):
     def _last_event(self, completion: Completion, message: Object) -> Object:
         self._head = self._wire.get("response") or self._head
         message = {**self._wire.get("message", {}), **message}
-        event = self._event(message) | {"done": True, "done_reason": _reason(completion)}
+        event = self._event(message) | {"done": True, "done_reason": _done_reason(completion)}
         if (usage := completion.usage) and not self._wire:
             event |= self._raw_usage or dict(zip(COUNTS, (usage.input, usage.output), strict=True))
         if logprobs := completion.logprobs[self._sent_logprobs :]:
@@ -169,8 +169,8 @@ class Writer(BaseWriter):
         return present({**failure.body, "error": failure.message, "code": code})
 
 
-def _reason(completion: Completion) -> str:
+def _done_reason(completion: Completion) -> str:
     if completion.raw_finish and FINISHES.get(completion.raw_finish) is completion.finish:
         return completion.raw_finish
-    words = {FinishReason.TOOL_CALLS: "stop", FinishReason.PAUSED: "length"}
-    return words.get(completion.finish, completion.finish.value)
+    nearest = {FinishReason.TOOL_CALLS: "stop", FinishReason.PAUSED: "length"}
+    return nearest.get(completion.finish, completion.finish.value)

@@ -1,7 +1,6 @@
 """Reading a Chat Completions request."""
 
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from ..._encoding.freeform import FREEFORM_PARAMETERS, freeform_description
@@ -20,6 +19,7 @@ from ...server._pieces import (
     read_audio,
     read_file,
     read_function,
+    read_history,
     read_image_url,
     read_limit,
     read_options,
@@ -29,17 +29,17 @@ from ...server._pieces import (
     tool_named,
     with_the_rest,
 )
+from .._choice import REASONING_KEYS
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _NO_ID = "call"  # some servers give their tool calls empty ids, and take those back
-REASONING_KEYS = ("reasoning_content", "reasoning")
 
 
 def read_fields(body: Fields) -> Request:
     body.get("stream", bool)
     refuse_several_answers(body)
     model = body.name("model")
-    system, messages = split_system(_history(body))
+    system, messages = split_system(read_history(body.objects("messages", needed=True), _message))
     extra: Object = {}
     tools = _tools(body, extra)
     if body.raw.get("functions"):  # the older form of tools, which svir only passes on
@@ -136,16 +136,6 @@ def _format(body: Fields, extra: Object) -> Any:
         body.notes.demands.append("response_format")
         return None
     return "json" if kind == "json_object" else None
-
-
-def _history(body: Fields) -> list[Message]:
-    """A run of results is one span, because their attachments must follow the last of them."""
-    messages: list[Message] = []
-    items = body.objects("messages", needed=True)
-    for is_results, run in groupby(items, lambda item: item.raw.get("role") == "tool"):
-        for span in [[*run]] if is_results else [[item] for item in run]:
-            messages += body.notes.add_span([*map(_message, span)], [item.raw for item in span])
-    return messages
 
 
 def _message(message: Fields) -> Message:

@@ -23,8 +23,8 @@ from .._echo import DETAIL_TEXTS
 from .._reader import FINISHES
 from .._summary import CHOICE_CONTENT, CHUNK_CONTENT, DELTA_CONTENT, first_choice
 
-# Where chat has no word for a finish, the nearest that does not pass for a whole answer.
-_WORDS = {reason: word for word, reason in FINISHES.items()} | {
+# A finish that chat lacks is written as the nearest one that does not look like a whole answer.
+_FINISH_REASONS = {finish: raw for raw, finish in FINISHES.items()} | {
     FinishReason.REFUSAL: "content_filter",
     FinishReason.PAUSED: "length",
 }
@@ -280,12 +280,12 @@ class Writer(BaseWriter):
             ending = without(ending, ("logprobs", "content_filter_offsets"))
         elif completion.logprobs and not ending.get("logprobs"):
             ending["logprobs"] = {"content": write_logprobs(completion.logprobs), "refusal": None}
-        word = _WORDS[completion.finish]
+        reason = _FINISH_REASONS[completion.finish]
         if "refusal" in self._texts:
-            word = "length" if completion.raw_finish == "length" else "stop"
-        elif word == "stop" and "function_call" in self._wire.get("message", ()):
-            word = completion.raw_finish or word
-        return ending | {"finish_reason": word}
+            reason = "length" if completion.raw_finish == "length" else "stop"
+        elif reason == "stop" and "function_call" in self._wire.get("message", ()):
+            reason = completion.raw_finish or reason
+        return ending | {"finish_reason": reason}
 
     def _envelope(self, choices: list[Object]) -> Object:
         return {

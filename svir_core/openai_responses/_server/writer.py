@@ -18,10 +18,11 @@ from ...server._failures import Failure, openai_error
 from ...server._writer import BaseWriter
 from .._tools import call_item, fields_of_a_call
 from .echo import echo_of, with_required_fields
+from .usage import write_usage
 
 MADE_UP = "_svir"  # in the id of an item, which then means nothing to any server
 
-# Where Responses has no word for a finish, the nearest that does not pass for a whole answer.
+# A finish that Responses lacks is written as the nearest one that leaves the answer incomplete.
 _REASONS = {
     FinishReason.LENGTH: "max_output_tokens",
     FinishReason.PAUSED: "max_output_tokens",
@@ -307,11 +308,13 @@ class Writer(BaseWriter):
             details = self._wire.get("incomplete_details") or details
         self._fields = with_required_fields(self._fields | dict(self._wire))
         now = self._created if self._is_scripted else int(time.time())
+        # Codex fails on a null count, but a test must read back the usage that it scripted.
+        unknown = None if self._is_scripted else 0
         return self._response("incomplete" if details else "completed") | {
             "completed_at": self._wire.get("completed_at", None if details else now),
             "incomplete_details": details,
             "output": self._backends_output(completion) or self._output_items(completion, details),
-            "usage": self._usage(completion),
+            "usage": write_usage(self._usage_or_estimate(completion), self._raw_usage, unknown),
         }
 
     def _backends_output(self, completion: Completion) -> list[Object]:
@@ -392,35 +395,6 @@ class Writer(BaseWriter):
             "output": [],
             **dict.fromkeys(("error", "incomplete_details", "completed_at", "usage")),
         }
-
-    def _usage(self, completion: Completion) -> Object:
-        usage = self._usage_or_estimate(completion)
-        # Codex fails on a null count, but a test must read back the usage that it scripted.
-        unknown = None if self._is_scripted else 0
-
-        def count(value: int | None) -> int | None:
-            return unknown if value is None else value
-
-        required = {
-            "input_tokens": usage.input,
-            "input_tokens_details": {
-                "cached_tokens": count(usage.cached),
-                "cache_write_tokens": count(usage.cache_write),
-            },
-            "output_tokens": usage.output,
-            "output_tokens_details": {"reasoning_tokens": count(usage.reasoning)},
-            "total_tokens": usage.input + usage.output,
-        }
-        return _with_defaults(self._raw_usage, required)
-
-
-def _with_defaults(own: Mapping[str, Any], defaults: Object) -> Object:
-    """Return the backend's own values, with a default for a missing field or a null count."""
-    merged = defaults | {key: value for key, value in own.items() if value is not None}
-    for key, inner in defaults.items():
-        if isinstance(inner, dict) and isinstance(details := merged[key], dict):
-            merged[key] = {k: inner.get(k) if v is None else v for k, v in details.items()}
-    return merged
 
 
 def _calls_in(items: list[Object], with_ids: bool) -> list[object]:
