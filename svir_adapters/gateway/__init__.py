@@ -1,12 +1,13 @@
 """An ASGI app that serves every protocol from one backend, or from several.
 
-For each HTTP request the `Gateway` (`_gateway`) checks the key and finds the route. `_body`
-receives the body within the limits, of which `_memory` keeps the one that all callers share, and
-`_reading` turns it into a `Request`, with the help of `_json`. An `Exchange` (`_exchange`) sends
-that through a `Client`, writes the answer or the error to a `Response` (`_response`), keeps a quiet
-stream alive, and stops everything when the caller disconnects or stops reading. The limits on
-connections belong to the HTTP server, and are in `uvicorn`. `_responses` adds what only the
-Responses API has: stored responses, compaction and a WebSocket.
+For each HTTP request the `Gateway` (`_gateway`) finds the route, and `_admission` checks the key.
+`_body` receives the body within the limits, of which `_memory` keeps the one that all callers
+share, and `_reading` turns it into a `Request`, with the help of `_json`. `_backend` chooses a
+`Client` for it. An `Exchange` (`_exchange`) sends the request, writes the answer or the error to a
+`Response` (`_response`), keeps a quiet stream alive, and stops everything when the caller
+disconnects or stops reading. The limits on connections belong to the HTTP server, and are in
+`uvicorn`. `_embeddings` serves vectors, and `_responses` adds what only the Responses API has:
+stored responses, compaction and a WebSocket.
 
 For a team, `Keys` (`_keys`) names the callers, and a `Router` (`_router`) chooses backends by the
 model. What happened is noted in a `CallRecord` (`_calls`), with names that `_names` has made safe,

@@ -11,14 +11,18 @@ The gateway is built from these names alone. A server of your own takes the same
         async for event in stream:
             await send(writer.push(event))
 
-Each protocol's folder has a `_server` package, whose `ROLE` is its `ServerRole` (`_role`). It reads
-a body with `_fields`, which notes all that only that protocol can carry, and with `_pieces`, which
-reads what several protocols spell alike. The notes become the request's `Origin`, by which
-`_translation` translates it for a backend of another protocol, with `_counterparts` for its
-options and `_cache_marks` for its marks. `_references` finds references to what a
-server stores. An answer is written by a subclass of `BaseWriter` (`_writer`), and `_failures`
-describes an error. A signature for which the caller's protocol has no place travels in a
-`_carrier`. `_models` has the list of models, and `_embeddings` the requests for vectors.
+Each protocol's folder has a `_server` package, whose `ROLE` is its `ServerRole` (`_role`).
+
+`_http` finds a request's key and parses its body. The role reads the body with `_fields`, which
+notes all that only that protocol can carry, and with `_pieces`, which reads what several protocols
+spell alike. `_references` finds references to what a server stores. The notes become the request's
+`Origin`, by which `_translation` translates it for a backend of another protocol, with
+`_counterparts` for its options and `_cache_marks` for its marks.
+
+An answer is written by a subclass of `BaseWriter` (`_writer`). That groups text into `_blocks`,
+passes on a long `_first_call` while it arrives, and makes bytes with `_events`. A signature for
+which the caller's protocol has no place travels in a `_carrier`. `_failures` describes an error.
+`_models` has the list of models, and `_embeddings` the requests for vectors.
 """
 
 from .._fitting.answers import AnswerFilter

@@ -1,4 +1,7 @@
-"""Chat Completions in the server's role: `request` reads, and `writer` answers."""
+"""Chat Completions in the server's role: `request` reads, and `writer` answers.
+
+`embeddings` serves OpenAI's route for vectors.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar

@@ -1,4 +1,9 @@
-"""Responses in the server's role: `request` reads, and `writer` answers."""
+"""Responses in the server's role: `request` reads, and `writer` answers.
+
+A response repeats its request's options (`echo`) and has a `usage`. `stored` writes one that a
+gateway keeps, and `compaction` has the item that carries a summary. `layers` applies a layer's
+changes to the items that are passed on whole.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
