@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from svir_adapters import Client, EventStream, SyncClient
 from svir_core import Error, Request
+from svir_core._endpoint import is_key_header
 from svir_core._values.checks import check, check_duration
 
 from .._client.call import Call
@@ -13,7 +14,6 @@ from ._base import BaseLayer, Until, check_until, open_and_read_ahead
 from ._clock import SharedClock
 
 _MOST_OUTAGES = 1024
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _FELL_BACK = "This is the fallback's error."
 # In a chain, one target of a Fallback stands for several servers, and only one of their errors
 # comes out. This note on it keeps the Fallback further out from taking them all to be down.
@@ -144,7 +144,7 @@ class _Target:
         The names are hashes, so that their size does not depend on what a caller sent.
         """
         server = self.is_other, repr(self.call.endpoint)
-        keys = tuple(map(self.request.headers.get, _KEY_HEADERS))
+        keys = frozenset(pair for pair in self.request.headers.items() if is_key_header(pair[0]))
         return hash(server), hash((server, self.request.model, keys))
 
 

@@ -125,7 +125,15 @@ def test_a_skipped_target_is_tried_when_no_other_is_of_use(shape, failure):
 
 
 @pytest.mark.parametrize(("failure", "tried"), [("key", "a"), ("unreachable", "b")])
-@pytest.mark.parametrize("change", [{"model": "other"}, {"headers": {"X-Api-Key": "wrong"}}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": "other"},
+        {"headers": {"X-Api-Key": "wrong"}},
+        {"headers": {"Ocp-Apim-Subscription-Key": "wrong"}},
+        {"headers": {"X-Auth-Token": "wrong"}},
+    ],
+)
 def test_a_refusal_of_one_model_or_key_turns_no_other_away(change, failure, tried):
     async def main():
         chain = Chain("nested", a=failure)
