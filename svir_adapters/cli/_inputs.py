@@ -92,7 +92,12 @@ def _suits_strict_servers(schema: object) -> bool:
             return False
         if any(field not in required for field in fields):
             return False
-    return all(map(_suits_strict_servers, schema.values()))
+    for key, value in schema.items():
+        # The keys inside these are the user's names, which may look like keywords.
+        has_names = key in ("properties", "$defs", "definitions") and isinstance(value, dict)
+        if not _suits_strict_servers([*value.values()] if has_names else value):
+            return False
+    return True
 
 
 def _decode(data: bytes) -> str:

@@ -91,7 +91,20 @@ def test_invalid_options_exit_with_status_2(svir, options):
         svir("ask", "Hi", *options)
 
 
-@pytest.mark.parametrize(("schema", "strict"), [(CITY, False), (CLOSED_CITY, True)])
+def with_a_field_named_properties(schema):
+    """GeoJSON has such a field."""
+    return CLOSED_CITY | {"properties": {"properties": schema}, "required": ["properties"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "strict"),
+    [
+        (CITY, False),
+        (CLOSED_CITY, True),
+        (with_a_field_named_properties(CITY), False),
+        (with_a_field_named_properties(CLOSED_CITY), True),
+    ],
+)
 def test_a_schema_file_is_sent_as_the_response_format(svir, mock, tmp_path, schema, strict):
     (path := tmp_path / "my city.JSON").write_text(json.dumps(schema), encoding="utf-8-sig")
     server = mock(Reply('{"city": "Oslo"}'), Reply("Oslo."))
