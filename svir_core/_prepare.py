@@ -24,7 +24,9 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
         return fit(Fitted(request), protocol.name, adapt)
     _check_model(request, protocol)
     if origin.is_fixed(request, "max_tokens") and "max_tokens" not in origin.fixed:
-        request = request.replace(max_tokens=request.max_tokens)  # svir may lower it later
+        # A layer has changed the limit without `replace`. Record it as the operator's now, since
+        # svir's own changes will soon make it differ from the caller's too.
+        request = request.replace(max_tokens=request.max_tokens)
     if request.max_tokens is None and protocol.api.needs_max_tokens:
         request = with_fields(request, max_tokens=origin.default_max_tokens)
     # These are imported here, since most programs play no server.

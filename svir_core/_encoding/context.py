@@ -47,7 +47,7 @@ class EncodingContext:
     ) -> None:
         self.protocol = protocol
         self.adjustments = adjustments  # what is changed for a server that rejects the plain body
-        self.extra = extra  # for a look only: the encoder merges it in afterwards
+        self.extra = extra  # only to be read: the encoder merges it in afterwards
         self.client_extra: Mapping[str, Any] = {}  # likewise, and under all of the request's own
         self.include_usage = include_usage  # where the request does not say
         self.defaults: Object = {}  # fields that `extra` may override

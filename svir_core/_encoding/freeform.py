@@ -28,7 +28,11 @@ def freeform_fields(tool: Tool) -> Object:
 
 
 def freeform_input(arguments: str) -> str:
-    """A model may misname the one string, or write it bare. Otherwise the tool gets to say no."""
+    """Return the raw text in a tool call's arguments.
+
+    A model may misname the one string, or write it bare. Any other arguments are passed on as they
+    are, so that the tool can report the mistake.
+    """
     value = parse(arguments)
     if isinstance(value, dict) and ("input" in value or len(value) == 1):
         value = value.get("input", next(iter(value.values())))

@@ -10,7 +10,7 @@ from .._values.request import Schema, Tool
 
 # Says whether a vendor takes a keyword with this value.
 Takes: TypeAlias = Callable[[str, Any], bool]
-# Says one schema, without those inside it, in a vendor's own terms.
+# Rewrites one schema, but not those inside it, in the form that a vendor accepts.
 Reshape: TypeAlias = Callable[[Object], Object]
 
 _HOLD_ONE = ("items", "additionalProperties")

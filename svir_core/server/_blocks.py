@@ -31,6 +31,7 @@ from .._values.answer import image_in, is_commentary
 from .._values.citations import Citation, citations_of_part
 from .._values.errors import Error
 from .._values.jsontext import Object
+from .._values.media import UNKNOWN_TYPE
 from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, split_data_url
 from ._carrier import opaque_of, outline, seal
 from ._events import event_text
@@ -41,8 +42,10 @@ _AFTER_COMMENTARY = "\n\n"
 class BlockWriter(ABC):
     framing: ClassVar[Framing] = SERVER_SENT_EVENTS  # its `content_type` is that of the stream
     _protocol: ClassVar[str]
+    # Whether a block of reasoning has a place for a signature.
     # If not, all reasoning waits for the carrier that goes with the tool calls.
     _signs_blocks: ClassVar[bool] = True
+    # Whether the protocol can label text as commentary.
     # If not, a blank line sets the model's commentary apart from the text after it.
     _marks_commentary: ClassVar[bool] = False
 
@@ -57,7 +60,7 @@ class BlockWriter(ABC):
         self._prefix = ""  # what the open block has before its part's text
         self._follows_commentary = False
         self._open_id: int | None = None  # of the part whose deltas the open block holds
-        self._closed_early: set[int | None] = set()  # the ids of parts whose blocks were
+        self._closed_early: set[int | None] = set()  # the ids of the parts that are late
         self._open_parts = OpenParts()
         self._outline: list[Object] = []  # for the next carrier
         # Another protocol's citations of the web: for the block that is closing, and those of the
@@ -66,7 +69,7 @@ class BlockWriter(ABC):
         self._loose_citations: list[Citation] = []
         self._text_length = 0  # of the parts that have ended
 
-    # The protocol's own.
+    # What a protocol's subclass implements.
 
     @abstractmethod
     def _open_block(self, part: Text | Reasoning | None) -> None:
@@ -102,7 +105,7 @@ class BlockWriter(ABC):
         """Close the part's block if it was set aside, and say whether it was."""
         return False
 
-    # For the protocols.
+    # Helpers for the subclasses.
 
     def _send(self, data: Object, name: str = "") -> None:
         if self._is_streaming:
@@ -224,7 +227,7 @@ class BlockWriter(ABC):
             self._open_kind, self._open_id, self._pieces, self._prefix = None, None, [], ""
 
     def _add_to_carrier(self, part: AnswerPart, *, is_late: bool = False) -> None:
-        """Leave out reasoning that its own block brings back.
+        """Add a part to the next carrier, unless it is reasoning that its own block brings back.
 
         `is_late` says that the block was closed before the part's signature came.
         """
@@ -247,4 +250,4 @@ def _media_type(part: Opaque) -> str | None:
     media = part.data.get("inlineData") or part.data.get("fileData")
     if not isinstance(media, dict) or part.data.get("thought"):
         return None
-    return str(media.get("mimeType") or "application/octet-stream")
+    return str(media.get("mimeType") or UNKNOWN_TYPE)

@@ -103,7 +103,8 @@ def seal_summary(text: str) -> str:
 def _pack(entries: Sequence[Object]) -> str:
     data = json.dumps(entries, separators=(",", ":"), ensure_ascii=False)
     packed = data.encode(errors="backslashreplace")
-    return _MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()  # so, no "="
+    # Spaces fill the last group of three bytes, so that the base64 needs no "=".
+    return _MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()
 
 
 def id_with(call_id: str, carrier: str | None) -> str:

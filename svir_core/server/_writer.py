@@ -54,7 +54,7 @@ _ITEM = Event | Error
 
 
 class BaseWriter(BlockWriter):
-    """Writes one answer. A protocol's subclass fills in the methods under "The protocol's own"."""
+    """Writes one answer. Each protocol's `Writer` is a subclass."""
 
     _id_prefix: ClassVar[str]
     _finishes: ClassVar[Collection[FinishReason]]  # those that the protocol can say exactly
@@ -164,7 +164,7 @@ class BaseWriter(BlockWriter):
         """Return the headers to pass on: the request id, `x-should-retry` and the rate limits."""
         return passed_headers(backend_headers, cls._request_id_header)
 
-    # The protocol's own.
+    # What a protocol's subclass implements.
 
     @abstractmethod
     def _hear(self, event: Object) -> None:
@@ -226,7 +226,7 @@ class BaseWriter(BlockWriter):
     def _pass_held_delta(self) -> None:
         """A delta has come that is not written yet."""
 
-    # For the protocols.
+    # Helpers for the subclasses.
 
     def _require_object(self, call: ToolCall) -> None:
         """For a protocol whose calls have parsed arguments. Its clients would guess at others."""

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from contextlib import suppress
-from typing import Literal
 
 from svir_core import Completion, Error, Partial, Request
 from svir_core._protocol import protocol_named
@@ -83,9 +82,7 @@ def _client_options(arguments: Namespace) -> Options:
         layers.append(Timeout.total(arguments.timeout))
         options["idle_timeout"] = arguments.timeout  # listing the models bypasses the layers
     if arguments.retries:
-        # Until something is printed, a retry is safe.
-        until: Literal["end", "first_token"] = "end" if _prints_json(arguments) else "first_token"
-        layers.append(Retry.transient(arguments.retries, until=until))
+        layers.append(Retry.transient(arguments.retries))
     return options
 
 

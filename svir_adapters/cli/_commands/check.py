@@ -31,7 +31,7 @@ _CITY = {
     "additionalProperties": False,
 }
 _WEATHER = Tool("get_weather", "Get the weather in a city.", _CITY)
-_MAX_TOKENS = 512  # tokens: enough for a model that reasons first
+_MAX_TOKENS = 512  # enough for a model that reasons first
 
 # Says what is wrong with an answer, if anything is.
 _FindProblem = Callable[[Completion], str | None]
