@@ -82,8 +82,8 @@ def short_calls(url, calls, rounds):
 
 def run(tiny):
     loads = {  # events, the pause between them, streams, calls of each, rounds
-        "burst": (20, 0, 1, 1, 1) if tiny else (len(server.EVENTS), 0, 1, 10, 15),
-        "paced": (6, 0.02, 2, 1, 1) if tiny else (150, 0.02, 40, 1, 9),
+        "burst": (20, 0, 1, 1, 1) if tiny else (len(server.EVENTS), 0, 1, 5, 9),
+        "paced": (6, 0.02, 2, 1, 1) if tiny else (100, 0.02, 40, 1, 3),
     }
     tables = []
     with server.running() as url:

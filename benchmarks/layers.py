@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import hashlib
+import itertools
 import json
 import random
 import tempfile
@@ -71,6 +72,24 @@ def hits(size, asked, rounds):
     return table
 
 
+def misses(count, rounds):
+    """A write may wait for the disk, so this alone goes by the clock and not by the CPU."""
+    table = Table("Cache: a miss, and storing its answer", ["store", "µs on the clock"])
+    numbers = itertools.count()
+
+    def timed(cache, asked):
+        started = time.perf_counter()
+        texts = asyncio.run(ask(cache, asked))
+        return time.perf_counter() - started, texts
+
+    with tempfile.TemporaryDirectory() as folder:
+        stores = {"SQLite": Path(folder, "cache.db"), "dict": {}}
+        caches = {name: partial(timed, Cache(store)) for name, store in stores.items()}
+        times = take_turns(caches, rounds, lambda: [*itertools.islice(numbers, count)])
+    table.rows += ([name, round(times.median(name) / count * 1e6)] for name in caches)
+    return table
+
+
 async def wait_in_line(count, are_cancelled):
     """All calls wait at once. They start a hundred to a window, or are cancelled in any order."""
     limit, request = RateLimit(requests=100, tokens=10**6), Request("m").user("Hi")
@@ -117,5 +136,5 @@ def waiters(count, rounds):
 def run(tiny):
     gc.freeze()  # the collector's passes over the benchmark's own imports are not svir's cost
     if tiny:
-        return [hits(20, 10, 1), waiters(20, 1)]
-    return [hits(10_000, 5_000, 15), waiters(1_000, 7)]
+        return [hits(20, 10, 1), misses(2, 1), waiters(20, 1)]
+    return [hits(10_000, 5_000, 15), misses(200, 9), waiters(1_000, 7)]
