@@ -148,6 +148,7 @@ class Sender:
         decoder = self.make_decoder(
             max_tokens=fitted.request.max_tokens, headers=started.headers, **self._relaying(request)
         )
+        decoder._hide_changes(fitted.request, self.encoder.extra)
         secrets = started.secrets
         return ResponseSource(
             started.reader,

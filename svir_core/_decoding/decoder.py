@@ -1,6 +1,6 @@
 """The public decoder, which takes bytes, enforces the limits, and completes or fails the answer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,7 @@ from .._values.checks import (
     make_unchecked,
 )
 from .._values.errors import Error, Partial
+from .._values.request import Request
 from .._values.wire import Provenance
 from .base_parser import Parser
 from .parser import EventParser
@@ -211,6 +212,12 @@ class BaseDecoder:
         self._answer.release()
         ending = Ending(FinishReason.LENGTH, None)
         return make_completion(self._answer, ending, None, None, self._headers)
+
+    def _hide_changes(self, request: Request, client_extra: Mapping[str, object]) -> None:
+        """Keep what the operator put into a caller's request out of the relayed answer.
+
+        This is for a protocol whose answers repeat the request.
+        """
 
     def _feed(self, data: bytes, position: int) -> None:
         is_over_limit = self._bytes_left < 0

@@ -1,6 +1,6 @@
 """Keeps the backend's own JSON for an answer that a gateway will relay. See `_values.wire`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,12 +18,14 @@ class Recorder:
     """Stands between the parser and a reader, and gives the reader's events their provenance.
 
     keeps_json: whether the caller speaks the backend's protocol. If not, the JSON is of no use.
+    redact: if set, it returns what the caller may see of an event, or of a whole answer.
     """
 
     def __init__(self, reader: Reader, answer: AnswerBuilder, keeps_json: bool) -> None:
         self._reader = reader
         self._answer = answer
         self._keeps_json = keeps_json
+        self.redact: Callable[[Object], Object] | None = None
         self._events: list[Object] = []
         self._passed_on = 0  # how many of them are in a provenance
         self._has_begun = False
@@ -38,7 +40,7 @@ class Recorder:
         known = len(made)
         outcome = self._reader.read(event, name)
         if self._keeps_json:
-            self._events.append(event)
+            self._events.append(self.redact(event) if self.redact else event)
         if len(made) > known:
             is_whole = isinstance(outcome, Ending) and not self._has_begun
             self._attach(made[known:], is_whole)
@@ -48,7 +50,8 @@ class Recorder:
     def read_whole(self, body: Any) -> Ending | None:
         ending = self._reader.read_whole(body)
         if self._keeps_json:
-            self._events += body if isinstance(body, list) else [body]
+            events = body if isinstance(body, list) else [body]
+            self._events += map(self.redact, events) if self.redact else events
         return ending
 
     def complete(self, completion: Completion) -> None:

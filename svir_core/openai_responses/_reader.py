@@ -11,8 +11,9 @@ during the stream, and `_pair_up` matches the items of the final event.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._building.builder import AnswerBuilder
@@ -28,6 +29,8 @@ from .._values.answer import FinishReason
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, safe_copy
 from .._values.repairs import Repair
+from .._values.request import Request
+from ._changes import changed_fields, without_echo_of
 from ._items import CHANNELS, Item, ids_of
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -280,6 +283,10 @@ class Decoder(BaseDecoder):
     """Decodes one response of the Responses protocol into events. It does no I/O."""
 
     _reader_class = ResponsesReader
+
+    def _hide_changes(self, request: Request, client_extra: Mapping[str, object]) -> None:
+        if self._recorder and (keys := changed_fields(request, client_extra)):
+            self._recorder.redact = partial(without_echo_of, keys)
 
 
 def _has_final_status(response: object) -> bool:

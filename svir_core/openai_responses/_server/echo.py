@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._building.merging import only_objects
+from ..._encoding.context import present
 from ..._values.jsontext import Object
 from ..._values.request import Request
 
@@ -32,7 +33,13 @@ def echo_of(request: Request) -> Object:
     """Return the options as the caller wrote them, with the fields that a response requires."""
     origin = request.origin
     body = origin.body if origin and origin.protocol == "responses" else {}
-    return with_required_fields({key: body[key] for key in _DEFAULTS if body.get(key) is not None})
+    echo = present({key: body.get(key) for key in _DEFAULTS})
+    # A request may leave these open, but a response must say what that came to.
+    if isinstance(text := echo.get("text"), dict):
+        echo["text"] = {k: present(v) if type(v) is dict else v for k, v in present(text).items()}
+    if isinstance(choice := echo.get("tool_choice"), dict) and "tools" in choice:
+        echo["tool_choice"] = {"mode": "auto", **present(choice)}
+    return with_required_fields(echo)
 
 
 def with_required_fields(response: Mapping[str, Any]) -> Object:
