@@ -1,7 +1,5 @@
 """`/responses/compact`, and the item `compaction_trigger`."""
 
-import json
-
 import openai
 import pytest
 
@@ -9,11 +7,16 @@ from svir_adapters.testing import Reply
 from svir_core import Usage
 
 from ..server.hosting import HTTP
+from ..server.relaying import sse
 from .callers import CALLS_A_TOOL, WEATHER, ask, items_of, user
 
 SUMMARY = Reply("We launch on Tuesday.", reasoning="Let me see.", usage=Usage(40, 7))
 HISTORY = [user("When do we launch?"), {"role": "assistant", "content": "Not on Monday."}]
 TRIGGER = {"type": "compaction_trigger"}
+OWN = {"type": "compaction", "id": "cmp_own", "encrypted_content": "sealed"}
+COMPACTS = Reply(
+    body=sse({"type": "response.completed", "response": {"status": "completed", "output": [OWN]}})
+)
 
 
 def knows_no_trigger(request):
@@ -78,16 +81,25 @@ def test_a_stream_has_keep_alives_and_then_only_the_compaction(serve):
     assert sent["tool_choice"] == "none" and "response_format" not in sent
 
 
+def test_the_route_passes_a_backends_own_compaction_on_with_the_users_messages(serve):
+    served = serve("responses", COMPACTS, SUMMARY)
+    compacted = items_of(served.sdk.responses.compact(model="m", input=HISTORY))
+    ask(served.sdk, [*compacted, user("Sure?")])
+    asked, continued = (request.json()["input"] for request in served.backend.requests)
+    assert asked == [*HISTORY, TRIGGER] and compacted[-1]["id"] == OWN["id"]
+    assert [item.get("role") for item in continued] == ["user", None, "user"]
+    assert "When do we launch?" in str(continued[0]) and "svir" not in str(continued)
+    assert continued[1]["encrypted_content"] == "sealed"
+
+
 def test_a_responses_backends_own_compaction_is_passed_on(serve):
-    own = {"type": "compaction", "id": "cmp_own", "encrypted_content": "sealed"}
-    event = {"type": "response.completed", "response": {"status": "completed", "output": [own]}}
-    served = serve("responses", Reply(body=f"data: {json.dumps(event)}\n\n".encode()), SUMMARY)
+    served = serve("responses", COMPACTS, SUMMARY)
     response = ask(served.sdk, [*HISTORY, TRIGGER])
     ask(served.sdk, [*items_of(response), user("Sure?")])
     asked, continued = (request.json()["input"] for request in served.backend.requests)
-    assert asked == [*HISTORY, TRIGGER] and continued == [own, user("Sure?")]
+    assert asked == [*HISTORY, TRIGGER] and continued == [OWN, user("Sure?")]
     with pytest.raises(openai.BadRequestError):
-        ask(serve("chat", SUMMARY).sdk, [own, user("Sure?")])
+        ask(serve("chat", SUMMARY).sdk, [OWN, user("Sure?")])
 
 
 def test_a_responses_backend_that_ignores_the_trigger_is_asked_for_a_summary(serve):

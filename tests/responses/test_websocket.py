@@ -112,6 +112,7 @@ def test_stored_and_unstored_turns_continue_each_other(serve):
     ("input", "reply", "failure"),
     [
         ([tool_output("call_unknown")], NOTED, (400, "invalid_request")),
+        ([{"type": "item_reference", "id": "unknown"}], NOTED, (400, "invalid_request")),
         ("Hi", Reply("Slow down.", status=429), (429, "rate_limit_exceeded")),
         ("Hi", Reply("One two three", cut_after=3), (502, "server_error")),
     ],
@@ -136,6 +137,12 @@ def test_a_bad_message_leaves_the_connection_open(serve):
             socket.send(message)
             assert failure_of(*read_turn(socket)) == (status, "invalid_request")
         assert last_event(socket)["type"] == "response.completed"
+
+
+def test_a_warm_up_needs_no_input(serve):
+    with open_socket(serve("chat", NOTED).url) as socket:
+        socket.send('{"type": "response.create", "model": "m", "generate": false}')
+        assert read_turn(socket)[-1]["type"] == "response.completed"
 
 
 def test_a_warm_up_asks_no_backend_and_can_be_continued(serve):

@@ -25,6 +25,14 @@ def is_trigger(item: object) -> bool:
     return isinstance(item, dict) and item.get("type") == "compaction_trigger"
 
 
+def with_trigger(items: Sequence[Any]) -> list[Any]:
+    """Return the input that asks a Responses backend for a compaction of its own.
+
+    Unlike a request to its `/responses/compact`, this passes through the client's layers.
+    """
+    return [*(item for item in items if not is_trigger(item)), {"type": "compaction_trigger"}]
+
+
 def summary_body(body: Mapping[str, Any], items: Sequence[Any]) -> dict[str, Any]:
     """Return the request for a summary. It keeps the tools, so that the prompt's cache hits."""
     kept = {key: value for key, value in body.items() if key not in _NOT_FOR_A_SUMMARY}
@@ -52,11 +60,16 @@ def is_compaction(answer: Completion) -> bool:
     return answer.finish is FinishReason.STOP and "compaction" in kinds
 
 
-def instructions_in(items: Sequence[Any]) -> list[dict[str, Any]]:
-    """Return the system and developer messages, which outlive a compaction, as output items."""
+def kept_messages(items: Sequence[Any], output: Sequence[Any]) -> list[dict[str, Any]]:
+    """Return the messages that outlive a compaction, as output items.
+
+    A summary stands for the user's messages too. OpenAI keeps them beside its own compaction.
+    """
+    is_summary = any(str(item.get("id")).startswith("cmp_svir") for item in output)
+    roles = ("system", "developer") if is_summary else ("system", "developer", "user")
     messages = []
     for item in items:
-        if item.get("role") in ("system", "developer") and (content := item.get("content")):
+        if item.get("role") in roles and (content := item.get("content")):
             parts = [{"type": "input_text", "text": content}] if type(content) is str else content
             # The mark in the id says that it means nothing to a backend.
             fields = {"id": f"msg_svir_{os.urandom(8).hex()}", "status": "completed"}
@@ -71,6 +84,6 @@ def compacted_response(written: bytes, items: Sequence[Any]) -> dict[str, Any]:
         "id": f"resp_{os.urandom(12).hex()}",
         "object": "response.compaction",
         "created_at": response["created_at"],
-        "output": [*instructions_in(items), *response["output"]],
+        "output": [*kept_messages(items, response["output"]), *response["output"]],
         "usage": response["usage"],
     }

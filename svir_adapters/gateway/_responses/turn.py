@@ -73,22 +73,24 @@ class Turn:
         await self.expand(body)
         if not (items := [*self._earlier, *self._new]):
             raise _fault("input", "must have something to compact")
-        request, _, writer = await self._read(compaction.summary_body(body, items))
+        body["input"] = compaction.with_trigger(items)
+        request, _, writer = await self._read(body)
         client = await self._choose(request)
-        answer = await self._exchange.complete(partial(_summarise, client, request))
+        answer = await self._exchange.complete(partial(self._compact, client, request, body))
         await self._exchange.send_json(compaction.compacted_response(writer.whole(answer), items))
 
     async def expand(self, body: dict[str, Any]) -> None:
         """Put the stored history and items that the body refers to into it."""
         previous_id, given = body.pop("previous_response_id", None), body.get("input")
+        if previous_id not in (None, ""):  # first, so that any failure makes a connection forget it
+            self._history = await self._find_history(previous_id)
         if isinstance(given, str):
             self._new = [{"role": "user", "content": given}]
         elif isinstance(given, list):
             self._new = body["input"] = await self._with_stored_items(given)
         elif given is not None:
             raise _fault("input", "must be a string or a list of items")
-        if previous_id not in (None, ""):
-            self._history = await self._find_history(previous_id)
+        if self._history.turns:
             turns = await self._reading.parse_stored(self._history.turns)
             self._earlier = [item for turn in turns for item in turn]
             body["input"] = [*self._earlier, *self._new]
@@ -160,7 +162,7 @@ class Turn:
             if error.kind not in _CANNOT_COMPACT:
                 raise
         asked = await self._read(compaction.summary_body(body, body["input"]))
-        return await _summarise(client, asked.request)
+        return compaction.as_compaction(await client.complete(asked.request))
 
     async def _keep(self, writer: StoredWriter, shelf: Shelf | None) -> None:
         """Store the response. If that fails or is not wanted, a connection remembers it."""
@@ -168,7 +170,8 @@ class Turn:
             return
         history, items = self._history, self._new
         if self._is_compacting():  # the summary takes the place of the history
-            history, items = History(), compaction.instructions_in([*self._earlier, *items])
+            items = compaction.kept_messages([*self._earlier, *items], response["output"])
+            history = History()
         elif shelf and not history.earlier:  # only the connection has the history, if there is one
             history, items = History(), [*self._earlier, *items]
         try:
@@ -182,10 +185,6 @@ class Turn:
 
 async def _no_answer() -> Completion:
     return Completion(FinishReason.STOP, [], usage=Usage(0, 0))
-
-
-async def _summarise(client: Client, request: Request) -> Completion:
-    return compaction.as_compaction(await client.complete(request))
 
 
 def _is_reference(item: object) -> bool:

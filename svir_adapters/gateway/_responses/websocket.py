@@ -131,7 +131,9 @@ class Connection:
         if body.pop("type", None) != "response.create":
             raise Error("invalid_request", "`type` must be response.create", param="type")
         body["stream"] = True
-        return body.pop("generate", None) is False
+        if is_warm_up := body.pop("generate", None) is False:
+            body.setdefault("input", [])
+        return is_warm_up
 
     def take(self, id: object) -> History | None:
         """Return the history of the last response and forget it, in case its continuation fails."""
