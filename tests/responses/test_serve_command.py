@@ -7,12 +7,14 @@ from itertools import cycle
 import psutil
 import pytest
 
+from svir_adapters.cli._serving.shared_store import trim
 from svir_adapters.testing import MockServer, Reply
 
 from ..cli.teams import team_gateway
-from ..server.hosting import wait_until
+from ..server.hosting import HTTP, wait_until
 from .callers import ask, assert_is_unknown, last_event, open_socket, sdk_for, use_every_route
 
+KEY = {"authorization": "Bearer key"}
 CONFIG = '{}\n[backends.b]\nurl = "{}"\n[models.m]\ntargets = ["b"]\n'
 
 
@@ -63,3 +65,14 @@ def test_a_store_outlasts_the_process_and_can_be_turned_off(tmp_path, backend):
     config = CONFIG.format("store = false", backend.url)
     with team_gateway(tmp_path, config) as served, sdk_for(served.url) as sdk:
         assert_is_unknown(sdk, ask(sdk).id)
+
+
+def test_the_workers_file_is_taken_back_from_the_caller_who_has_most(serve, tmp_path):
+    path = str(tmp_path / "responses.db")
+    served = serve("chat", Reply("Noted."), store=path, authenticate=lambda key: {})
+    modest = served.sdk.with_options(api_key="modest")
+    kept, large = ask(modest), [ask(served.sdk, "x" * 100_000) for _ in range(12)]
+    trim(path, 500_000)
+    ask(modest, previous_response_id=kept.id)
+    left = [HTTP.get(f"{served.url}/v1/responses/{r.id}", headers=KEY).is_success for r in large]
+    assert 0 < sum(left) <= 5

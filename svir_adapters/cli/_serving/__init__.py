@@ -3,5 +3,6 @@
 `config` reads the config file, with the help of `tables`, which checks TOML values and collects
 what is wrong with them. `assembly` builds the clients and the `Gateway` from the result, out of
 public pieces only. `server` runs that on uvicorn in one process, and `workers` keeps several such
-processes going. `log` writes the lines of the log, and `recording` the files of `--record`.
+processes going, and limits their file of responses with `shared_store`. `log` writes the lines of
+the log, and `recording` the files of `--record`.
 """

@@ -19,6 +19,7 @@ from .._connect import connect
 from .config import Config
 from .recording import RecordingTransport
 
+SHARED_STORE = "responses.db"  # in the workers' folder
 _STALL_SECONDS = 600  # our keep-alives would hide a backend that sends only its own
 _DEADLINES = Timeout.first_token(_STALL_SECONDS), Timeout.stall(_STALL_SECONDS)
 _REDIS_SECONDS = 5
@@ -44,7 +45,7 @@ class Plan:
         """Where responses are stored: a path, a Redis URL, False, or None for the default."""
         if self.config and self.config.store is not None:
             return self.config.store
-        return self.shared_folder and os.path.join(self.shared_folder, "responses.db")
+        return self.shared_folder and os.path.join(self.shared_folder, SHARED_STORE)
 
 
 def assemble(plan: Plan, on_call: Callable[[CallRecord], object]) -> tuple[Gateway, list[Client]]:

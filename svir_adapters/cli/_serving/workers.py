@@ -13,9 +13,10 @@ import time
 from dataclasses import replace
 from multiprocessing.context import SpawnProcess
 
-from .assembly import Plan
+from .assembly import SHARED_STORE, Plan
 from .log import Log
 from .server import serve
+from .shared_store import trim
 
 _TICK = 0.1
 _SHORTEST_LIFE = 1  # so that a worker that cannot start is not restarted in a tight loop
@@ -42,6 +43,7 @@ def supervise(plan: Plan, listener: socket.socket) -> int:
                 while len(workers) < plan.arguments.workers:
                     (worker := SpawnProcess(target=_work, args=(plan, listener))).start()
                     workers[worker] = time.monotonic()
+                trim(os.path.join(folder, SHARED_STORE))
                 time.sleep(_TICK)
         finally:
             listener.close()

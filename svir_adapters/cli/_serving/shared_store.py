@@ -1,0 +1,51 @@
+"""Limiting the size of the temporary file in which the workers store responses.
+
+A store knows only of expiry, so one caller could fill the disk within a day. The supervisor
+therefore does for the file what a `Gateway` does for its memory. It relies on the table of a
+`Store` and on the keys of stored responses, neither of which may change.
+"""
+
+import os
+import sqlite3
+from collections import Counter, defaultdict
+from contextlib import closing, suppress
+
+_LIMIT = 256 * 2**20
+_OVERHEAD = 300  # the bytes of a row's key and of its index entries
+_BYTES_IN_USE = """
+    SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
+_LATEST_FIRST = "SELECT key, length(CAST(text AS BLOB)) FROM svir_expiring ORDER BY expires DESC"
+
+
+def trim(path: str, limit: int = _LIMIT) -> None:
+    """If the file holds more than `limit` bytes, take a part of that from whoever has most.
+
+    The entries of a chain expire together, a day after its last use. So a caller loses the chains
+    that it has not used for longest. What may be left of one is never continued, and goes next.
+    """
+    # A file that is missing or busy is left for the next time.
+    with suppress(OSError, sqlite3.Error):
+        if os.path.getsize(path) > limit or os.path.getsize(f"{path}-wal") > limit:
+            with closing(sqlite3.connect(path)) as database, database:
+                _trim(database, limit)
+
+
+def _trim(database: sqlite3.Connection, limit: int) -> None:
+    [(in_use,)] = database.execute(_BYTES_IN_USE)
+    if in_use <= limit:
+        return
+    held: Counter[str] = Counter()
+    entries: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+    for key, size in database.execute(_LATEST_FIRST).fetchall():
+        caller = key.split(":")[2]
+        held[caller] += size + _OVERHEAD
+        entries[caller].append((key, size + _OVERHEAD))
+    excess = in_use - limit * 7 // 8  # more than is needed, since all of the file was read
+    while excess > 0 and held.total():
+        [(caller, _)] = held.most_common(1)
+        key, size = entries[caller].pop()
+        database.execute("DELETE FROM svir_expiring WHERE key = ?", [key])
+        held[caller] -= size
+        excess -= size
