@@ -28,6 +28,7 @@ from ...server._pieces import (
     tool_named,
     with_the_rest,
 )
+from .writer import DIRECT_CALLER, MADE_UP_SEARCH
 
 _MODES = {"auto": "auto", "none": "none", "any": "required"}
 # What a hosted tool leaves in a history. The model's own words follow, so others can do without.
@@ -132,7 +133,9 @@ def _messages(message: Fields) -> list[Message]:
     blocks = message.objects("content", needed=role != "system")  # one may only set the effort
     if role == "assistant":
         message.rest()
-        return [Message(role, restore(map(_answer_block, blocks)))]
+        kept = [block for block in blocks if not _is_made_up_search(block.raw)]
+        message.notes.is_made_up |= len(kept) < len(blocks)
+        return [Message(role, restore(map(_answer_block, kept)))]
     results = [
         _result(block, _content(block, "content"))
         for block in blocks
@@ -246,16 +249,32 @@ def _portable_content(holder: Fields) -> list[Part] | None:
     return content
 
 
+def _is_made_up_search(block: Mapping[str, Any]) -> bool:
+    """A `Writer` made the block for the caller's sake. Anthropic would refuse it."""
+    return str(block.get("tool_use_id") or block.get("id")).startswith(MADE_UP_SEARCH)
+
+
+def _skip_made_up_citations(block: Fields) -> None:
+    match block.raw.get("citations"):
+        case [{"encrypted_index": ""}, *_]:  # a `Writer` makes all of a block's, or none
+            block.skip("citations")
+            block.notes.is_made_up = True
+
+
 def _answer_block(block: Fields) -> Part | Carrier:
     kind = block.need("type", str)
     if kind == "text":
         block.skip("parsed_output")  # which the SDK adds
+        _skip_made_up_citations(block)
         return Text(block.need("text", str), opaque=block.opaque())
     if kind == "image":
         return _image(block, block.object("source"))
     if kind == "tool_use":
         id, name, arguments = block.name("id"), block.name("name"), read_arguments(block, "input")
-        return ToolCall(id, name, arguments, opaque=block.opaque())
+        # Other protocols have only direct calls, so they lose nothing with this field.
+        direct = DIRECT_CALLER if block.raw.get("caller") == DIRECT_CALLER["caller"] else {}
+        block.skip(*direct)
+        return ToolCall(id, name, arguments, opaque=block.opaque(**direct))
     if kind in ("thinking", "redacted_thinking"):
         key = "signature" if kind == "thinking" else "data"
         text, signature = block.get("thinking", str) or "", block.get(key, str) or ""

@@ -47,6 +47,8 @@ _USAGE = dict.fromkeys(
     ]
 )
 # The fields of a block that its deltas fill.
+MADE_UP_SEARCH = "srvtoolu_svir"  # begins the id of a search that another protocol's server ran
+DIRECT_CALLER: Object = {"caller": {"type": "direct"}}
 _CONTENT = ("type", "text", "thinking", "signature", "citations", "input")
 
 
@@ -141,12 +143,12 @@ class Writer(BaseWriter):
         self._write_own({"type": "image", "source": source})
 
     def _search_record(self, query: str, sources: Sequence[Citation]) -> list[Object]:
-        id, caller = f"srvtoolu_{make_call_id(self._id)}", {"type": "direct"}
+        id = f"{MADE_UP_SEARCH}{make_call_id(self._id)}"
         blank = {"type": "web_search_result", "encrypted_content": "", "page_age": None}
         pages = [blank | {"url": page.url, "title": page.title or page.url} for page in sources]
         use = {"type": "server_tool_use", "id": id, "name": "web_search", "input": {"query": query}}
         result = {"type": "web_search_tool_result", "tool_use_id": id, "content": pages}
-        return [{**use, "caller": caller}, {**result, "caller": caller}]
+        return [use | DIRECT_CALLER, result | DIRECT_CALLER]
 
     # Tool calls.
 
@@ -158,7 +160,7 @@ class Writer(BaseWriter):
         if carrier:
             self._write_carrier(carrier)
         # A test must read back the tool call that it scripted, without opaque data.
-        required = {} if self._is_scripted else {"caller": {"type": "direct"}}
+        required = {} if self._is_scripted else DIRECT_CALLER
         own = self._own(call.opaque) or self._starts.get((call.id,), {})
         self._call = {**required, **own, "type": "tool_use", "id": call.id, "name": call.name}
         self._start_block(self._call | {"input": {}})

@@ -48,7 +48,8 @@ TRACES = (
 _RESULTS = ("_output", "_response", "compaction_trigger")
 _LONGEST_NAMESPACE = 256  # each member's name repeats it, so a small body could take much memory
 
-_Read = tuple[str, Message | Part | Carrier]  # with the role of the message that it is, or is in
+# What an item comes to, if anything, with the role of the message that it is, or is in.
+_Read = tuple[str, Message | Part | Carrier | None]
 
 
 def read_fields(body: Fields) -> Request:
@@ -238,7 +239,7 @@ def _input(body: Fields, added: list[Tool]) -> list[Message]:
 
 def _joined(role: str, values: Sequence[Any]) -> Message:
     if role == "assistant":
-        return Message("assistant", restore(values))
+        return Message("assistant", restore(filter(None, values)))
     return Message("tool", values) if role == "tool" else cast(Message, values[0])
 
 
@@ -265,6 +266,9 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
     if kind == "image_generation_call" and MADE_UP in str(item.raw.get("id")):
         item.notes.is_made_up = True
         return "assistant", image_in(item.whole()) or item.as_hint(kind)
+    if kind == "web_search_call" and MADE_UP in str(item.raw.get("id")):
+        item.notes.is_made_up = True  # for the caller's sake, so no server knows it
+        return "assistant", None
     if is_trace(item.raw):
         return "assistant", item.as_hint(kind)
     return "tool" if kind.endswith(_RESULTS) else "assistant", item.as_content()
@@ -299,7 +303,9 @@ def _message(item: Fields) -> _Read:
     else:
         parts = item.objects("content", needed=True)
         text = "".join(map(_answer_text, parts))
-        others = [part.rest("output_text.") for part in parts]
+        # The annotations of an item that a `Writer` made up are no loss to any server.
+        is_made_up = item.notes.is_made_up
+        others = [part.leftover() if is_made_up else part.rest("output_text.") for part in parts]
         is_refusal = any(part.raw.get("refusal") for part in parts)
         is_plain = not is_refusal and not any(fields.get("annotations") for fields in others)
     if not (item.rest() or identity) and is_plain:
