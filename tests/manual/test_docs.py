@@ -22,6 +22,14 @@ from svir_core._values.repairs import STRICT_ERRORS
 from ..server.hosting import Host
 from .pages import EXAMPLE, PAGES, ROOT
 
+SOURCE = {"url": "https://example.com/oslo", "title": "Oslo today"}
+SEARCHED = {
+    "type": "message",
+    "role": "assistant",
+    "content": [{"type": "text", "text": "The library has reopened.", "citations": [SOURCE]}],
+    "stop_reason": "end_turn",
+}
+
 
 def model(request):
     """Stands in for the model of every example."""
@@ -32,6 +40,8 @@ def model(request):
         return Reply(calls=[ToolCall("call_1", "weather", '{"city": "Oslo"}')])
     if b'"weather"' in request.body:
         return Reply("It rains in Oslo.")
+    if b"web_search" in request.body and request.path.endswith("/messages"):
+        return Reply(body=json.dumps(SEARCHED).encode())
     if b"json_schema" in request.body:
         return Reply(json.dumps({"name": "Oslo", "sights": ["The opera"]}))
     return Reply("The capital is Oslo.", usage=Usage(12, 5))
