@@ -30,6 +30,9 @@ _TOOL_SCHEMA = any_of(
     # "tool parameter root must be an object type" (xAI)
     r"(parameters?|schema).{0,40}\b(root|top.level|union)|(root|top.level) (\w{1,12} )?schema",
 )
+# "Proto field is not repeating, cannot start list" (Gemini),
+# "cannot unmarshal array into Go struct field .tools.function.parameters.properties.type" (Ollama)
+_LIST_OF_TYPES = near(r"\btype\b", r"cannot (start list|unmarshal array)", 200)
 # "For 'object' type, 'additionalProperties' must be explicitly set to false" (Anthropic),
 # "Invalid schema for function 'f': 'required' is required to be supplied" (OpenAI),
 # "The compiled grammar is too large" (Anthropic)
@@ -75,6 +78,7 @@ def propose(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
             sampling = ("temperature", "top_p", "top_k")
             yield from (each.name for each in refusal.named_options if each.name in sampling)
         yield from _by_the_protocols_rules(refusal, adapt)
+        yield from signatures.propose(refusal, signatures.NOT_TAKEN)
         # "max_completion_tokens: Extra inputs are not permitted" (Mistral)
         if refusal.says(near("max_completion_tokens", UNKNOWN, 60)):
             yield OLDER_LIMIT_NAME
@@ -133,6 +137,10 @@ def _for_schemas(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
         if adapt == "all":
             yield "strict_where_possible"
     if refusal.says(near(_ABOUT_TOOLS, f"{_SCHEMA}|parameters", 200) + "|schema conversion"):
+        if refusal.says(r"\$(ref|defs)\b"):
+            yield "inline_references"
+        if refusal.says(_LIST_OF_TYPES):
+            yield "single_types"
         # Gemini's chat endpoint refuses `$schema`, OpenAI some values of `format`, and llama.cpp a
         # `pattern` without anchors. The tools of many MCP servers have all three.
         named = (key for key in strict.DESCRIBABLE if refusal.says(_spellings_of(key)))

@@ -49,6 +49,7 @@ _REFUSALS = {
     any_of(
         near(_SYSTEM, r"beginning|\bfirst\b|\bstart\b|\bone\b|multiple|single|position", 60),
         r"unexpected role\W{1,3}system|but got system",
+        r"instructions (are|is) required",  # ChatGPT's backend, if the system prompt is a message
         r"system.{0,20}(第一|开头|首)",
         r"role\W{1,3}input should be .user. or",
     ): ("system",),

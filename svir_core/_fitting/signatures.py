@@ -30,6 +30,14 @@ _REFUSED = any_of(
     r"thinking.{0,120}(cannot be modified|different conversation)",
     r"thinking\.signature\W{1,3}field required",  # Anthropic
 )
+# These may also be about an id or an `include`, which cost less and so are left out first.
+NOT_TAKEN = any_of(
+    # "This model doesn't support the reasoningContent.reasoningText.signature field" (Bedrock),
+    # "reasoning `encrypted_content` was not issued to this caller" (OpenCode Zen)
+    near(r"signature|encrypted[ _](content|reasoning)", r"(not|n't) (support|issued)", 60),
+    # "The requested item was created under a different Azure OpenAI resource" (Azure)
+    r"\bitem was created \w{1,8} a different",
+)
 # "Function call is missing a thought_signature" (Gemini), and a tool's own property of that name.
 _ANOTHER_FAULT = r"\bmissing\b|schema"
 
@@ -40,9 +48,9 @@ _UNSIGNED = "unsigned"  # the digest of thinking from a server that does not sig
 _MAX_SINGLE_REMOVALS = 3
 
 
-def propose(refusal: Refusal) -> Iterator[str]:
+def propose(refusal: Refusal, wording: str = _REFUSED) -> Iterator[str]:
     """Leave out the reasoning that the message points at, or else all that the history has now."""
-    if refusal.says(_REFUSED) and not refusal.says(_ANOTHER_FAULT):
+    if refusal.says(wording) and not refusal.says(_ANOTHER_FAULT):
         if len(refusal.parameters_tried("signature")) < _MAX_SINGLE_REMOVALS:
             yield _adjustment(_digests_in(_pointed_at(refusal)))
         yield _adjustment(_digests_of(refusal.request))

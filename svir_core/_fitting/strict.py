@@ -19,7 +19,7 @@ from .._encoding.schemas import (
     tool_parameters,
     with_keywords,
 )
-from .._values.jsontext import Object
+from .._values.jsontext import Object, serialise
 from .._values.request import Schema, Tool
 from .fitted import Fitted
 
@@ -34,6 +34,7 @@ DESCRIBABLE = (
 )
 _MAX_STRICT_TOOLS = {"messages": 20}
 _MAX_BRANCHES = 1000  # of a union at a root, through references that may repeat
+_MAX_GROWTH, _MAX_DEPTH = 20, 40  # of a schema whose references are inlined
 
 
 class _Open(Exception):
@@ -169,29 +170,76 @@ def _with_plain_tools(fitted: Fitted, protocol: str) -> Fitted:
     # The encoder adds a missing `type` or `properties`, except to a caller's own JSON.
     is_callers = bool(origin and origin.protocol == protocol)
 
-    def plain(tool: Tool) -> Tool:
+    def plain(tool: Tool) -> Any:
         schema = tool.parameters
         if _has_odd_root(tool) or (is_callers and tool_parameters(schema) is not schema):
             schema = _as_one_object(schema)
-        return replace(tool, parameters=_with_items(schema))
+        return _each(schema, _with_items)
 
-    return fitted.changed("tools", tools=tuple(map(plain, fitted.request.tools)))
+    return _with_tools(fitted, plain)
 
 
 def without_keywords(fitted: Fitted, keywords: list[str]) -> Fitted:
     """Move keywords into the descriptions, in each tool that is not strict."""
 
-    def moved(schema: Any) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        schema = map_inner(schema, moved)
+    def moved(schema: Object) -> Mapping[str, Any]:
         taken = {key: schema.pop(key) for key in keywords if key in schema}
         notes = [as_prose(key, value) for key, value in taken.items() if not key.startswith("$")]
         return described(schema, f"({', '.join(notes)})" if notes else None)
 
-    tools = fitted.request.tools
-    changed = (t if t.strict else replace(t, parameters=moved(t.parameters)) for t in tools)
-    return fitted.changed("tools", tools=tuple(changed))
+    return _with_tools(fitted, lambda t: t.parameters if t.strict else _each(t.parameters, moved))
+
+
+def _with_single_types(fitted: Fitted, protocol: str) -> Fitted:
+    """Say a list of types as a union."""
+
+    def as_union(schema: Object) -> Object:
+        if isinstance(schema.get("type"), list) and "anyOf" not in schema:
+            schema["anyOf"] = [{"type": kind} for kind in schema.pop("type")]
+        return schema
+
+    return _with_tools(fitted, lambda tool: _each(tool.parameters, as_union))
+
+
+def _with_references_inlined(fitted: Fitted, protocol: str) -> Fitted:
+    return _with_tools(fitted, lambda tool: _inlined(tool.parameters))
+
+
+def _inlined(root: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Put each definition where it is used. A schema that would grow too much stays as it is."""
+    room = _MAX_GROWTH * len(serialise(root))
+
+    def inline(schema: Any, depth: int) -> Any:
+        nonlocal room
+        if not isinstance(schema, dict):
+            return schema
+        if room < 0 or depth > _MAX_DEPTH:  # as any recursive schema would
+            raise OverflowError
+        rest = {key: value for key, value in schema.items() if key not in ("$defs", "definitions")}
+        if "$ref" not in rest:
+            return map_inner(rest, lambda inner: inline(inner, depth + 1))
+        if not isinstance(target := _referenced(rest, root), dict):
+            raise LookupError
+        del rest["$ref"]
+        room -= len(serialise(target))
+        return inline({**target, **rest}, depth + 1)
+
+    try:
+        return dict(inline(root, 0))
+    except (OverflowError, LookupError):
+        return root
+
+
+def _with_tools(fitted: Fitted, new_schema: Callable[[Tool], Mapping[str, Any]]) -> Fitted:
+    tools = (replace(tool, parameters=new_schema(tool)) for tool in fitted.request.tools)
+    return fitted.changed("tools", tools=tuple(tools))
+
+
+def _each(schema: Any, change: Callable[[Object], Mapping[str, Any]]) -> Any:
+    """Apply `change` to a copy of each schema inside this one, and then of this one."""
+    if not isinstance(schema, dict):
+        return schema
+    return change(map_inner(schema, lambda inner: _each(inner, change)))
 
 
 def _has_odd_root(tool: Tool) -> bool:
@@ -200,16 +248,9 @@ def _has_odd_root(tool: Tool) -> bool:
     )
 
 
-def _with_items(schema: Any) -> Any:
+def _with_items(schema: Object) -> Object:
     """OpenAI refuses an array that does not say what it holds, even if that is anything."""
-    if not isinstance(schema, dict):
-        return schema
-    schema = map_inner(schema, _with_items)
-    return (
-        schema | {"items": {}}
-        if schema.get("type") == "array" and "items" not in schema
-        else schema
-    )
+    return {**schema, "items": schema.get("items", {})} if schema.get("type") == "array" else schema
 
 
 def _as_one_object(root: Mapping[str, Any]) -> Object:
@@ -270,6 +311,8 @@ def _referenced(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
 
 ADJUSTMENTS: dict[str, Callable[[Fitted, str], Fitted]] = {
     "tool_schema": _with_plain_tools,
+    "single_types": _with_single_types,
+    "inline_references": _with_references_inlined,
     "strict": partial(fit_strict, may_give_up=False),
     "strict_where_possible": fit_strict,
     "no_strict": _without_strict,

@@ -150,6 +150,8 @@ def _is_transient(report: Report) -> bool:
 
 
 def _unsupported_input(status: int, report: Report) -> bool:
+    if status == 403:  # from Bedrock, though the key is good
+        return _mentions(report, r"did not allow prompt caching")
     return status == 500 and _mentions(
         report,
         r"\b(input|image|audio|video|content)s? (\w{1,12} )?(is |are )?(not |un)supported",

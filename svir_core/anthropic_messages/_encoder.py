@@ -55,7 +55,7 @@ _RULES = (
         Rule(name, r"thinking|\badaptive\b|budget_tokens", unless="signature|cannot be modified")
         for name in (OWN_THINKING, THINKING_BUDGET, THINKING)
     ),
-    Rule(PROMPT_CACHE, r"cache_control|prompt caching"),
+    Rule(PROMPT_CACHE, r"cache_control|prompt caching", statuses=(400, 403, 422)),
     CALL_IDS_RULE,
     *ECHOED_FIELD_RULES,
 )

@@ -77,6 +77,7 @@ ROLE_ORDERS = {
         ("Qwen's template", "System message must be at the beginning."),
         ("llama.cpp", "While executing CallExpression at line 85, column 32 in source:\n...first %}\n {{- raise_exception('System message must be at the beginnin...\n ^\nError: Jinja Exception: System message must be at the beginning."),
         ("Mistral", "Unexpected role 'system' after role 'assistant'"),
+        ("ChatGPT", "Instructions are required"),
         ("a relay", "messages中system角色只能位于第一条"),
         ("Mistral", "Expected last role User or Tool (or Assistant with prefix True) for serving but got system"),
         ("DeepSeek", "The system message of deepseek-reasoner must be put on the beginning of the message sequence."),

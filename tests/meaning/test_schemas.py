@@ -116,6 +116,39 @@ async def test_a_keyword_stays_if_it_is_enforced_or_was_not_what_was_refused(str
     assert all('"pattern"' in json.dumps(body) for body in backend.sent)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        'Unknown name "type" at \'tools[0].function_declarations[0].parameters.properties[0]'
+        ".value': Proto field is not repeating, cannot start list.",
+        "json: cannot unmarshal array into Go struct field"
+        " .tools.function.parameters.properties.type of type string",
+    ],
+    ids=short,
+)
+async def test_a_list_of_types_becomes_a_union_once_it_is_refused(message):
+    backend = Backend("chat", lambda body: "anyOf" not in json.dumps(body) and message)
+    schema = object_of(due={"type": ["string", "null"]})
+    await backend.ask(HI.replace(tools=[Tool("job", "", schema)]))
+    due = function_of(backend.sent[-1])["parameters"]["properties"]["due"]
+    assert due == {"anyOf": [TEXT, {"type": "null"}]}
+
+
+async def test_references_are_inlined_once_they_are_refused_unless_they_are_recursive():
+    message = "Unknown name \"$ref\" at 'tools[0].function_declarations[0].parameters'"
+    backend = Backend("chat", lambda body: "$ref" in json.dumps(body) and message)
+    schema = object_of(to={"$ref": "#/$defs/Place", "description": "Where."})
+
+    def request(place):
+        return HI.replace(tools=[Tool("job", "", schema | {"$defs": {"Place": place}})])
+
+    await backend.ask(request(TEXT))
+    inlined = object_of(to=TEXT | {"description": "Where."})
+    assert function_of(backend.sent[-1])["parameters"] == inlined
+    await backend.fail(request(object_of(within={"$ref": "#/$defs/Place"})))
+    assert len(backend.sent) == 1
+
+
 async def test_call_ids_are_rewritten_for_a_chat_template_that_raises():
     message = "Tool call IDs should be alphanumeric strings with length 9!"
     backend = Backend("chat", lambda body: "call_1" in json.dumps(body) and message, status=500)

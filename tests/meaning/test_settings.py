@@ -275,3 +275,12 @@ async def test_each_new_field_is_stored_and_is_in_a_caches_key(tmp_path):
             for each, attempts in (request, 1), (copy, 0):
                 await backend.ask(each)
                 assert len(backend.sent) == attempts
+
+
+@pytest.mark.anyio
+async def test_cache_marks_are_left_out_for_a_model_that_forbids_them():
+    message = "You invoked an unsupported model or your request did not allow prompt caching."
+    backend = Backend(
+        "messages", lambda body: "cache_control" in json.dumps(body) and message, status=403
+    )
+    assert (await backend.ask(HI.replace(prompt_cache=True))).adjustments == ("prompt_cache",)

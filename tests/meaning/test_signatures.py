@@ -86,3 +86,20 @@ async def test_a_tools_own_signature_is_not_taken_for_reasoning():
     backend = Backend("responses", lambda body: message)
     await backend.fail(with_turn(HI, "responses", "GOOD"))
     assert len(backend.sent) == 1
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "reasoning `encrypted_content` was not issued to this caller",
+        "Encrypted content is not supported with this model.",
+        "The requested item was created under a different Azure OpenAI resource.",
+    ],
+    ids=short,
+)
+async def test_ciphertext_that_a_server_does_not_take_is_left_out(message):
+    item = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    thought = Reasoning("", "summary", opaque=Opaque("responses", item))
+    request = HI.assistant(Completion("stop", [thought, Text("Hello.")])).user("Go on.")
+    backend = Backend("responses", lambda body: "sealed" in json.dumps(body) and message)
+    assert "signature" in (await backend.ask(request)).adjustments
