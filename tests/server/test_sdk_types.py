@@ -22,7 +22,7 @@ SAYS_NOTHING = re.compile(
     "|".join(
         [
             r"^(stream|stream_options.include_usage|store|n|candidate_count)$",
-            r"^(modalities|parallel_tool_calls)$|format<text>$",  # the default
+            r"^(modalities|parallel_tool_calls)$|format<text>$|caller<direct>$",  # the default
             r"\.(id|status|type|role|download_id)$",  # which only say what an object is
             r"^messages<(assistant|system)>$|function_calling_config$|<summary_text>$",  # empty
             r"\.(media_type|format|title|detail)$",  # which the data overrules, or "auto"
@@ -59,7 +59,7 @@ def test_on_one_protocol_every_member_arrives_as_it_was_sent(protocol):
     for trail, body, _ in samples_of(protocol):
         result = outcome(protocol, protocol, body)
         if isinstance(result, Error):
-            assert "refers to what a server stores" in result.detail, trail
+            assert "refers to what a backend stores" in result.detail, trail
             assert REFERENCE.fullmatch(result.param.rpartition(".")[2]), trail
         elif trail.startswith("input<reasoning>") and not _can_stand_alone(body["input"][-1]):
             assert "id" not in result[0]["input"][-1]  # with `store: false`, nobody could find it
