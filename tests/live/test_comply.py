@@ -17,6 +17,8 @@ pytestmark = [
     pytest.mark.skipif("SVIR_COMPLY" not in os.environ, reason="`nox -s comply` runs these"),
 ]
 
+# The checker's own copy of the specification has these events, but its table of names lacks `_text`.
+MISNAMED = "unknown SSE event type: response.reasoning_summary_text."
 OPTIONS = {
     "open-responses": "-u {url}/v1",
     "openai-chat": "-u {url}/v1",
@@ -35,7 +37,7 @@ def test_the_gateway_passes_every_check(backend, format):
         request = read_request(backend, received.json())
         if request.tools and request.messages[-1].role == "user":
             return Reply(calls=[ToolCall("call_1", request.tools[0].name, '{"location": "Oslo"}')])
-        return Reply("Hello there.", reasoning="A greeting." if request.reasoning_effort else "")
+        return Reply("Hello there.", reasoning="A greeting.")
 
     with (
         MockServer(reply) as server,
@@ -45,5 +47,6 @@ def test_the_gateway_passes_every_check(backend, format):
         command = [sys.executable, "-m", "llm_comply.cli", "--format", format, "-k", "k", "--json"]
         checker = subprocess.run([*command, *options], capture_output=True, text=True, timeout=120)
     results = json.loads(checker.stdout)["results"]
-    assert {r["id"]: r["errors"] for r in results if r["status"] == "failed"} == {}
+    errors = [(r["id"], error) for r in results if r["status"] == "failed" for error in r["errors"]]
+    assert [(id, error) for id, error in errors if MISNAMED not in error] == []
     assert sum(result["status"] == "passed" for result in results) >= 8
