@@ -12,13 +12,12 @@ from typing import Any
 
 from ._encoding.body import Body
 from ._encoding.client_extra import with_defaults
-from ._encoding.context import present
 from ._endpoint import Endpoint
 from ._http.embeddings import EmbeddingRequest
 from ._values.checks import check_name, check_number, each
 from ._values.embeddings import Embeddings
 from ._values.errors import Error
-from ._values.jsontext import well_formed
+from ._values.jsontext import present, well_formed
 from ._values.tokens import count_words
 from ._values.usage import Usage
 

@@ -21,7 +21,6 @@ from svir_core import (
 from svir_core._building.think import Think
 from svir_core._decoding.decoder import DEFAULT_LIMITS, Mode
 from svir_core._embedder import Embedder
-from svir_core._encoding.options import with_path
 from svir_core._endpoint import is_key_header
 from svir_core._fitting.fitted import Adapt
 from svir_core._values.checks import (
@@ -35,6 +34,7 @@ from svir_core._values.checks import (
     freeze,
     header_dict,
 )
+from svir_core._values.jsontext import with_path
 
 from .._options import ApiKey, Constructors
 from .._streams import ByteStream, EventStream, Opening

@@ -1,24 +1,13 @@
 """Merges the fields of a stream's events into those of one whole answer, whatever their names."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from .._values.errors import Error
-from .._values.jsontext import MAX_DEPTH, Object
+from .._values.jsontext import MAX_DEPTH, Object, only_objects
 
 # These say what an object is, so a server repeats them and never splits them.
 _LABELS = ("type", "id", "role", "format")
-
-
-def without(source: Mapping[str, Any], keys: Container[str]) -> Object:
-    return {key: value for key, value in source.items() if key not in keys}
-
-
-def only_objects(values: object) -> list[Object]:
-    """Return the objects in a list. Anything else has none."""
-    return (
-        [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
-    )
 
 
 def latest(objects: Iterable[Object], depth: int = 0) -> Object:

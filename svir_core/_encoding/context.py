@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 from .._values.errors import Error
-from .._values.jsontext import Object, compact, parse, parse_to_send
+from .._values.jsontext import Object, compact, get_path, parse, parse_to_send
 from .._values.media import image_type, split_data_url
 from .._values.parts import (
     Attachment,
@@ -20,11 +20,12 @@ from .._values.parts import (
     TextFile,
     ToolCall,
     ToolResult,
+    opaque_of,
 )
 from .._values.request import Message, Request
 from .body import ImageBytes
 from .call_ids import CallIds
-from .options import OPTIONS, PLAIN_OPTIONS, get_path
+from .options import OPTIONS, PLAIN_OPTIONS
 from .relay import Unchanged
 from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, THINKING, without_fields
 
@@ -177,7 +178,7 @@ class EncodingContext:
                     blocks.append(self.join({"type": text_type, "text": texts[-1]}, fields))
                     needs_list |= bool(fields)
             elif not isinstance(part, Opaque):
-                blocks.append(self.join(attachment(as_shown(part)), self.own(_opaque_of(part))))
+                blocks.append(self.join(attachment(as_shown(part)), self.own(opaque_of(part))))
                 needs_list = True
             elif "type" in (data := self.own(part)):
                 blocks.append(data)
@@ -292,21 +293,12 @@ def is_search_tool(declaration: object) -> bool:
     )
 
 
-def _opaque_of(part: Part) -> Opaque | None:
-    return getattr(part, "opaque", None)
-
-
 def _to_bytes(value: object, quickly: Callable[[Any], bytes] | None = None) -> bytes:
     if quickly:
         with suppress(TypeError):
             return quickly(value)
     # Only a surrogate half cannot be encoded, and its escape is the same in JSON.
     return compact(value).encode(errors="backslashreplace")
-
-
-def present(fields: Mapping[str, Any]) -> Object:
-    """Leave out the fields that are None."""
-    return {key: value for key, value in fields.items() if value is not None}
 
 
 def only_text(message: Message) -> str | None:

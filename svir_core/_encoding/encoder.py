@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 from .._values.checks import EMPTY, check, check_number, freeze
 from .._values.errors import Error
-from .._values.jsontext import Object
+from .._values.jsontext import Object, present, without
 from .._values.origin import Origin
 from .._values.parts import Image, Opaque
 from .._values.request import Message, Request, Tool, with_fields
 from .body import Body, FileSpan, ImageBytes, needs_files
 from .client_extra import with_defaults
-from .context import EncodingContext, Layout, present
+from .context import EncodingContext, Layout
 from .history import in_order
 from .options import OPTIONS, Option
 from .relay import find_unchanged, mark_changed_options, merge_changes
@@ -133,7 +133,7 @@ class BaseEncoder:
         _refuse_what_is_lacking(request, context)
         fields = present(format.write(request, context))
         if extra:
-            extra = {key: value for key, value in extra.items() if key not in context.adjustments}
+            extra = without(extra, context.adjustments)
             for key in format.appended:
                 if key in fields and isinstance(extra.get(key), list):
                     fields[key] = [*fields[key], *extra.pop(key)]
@@ -162,9 +162,7 @@ class BaseEncoder:
         before = mark_changed_options(
             self._fields_as_read(origin, request.model), request, as_read, format.protocol
         )
-        callers = {
-            key: value for key, value in origin.body.items() if key not in format.routing_keys
-        }
+        callers = without(origin.body, format.routing_keys)
         for key in format.routing_keys:
             before.pop(key, None)
         history, own_history = after[format.history_key], callers.get(format.history_key)

@@ -11,9 +11,7 @@ all go by this table. An option that is a plain value at a path needs nothing bu
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
-
-from .._values.jsontext import Object
+from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["count", "integer", "number", "fraction", "strings"]
 
@@ -247,24 +245,3 @@ def effort_for_budget(tokens: int) -> str:
     """Return the lowest effort that has this budget. A negative one leaves it to the model."""
     fitting = (effort for effort, budget in BUDGETS.items() if tokens <= budget)
     return "auto" if tokens < 0 else next(fitting, "high")
-
-
-# Paths.
-
-
-def get_path(fields: Mapping[str, Any], path: str) -> Any:
-    value: Any = fields
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def with_path(fields: Mapping[str, Any], path: str, value: object) -> Object:
-    """Return a copy with `value` at `path`. None removes it, and any object that is left empty."""
-    key, _, rest = path.partition(".")
-    if rest:
-        inner = fields.get(key)
-        value = with_path(inner if isinstance(inner, dict) else {}, rest, value) or None
-    if value is None:
-        return {other: kept for other, kept in fields.items() if other != key}
-    return {**fields, key: value}

@@ -19,10 +19,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._values.jsontext import Object
+from .._values.jsontext import Object, get_path, with_path
 from .._values.origin import Span
 from .._values.request import Message, Request
-from .options import OPTIONS, get_path, with_path
+from .options import OPTIONS
 
 # Objects whose keys are separate options. Any other object is replaced whole if it changes.
 CONTAINERS = (

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._http.wording import any_of
-from .._values.parts import Opaque
+from .._values.jsontext import without
+from .._values.parts import opaque_of
 from .._values.request import Request
 
 # The adjustments that the shared code carries out.
@@ -92,13 +93,12 @@ def near(first: str, second: str, distance: int = 120) -> str:
 def echoes_of(request: Request, protocol: str) -> list[Mapping[str, Any]]:
     """Return the opaque data that this protocol sends back with the request's answers."""
     answers = (message for message in request.messages if message.role == "assistant")
-    parts = (part for message in answers for part in message.parts)
-    opaques = (p if isinstance(p, Opaque) else getattr(p, "opaque", None) for p in parts)
+    opaques = (opaque_of(part) for message in answers for part in message.parts)
     return [opaque.data for opaque in opaques if opaque and opaque.protocol == protocol]
 
 
 def without_fields(echo: Mapping[str, Any], fields: Container[str]) -> dict[str, Any]:
-    kept = {key: value for key, value in echo.items() if key not in fields}
+    kept = without(echo, fields)
     for key in _LISTS_OF_PARTS:
         if isinstance(parts := kept.get(key), list):
             kept[key] = [without_fields(p, fields) if isinstance(p, dict) else p for p in parts]

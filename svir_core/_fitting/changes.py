@@ -18,10 +18,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .._encoding.options import OPTIONS, Option, with_path
+from .._encoding.options import OPTIONS, Option
 from .._encoding.rules import REASONING_EFFORT, name_of
 from .._values.errors import Error
-from .._values.jsontext import parse
+from .._values.jsontext import parse, with_path
 from .._values.request import Message, Schema, Tool
 from . import roles, signatures, strict
 from .fitted import Fitted

@@ -7,10 +7,11 @@ from functools import cache, cached_property
 from typing import Any
 
 from .._encoding.encoder import BaseEncoder, extra_of
-from .._encoding.options import OPTIONS, Option, get_path
+from .._encoding.options import OPTIONS, Option
 from .._encoding.rules import matches, name_of
 from .._http.wording import any_of
 from .._values.errors import Error
+from .._values.jsontext import get_path
 from .._values.request import Request
 from .token_limits import Limit, limit_named_in, may_name_a_limit
 

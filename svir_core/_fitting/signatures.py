@@ -12,6 +12,7 @@ from typing import Any
 
 from .._encoding.rules import near
 from .._http.wording import any_of
+from .._values.jsontext import without
 from .._values.parts import Opaque, Part, Reasoning, Text
 from .._values.request import Message, Request
 from .fitted import Fitted
@@ -134,5 +135,5 @@ def _unsigned(part: Any, is_refused: bool) -> Any:
 
 
 def _without_keys(opaque: Opaque, keys: Sequence[str]) -> Opaque | None:
-    data = {key: value for key, value in opaque.data.items() if key not in keys}
+    data = without(opaque.data, keys)
     return Opaque(opaque.protocol, data) if data else None

@@ -19,7 +19,7 @@ from .._encoding.schemas import (
     tool_parameters,
     with_keywords,
 )
-from .._values.jsontext import Object, serialise
+from .._values.jsontext import Object, serialise, without
 from .._values.request import Schema, Tool
 from .fitted import Fitted
 
@@ -262,7 +262,7 @@ def _as_one_object(root: Mapping[str, Any]) -> Object:
                 if schema not in forms.setdefault(name, []):
                     forms[name].append(schema)
     always = _always_required(root, root, set())
-    return {key: value for key, value in root.items() if key not in _NOT_AT_A_ROOT} | {
+    return without(root, _NOT_AT_A_ROOT) | {
         "type": "object",
         "properties": {
             name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()

@@ -1,8 +1,9 @@
-"""Helpers for reading untrusted JSON, which may have any shape, size and depth."""
+"""Helpers for reading and reshaping JSON, which may have any shape, size and depth."""
 
 import json
 import math
 import re
+from collections.abc import Container, Mapping
 from itertools import filterfalse
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -85,6 +86,41 @@ def objects(source: Object, key: str) -> list[Object]:
         if type(item) is not dict:
             raise Error("protocol", f"an item of the response's `{key}` is not an object")
     return items
+
+
+def only_objects(values: object) -> list[Object]:
+    """Return the objects in a list. Unlike `objects`, this passes over anything else."""
+    if not isinstance(values, list):
+        return []
+    return [value for value in values if isinstance(value, dict)]
+
+
+def without(source: Mapping[str, Any], keys: Container[str]) -> Object:
+    return {key: value for key, value in source.items() if key not in keys}
+
+
+def present(fields: Mapping[str, Any]) -> Object:
+    """Leave out the fields that are None."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def get_path(fields: Mapping[str, Any], path: str) -> Any:
+    """Return the value at a path that has dots between its keys, or None."""
+    value: Any = fields
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def with_path(fields: Mapping[str, Any], path: str, value: object) -> Object:
+    """Return a copy with `value` at `path`. None removes it, and any object that is left empty."""
+    key, _, rest = path.partition(".")
+    if rest:
+        inner = fields.get(key)
+        value = with_path(inner if isinstance(inner, dict) else {}, rest, value) or None
+    if value is None:
+        return without(fields, (key,))
+    return {**fields, key: value}
 
 
 def count(source: object, *path: str) -> int | None:

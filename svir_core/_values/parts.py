@@ -130,6 +130,11 @@ class ToolCall:
         return value
 
 
+def opaque_of(part: object) -> "Opaque | None":
+    """Return a part's opaque data. An `Opaque` part is nothing but that."""
+    return part if isinstance(part, Opaque) else getattr(part, "opaque", None)
+
+
 def make_call_id(*seed: object) -> str:
     """Hash `seed` into nine letters and digits: Mistral takes no other id."""
     import hashlib  # here, because it loads OpenSSL and few answers need it

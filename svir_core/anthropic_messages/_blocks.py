@@ -15,6 +15,7 @@ from .._values.jsontext import (
     safe_copy,
     serialise,
     well_formed,
+    without,
 )
 
 
@@ -141,7 +142,7 @@ class ThinkingBlock(Block):
 
     def _start(self, start: Object) -> None:
         text = field(start, "thinking", str)
-        self._data = {**safe_copy({k: v for k, v in start.items() if k != "thinking"})}
+        self._data = {**safe_copy(without(start, ("thinking",)))}
         self._signature: list[str] = []
         self._part = self._answer.begin_text(start["type"])
         self._part.opaque = self._data

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._encoding.context import EncodingContext, arguments_object, only_text, present
+from .._encoding.context import EncodingContext, arguments_object, only_text
 from .._encoding.encoder import BaseEncoder, RequestFormat
 from .._encoding.options import BUDGETS
 from .._encoding.rules import (
@@ -23,7 +23,7 @@ from .._encoding.rules import (
 )
 from .._encoding.schemas import anthropic_takes, described, fit, tool_parameters
 from .._values.errors import Error
-from .._values.jsontext import Object
+from .._values.jsontext import Object, present
 from .._values.media import PDF, is_text
 from .._values.parts import (
     Document,

@@ -5,12 +5,21 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import find_cached, is_senseless, make_usage
 from .._building.finish import Ending, FinishTracker, claims_whole
-from .._building.merging import latest, only_objects, without
+from .._building.merging import latest
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, count, field, objects, other_fields, well_formed
+from .._values.jsontext import (
+    Object,
+    count,
+    field,
+    objects,
+    only_objects,
+    other_fields,
+    well_formed,
+    without,
+)
 from .._values.repairs import Repair
 from ._blocks import BLOCKS, Block, OpaqueBlock
 

@@ -6,15 +6,9 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from .._encoding.context import (
-    EncodingContext,
-    arguments_object,
-    attachments_as_parts,
-    only_text,
-    present,
-)
+from .._encoding.context import EncodingContext, arguments_object, attachments_as_parts, only_text
 from .._encoding.rules import CALL_IDS
-from .._values.jsontext import Object, parse_to_send
+from .._values.jsontext import Object, parse_to_send, present, without
 from .._values.media import IMAGE_TYPES, PDF
 from .._values.parts import (
     Document,
@@ -26,6 +20,7 @@ from .._values.parts import (
     TextFile,
     ToolCall,
     ToolResult,
+    opaque_of,
 )
 from .._values.request import Message, Request
 
@@ -116,7 +111,7 @@ class _History:
 
     def said(self, parts: Iterable[Part]) -> list[_Written]:
         """Write what a user or a system says."""
-        written = (self._part(part, self._context.own(_opaque_of(part))) for part in parts)
+        written = (self._part(part, self._context.own(opaque_of(part))) for part in parts)
         return list(filter(None, written))
 
     def _answer(self, parts: Sequence[Part]) -> list[_Written]:
@@ -129,7 +124,7 @@ class _History:
 
         written: list[_Written] = []
         for part in parts:
-            echo = context.echo(_opaque_of(part))
+            echo = context.echo(opaque_of(part))
             if isinstance(part, ToolCall):
                 written.append(self._call(part, echo))
                 if needs_signature and SIGNATURE not in echo:
@@ -212,12 +207,8 @@ class _History:
         for key in inner:
             if isinstance(own.get(key), dict):
                 self._context.join(fields[key], own[key])
-                own = {other: value for other, value in own.items() if other != key}
+                own = without(own, (key,))
         return self._context.join(fields, own)
-
-
-def _opaque_of(part: Part) -> Opaque | None:
-    return part if isinstance(part, Opaque) else getattr(part, "opaque", None)
 
 
 def _response(result: ToolResult, is_json: bool) -> Object:

@@ -9,11 +9,10 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult
 
-from .._encoding.context import present
 from .._http.embeddings import EmbeddingApi, EmbeddingRequest
 from .._http.google import GoogleApi
 from .._values.errors import Error
-from .._values.jsontext import Object, count, field, objects
+from .._values.jsontext import Object, count, field, objects, present
 
 _BATCH_LIMITS = {
     "batchEmbedContents": (100, 300_000),

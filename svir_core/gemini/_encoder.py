@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._encoding.context import EncodingContext, present
+from .._encoding.context import EncodingContext
 from .._encoding.encoder import BaseEncoder, RequestFormat
 from .._encoding.options import BUDGETS
 from .._encoding.rules import (
@@ -19,7 +19,7 @@ from .._encoding.rules import (
 )
 from .._encoding.schemas import described, fit, is_common_format, tool_parameters
 from .._values.errors import Error
-from .._values.jsontext import Object
+from .._values.jsontext import Object, present, without
 from .._values.request import Request, Schema, Tool
 from ._contents import STAND_IN_SIGNATURE, write_history
 
@@ -111,7 +111,7 @@ def _thinking(
         return None
     as_level = takes_levels(request.model) and THINKING_BUDGET not in context.adjustments
     config = thinking_config(effort, as_level)
-    return {key: value for key, value in config.items() if key not in extra}
+    return without(config, extra)
 
 
 def takes_levels(model: str) -> bool:
@@ -154,7 +154,7 @@ def _takes(keyword: str, value: Any) -> bool:
 
 def _reshape(schema: Object) -> Object:
     """Gemini has no `const` and no `default`, and takes nothing beside a `$ref`."""
-    schema = {key: value for key, value in schema.items() if key not in ("default", "$schema")}
+    schema = without(schema, ("default", "$schema"))
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if "$ref" in schema and not all(key.startswith("$") for key in schema):

@@ -5,14 +5,14 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import read_logprobs
 from .._building.finish import Ending, FinishTracker
-from .._building.merging import joined, latest, only_objects, without
+from .._building.merging import joined, latest
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import clip, is_failure
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, field, objects, other_fields
+from .._values.jsontext import Object, field, objects, only_objects, other_fields, without
 from .._values.repairs import Repair
 from ._contents import CONTINUATION
 from ._parts import PartReader

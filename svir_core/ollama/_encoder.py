@@ -9,14 +9,13 @@ from .._encoding.context import (
     as_shown,
     attachments_as_parts,
     only_text,
-    present,
     result_text,
 )
 from .._encoding.encoder import BaseEncoder, RequestFormat
 from .._encoding.options import NEAREST_EFFORTS
 from .._encoding.rules import REASONING_EFFORT, Rule
 from .._encoding.schemas import described, map_inner, tool_parameters
-from .._values.jsontext import Object
+from .._values.jsontext import Object, present
 from .._values.media import is_text
 from .._values.parts import (
     Document,
@@ -28,6 +27,7 @@ from .._values.parts import (
     TextFile,
     ToolCall,
     ToolResult,
+    opaque_of,
 )
 from .._values.request import Message, Request, Schema, Tool
 
@@ -156,8 +156,7 @@ class _History:
         written: Object = {"role": role, "content": joint.join(filter(None, texts))}
         for part in parts:  # there are no blocks, so any opaque fields are the message's own
             if not isinstance(part, ToolCall):
-                opaque = part if isinstance(part, Opaque) else getattr(part, "opaque", None)
-                context.join(written, context.own(opaque))
+                context.join(written, context.own(opaque_of(part)))
         return written | {"images": images} if images else written
 
     def _document(self, document: Document) -> str:

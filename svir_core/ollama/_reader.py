@@ -6,13 +6,22 @@ from typing import Any
 from .._building.builder import AnswerBuilder
 from .._building.counts import is_senseless, make_usage, read_logprobs
 from .._building.finish import Ending, FinishTracker
-from .._building.merging import joined, latest, only_objects, without
+from .._building.merging import joined, latest
 from .._decoding.decoder import BaseDecoder
 from .._decoding.lines import LineParser
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, count, field, objects, other_fields, serialise
+from .._values.jsontext import (
+    Object,
+    count,
+    field,
+    objects,
+    only_objects,
+    other_fields,
+    serialise,
+    without,
+)
 from .._values.media import image_type
 from .._values.parts import Image
 from .._values.repairs import Repair

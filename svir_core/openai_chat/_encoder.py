@@ -9,14 +9,13 @@ from .._encoding.context import (
     arguments_text,
     attachments_as_parts,
     only_text,
-    present,
     result_text,
 )
 from .._encoding.encoder import BaseEncoder, RequestFormat
 from .._encoding.freeform import freeform_fields, freeform_input
 from .._encoding.rules import REASONING_EFFORT
 from .._encoding.schemas import fit, openai_takes, tool_parameters
-from .._values.jsontext import Object
+from .._values.jsontext import Object, present
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Message, Request, Schema, Tool
 from ._rules import RULES

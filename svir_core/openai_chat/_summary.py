@@ -1,7 +1,7 @@
 """Sums up a stream's chunks as the `body` of a `Wire`, which the chat writer reads."""
 
-from .._building.merging import joined, latest, only_objects, without
-from .._values.jsontext import Object
+from .._building.merging import joined, latest
+from .._values.jsontext import Object, only_objects, without
 from ._choice import REASONING_KEYS
 
 # What a writer takes from the completion instead. Some servers repeat the text in the last two.

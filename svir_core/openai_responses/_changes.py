@@ -7,9 +7,8 @@ them either. A `Writer` then fills the gaps with the caller's own values.
 
 from collections.abc import Mapping
 
-from .._building.merging import without
 from .._encoding.encoder import extra_of
-from .._values.jsontext import Object
+from .._values.jsontext import Object, without
 from .._values.request import Request
 
 _KEYS = {

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from .._encoding.context import EncodingContext, arguments_text, only_text, present, result_text
+from .._encoding.context import EncodingContext, arguments_text, only_text, result_text
 from .._encoding.encoder import BaseEncoder, RequestFormat
 from .._encoding.rules import (
     CALL_IDS_RULE,
@@ -22,7 +22,7 @@ from .._encoding.rules import (
     without_fields,
 )
 from .._encoding.schemas import fit, openai_takes, tool_parameters
-from .._values.jsontext import Object
+from .._values.jsontext import Object, only_objects, present
 from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from .._values.request import Message, Request, Schema, Tool
 from ._tools import call_item, choice_of, declaration_of, join_declarations
@@ -261,10 +261,7 @@ def _reasoning(item: Object, context: EncodingContext) -> Object | None:
 
 def is_self_contained(reasoning: Mapping[str, Any]) -> bool:
     """Say whether a server can use a reasoning item without looking up its id."""
-    content = reasoning.get("content")
-    parts = (
-        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    )
+    parts = only_objects(reasoning.get("content"))
     return bool(reasoning.get("encrypted_content")) or any(part.get("text") for part in parts)
 
 

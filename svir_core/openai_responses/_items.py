@@ -13,7 +13,7 @@ from .._building.counts import read_logprobs
 from .._building.pending import PendingCall, PendingPart, PendingText
 from .._building.repeated_reasoning import RepeatedReasoning
 from .._values.errors import Error
-from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed
+from .._values.jsontext import Object, field, objects, parse, safe_copy, well_formed, without
 
 # For each channel of deltas: the type of item that has it.
 CHANNELS = {
@@ -136,7 +136,7 @@ class Item:
             ):
                 self._reconcile(text)
         if isinstance(self.part, PendingCall):
-            kept = {k: v for k, v in kept.items() if k not in ("call_id", "name", "arguments")}
+            kept = without(kept, ("call_id", "name", "arguments"))
         elif self.kind == "reasoning" and not kept.get("encrypted_content"):
             if self._ciphertext:
                 kept = kept | {"encrypted_content": safe_copy(self._ciphertext)}

@@ -20,14 +20,13 @@ from .._building.builder import AnswerBuilder
 from .._building.calls import read_arguments
 from .._building.counts import read_logprobs, read_usage
 from .._building.finish import Ending, FinishTracker, claims_whole
-from .._building.merging import without
 from .._decoding.decoder import BaseDecoder
 from .._decoding.reader import Reader, Repeat, no_answer
 from .._http.error_body import is_filled
 from .._http.status import error_in_stream
 from .._values.answer import FinishReason
 from .._values.errors import Error
-from .._values.jsontext import Object, field, objects, safe_copy
+from .._values.jsontext import Object, field, objects, safe_copy, without
 from .._values.repairs import Repair
 from .._values.request import Request
 from ._changes import changed_fields, without_echo_of

@@ -7,9 +7,8 @@ Each is read as a plain `Tool`, so that any backend can take it. The tool's opaq
 from collections.abc import Mapping
 from typing import Any
 
-from .._encoding.context import present
 from .._encoding.freeform import freeform_fields, freeform_input
-from .._values.jsontext import Object
+from .._values.jsontext import Object, present
 from .._values.parts import ToolCall
 from .._values.request import Tool
 

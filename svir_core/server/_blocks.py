@@ -32,8 +32,8 @@ from .._values.citations import Citation, citations_of_part
 from .._values.errors import Error
 from .._values.jsontext import Object
 from .._values.media import UNKNOWN_TYPE
-from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, split_data_url
-from ._carrier import opaque_of, outline, seal
+from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, opaque_of, split_data_url
+from ._carrier import outline, seal
 from ._events import event_text
 
 _AFTER_COMMENTARY = "\n\n"

@@ -17,8 +17,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._protocol_table import PROTOCOL_NAMES
-from .._values.jsontext import Object, parse
-from .._values.parts import AnswerPart, Opaque, Part, Reasoning, Text, ToolCall
+from .._values.jsontext import Object, only_objects, parse, present
+from .._values.parts import AnswerPart, Opaque, Part, Reasoning, Text, ToolCall, opaque_of
 from ._role import role_named
 
 # Clients store conversations, so later versions must go on reading this form. With the mark, a
@@ -56,7 +56,7 @@ def filter_to_shape(shape: Any, value: Any) -> Any:
     fields = {key: filter_to_shape(inner, value.get(key)) for key, inner in shape.items()}
     if any(isinstance(shape[key], tuple) and kept is None for key, kept in fields.items()):
         return None
-    return {key: kept for key, kept in fields.items() if kept is not None} or None
+    return present(fields) or None
 
 
 def _carried(kind: type, protocol: object, data: object) -> Object | None:
@@ -67,10 +67,6 @@ def _carried(kind: type, protocol: object, data: object) -> Object | None:
 
 
 # Going out.
-
-
-def opaque_of(part: AnswerPart) -> Opaque | None:
-    return part if isinstance(part, Opaque) else part.opaque
 
 
 def outline(part: AnswerPart, *, with_opaque: bool = True, is_shown: bool = False) -> Object:
@@ -160,7 +156,7 @@ def _unseal(sealed: str) -> list[Object]:
         entries = parse(urlsafe_b64decode(sealed.removeprefix(_MARK)).decode())
     except ValueError:
         return []
-    return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+    return only_objects(entries)
 
 
 def _opaque(kind: type, entry: Object) -> Opaque | None:

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._encoding.context import is_search_tool
-from .._encoding.options import OPTIONS, UNTRANSLATABLE, Option, get_path, with_path
+from .._encoding.options import OPTIONS, UNTRANSLATABLE, Option
 from .._encoding.relay import CONTAINERS
 from .._values.errors import Error
-from .._values.jsontext import Object
+from .._values.jsontext import Object, get_path, with_path
 from .._values.origin import Origin
 from .._values.request import Request, with_fields
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from .._values.checks import freeze, thaw
 from .._values.errors import Error
-from .._values.jsontext import Object, is_blank
+from .._values.jsontext import Object, is_blank, present
 from .._values.origin import AllowedTools, Origin, Span
 from .._values.parts import Opaque
 from .._values.request import Message, Request
@@ -166,7 +166,7 @@ class Fields:
 
     def leftover(self) -> Object:
         """Take the fields that are left."""
-        rest = {key: value for key, value in self._left.items() if value is not None}
+        rest = present(self._left)
         self._left = {}
         for key, value in rest.items():
             if isinstance(value, dict | list | float):

@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from .._fitting.fitted import Fitted, renamed
+from .._values.jsontext import without
 from .._values.origin import Origin
 from .._values.parts import Image, Opaque, Part, Reasoning, Text, ToolCall, make_call_id
 from .._values.request import Message, Request, Tool, with_fields
@@ -41,7 +42,7 @@ def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -
     messages = _with_answers_joined(messages)
     if protocol in ("messages", "responses"):
         messages = _with_images_from_user(messages)
-    headers = {name: value for name, value in request.headers.items() if name not in origin.headers}
+    headers = without(request.headers, origin.headers)
     dropped += (name for name in origin.headers if name in request.headers and "beta" in name)
     request = with_fields(request, system=system, messages=[*messages], headers=headers)
     role_named(protocol).check_other_protocol(request)

@@ -3,7 +3,8 @@
 import pytest
 
 from svir_core import Error, Schema
-from svir_core._encoding.options import OPTIONS, get_path
+from svir_core._encoding.options import OPTIONS
+from svir_core._values.jsontext import get_path
 
 from ..core.samples import encode
 from ..manual.pages import PAGES

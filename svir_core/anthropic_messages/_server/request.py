@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._encoding.options import effort_for_budget, get_path
-from ..._values.jsontext import Object
+from ..._encoding.options import effort_for_budget
+from ..._values.jsontext import Object, get_path
 from ..._values.media import PDF
 from ..._values.parts import Document, Image, Opaque, Part, Reasoning, Text, TextFile, ToolCall
 from ..._values.request import Message, Request, Schema, Tool
@@ -31,7 +31,7 @@ from ...server._pieces import (
 from .writer import DIRECT_CALLER, MADE_UP_SEARCH
 
 _MODES = {"auto": "auto", "none": "none", "any": "required"}
-# What a hosted tool leaves in a history. The model's own words follow, so others can do without.
+# What a hosted tool leaves in a history. The model's text follows, so other protocols can skip it.
 _TRACES = ("_tool_use", "_tool_result", "tool_addition", "tool_removal", "tool_listing", "fallback")
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._building.merging import without
 from ..._values.answer import Completion, FinishReason
 from ..._values.citations import Citation
 from ..._values.errors import ErrorKind
-from ..._values.jsontext import Object, parse
+from ..._values.jsontext import Object, parse, present, without
 from ..._values.parts import Image, Reasoning, Text, ToolCall, make_call_id
 from ..._values.request import Request
 from ..._values.tokens import estimate_tokens
@@ -18,8 +17,8 @@ from ...server._failures import Failure, error_body
 from ...server._writer import BaseWriter
 from .._reader import FINISHES
 
-_WORDS = {reason: word for word, reason in reversed(FINISHES.items())}
-_WORDS[FinishReason.CONTENT_FILTER] = "refusal"
+_STOP_REASONS = {finish: raw for raw, finish in reversed(FINISHES.items())}
+_STOP_REASONS[FinishReason.CONTENT_FILTER] = "refusal"
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -198,7 +197,7 @@ class Writer(BaseWriter):
 
     def _whole(self, completion: Completion) -> Object:
         beside = without(self._wire.get("end", {}), ("delta",))
-        ending = {k: v for k, v in (beside | self._ending(completion)).items() if v is not None}
+        ending = present(beside | self._ending(completion))
         return self._message(self._usage(completion)) | ending
 
     @staticmethod
@@ -209,12 +208,12 @@ class Writer(BaseWriter):
         return error_body(failure, error, request_id=failure.request_id) | {"type": "error"}
 
     def _ending(self, completion: Completion) -> Object:
-        word = _WORDS[completion.finish]
+        reason = _STOP_REASONS[completion.finish]
         if completion.raw_finish and FINISHES.get(completion.raw_finish) is completion.finish:
-            word = completion.raw_finish
+            reason = completion.raw_finish
         own = self._wire.get("end", {}).get("delta")
         known = {key: completion.extra.get(key) for key in _ENDING}
-        return {**(own if isinstance(own, dict) else {}), **known, "stop_reason": word}
+        return {**(own if isinstance(own, dict) else {}), **known, "stop_reason": reason}
 
     def _usage(self, completion: Completion) -> Object:
         return {**_USAGE, **(self._raw_usage or _usage(self._usage_or_estimate(completion)))}

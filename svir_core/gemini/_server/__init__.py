@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 from urllib.parse import parse_qs
 
-from ..._encoding.context import present
 from ..._values.answer import Model
 from ..._values.checks import check
 from ..._values.errors import Error
-from ..._values.jsontext import Object
+from ..._values.jsontext import Object, present
 from ..._values.parts import Document, Image, Opaque, Part, Reasoning, Text, ToolCall
 from ..._values.request import Request
 from ..._values.tokens import parts_of

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..._encoding.options import effort_for_budget, get_path
+from ..._encoding.options import effort_for_budget
 from ..._values.checks import freeze
-from ..._values.jsontext import Object
+from ..._values.jsontext import Object, get_path
 from ..._values.origin import AllowedTools
 from ..._values.request import Request, Schema, Tool
 from ...server._fields import Fields

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._building.merging import only_objects, without
-from ..._encoding.context import present
 from ..._http.framing import JSON_ARRAY
 from ..._values.answer import Completion, FinishReason, TokenLogprob
 from ..._values.citations import search_queries
-from ..._values.jsontext import Object, parse
+from ..._values.jsontext import Object, only_objects, parse, present, without
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.request import Request
 from ..._values.usage import Usage
@@ -107,7 +105,7 @@ class Writer(BaseWriter):
         return {"text": text} if self._open_kind is Text else {"thought": True, "text": text}
 
     def _beside(self, part: Text | Reasoning) -> Object:
-        return {key: value for key, value in self._own(part.opaque).items() if key != "thought"}
+        return without(self._own(part.opaque), ("thought",))
 
     def _write_own(self, data: Mapping[str, Any]) -> None:
         if CONTINUATION in data:

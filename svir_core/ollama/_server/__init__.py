@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..._encoding.context import present
 from ..._values.answer import Model
 from ..._values.embeddings import Embeddings
-from ..._values.jsontext import Object
+from ..._values.jsontext import Object, present
 from ..._values.parts import Opaque, Part, Reasoning
 from ..._values.request import Request
 from ...server._embeddings import EmbeddingRole, EmbeddingsAsked, read_input

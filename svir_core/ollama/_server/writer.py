@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from ..._building.merging import without
-from ..._encoding.context import present
 from ..._http.framing import JSON_LINES
 from ..._values.answer import Completion, FinishReason
-from ..._values.jsontext import Object, parse
+from ..._values.jsontext import Object, parse, present, without
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.request import Request
 from ..._values.wire import Provenance

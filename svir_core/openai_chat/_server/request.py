@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._encoding.freeform import FREEFORM_PARAMETERS, freeform_description
-from ..._values.jsontext import Object, serialise
+from ..._values.jsontext import Object, serialise, without
 from ..._values.origin import AllowedTools
 from ..._values.parts import Part, Reasoning, Text, ToolCall
 from ..._values.request import Message, Request, Tool
@@ -88,7 +88,7 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
 
 def _custom_tool(entry: Fields, custom: Fields) -> Tool:
     name, description = custom.name("name"), custom.get("description", str)
-    own = {key: value for key, value in custom.raw.items() if key not in ("name", "description")}
+    own = without(custom.raw, ("name", "description"))
     grammar = custom.object("format").object("grammar")
     syntax, definition = grammar.get("syntax", str), grammar.get("definition", str)
     description = freeform_description(description, syntax, definition)

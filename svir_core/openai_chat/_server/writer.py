@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
-from ..._building.merging import only_objects, without
 from ..._encoding.freeform import freeform_input
 from ..._values.answer import Completion, FinishReason
-from ..._values.jsontext import Object, parse
+from ..._values.jsontext import Object, only_objects, parse, present, without
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.request import Request
 from ..._values.usage import Usage
@@ -310,8 +309,7 @@ def _usage(usage: Usage) -> Object:
         "completion_tokens": usage.output,
         "total_tokens": usage.input + usage.output,
     }
-    read = {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write}
-    if read := {key: count for key, count in read.items() if count is not None}:
+    if read := present({"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write}):
         counts["prompt_tokens_details"] = read
     if usage.reasoning is not None:
         counts["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._building.merging import only_objects
-from ..._encoding.context import present
-from ..._values.jsontext import Object
+from ..._values.jsontext import Object, only_objects, present
 from ..._values.request import Request
 
 # Open Responses requires each of these. The values are those of a request that sets none.

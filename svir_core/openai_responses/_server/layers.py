@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..._building.merging import only_objects
+from ..._values.jsontext import only_objects, without
 from ..._values.parts import Opaque, Part, Reasoning
 from ..._values.request import Message, Request, Tool
 from .._tools import IN_THE_INPUT, NAMESPACE
@@ -26,7 +26,7 @@ def with_reasoning_current(request: Request, as_read: Request) -> Request:
             return part
         kind = "summary_text" if key == "summary" else "reasoning_text"
         texts = [{"type": kind, "text": part.text}] if part.text else []
-        others = {name: value for name, value in item.items() if name != "content"}
+        others = without(item, ("content",))
         return replace(part, opaque=Opaque("responses", others | {"summary": [], key: texts}))
 
     def changed(message: Message) -> Message:

@@ -6,10 +6,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, cast
 
-from ..._encoding.context import present
 from ..._encoding.freeform import FREEFORM_PARAMETERS, freeform_description
 from ..._values.answer import image_in
-from ..._values.jsontext import Object, serialise
+from ..._values.jsontext import Object, present, serialise
 from ..._values.origin import AllowedTools
 from ..._values.parts import Opaque, Part, Reasoning, Text, ToolCall, make_call_id
 from ..._values.request import Message, Request, Tool
@@ -38,7 +37,7 @@ from .writer import MADE_UP
 
 _MAY_REPLACE_INPUT = {"previous_response_id", "conversation", "prompt"}
 _CALLABLE = ("function", "custom")  # the types of the tools that the caller runs
-# What a hosted tool leaves in a history. The model's own words follow, so others can do without.
+# What a hosted tool leaves in a history. The model's text follows, so other protocols can skip it.
 TRACES = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "configuration_update", "reasoning_deadline"),
@@ -46,7 +45,6 @@ TRACES = (
 )
 # How the types end of the items that a client sends. Any other unknown item is the model's.
 _RESULTS = ("_output", "_response", "compaction_trigger")
-_LONGEST_NAMESPACE = 256  # each member's name repeats it, so a small body could take much memory
 
 # What an item comes to, if anything, with the role of the message that it is, or is in.
 _Read = tuple[str, Message | Part | Carrier | None]
@@ -166,9 +164,7 @@ def _tools(entry: Fields, extra: Object) -> list[Tool]:
 
 def _members(namespace: Fields) -> Iterator[Tool]:
     """Each tool's opaque data is a copy of the namespace that holds only that tool."""
-    name, members = namespace.name("name"), namespace.objects("tools")
-    if len(name) > _LONGEST_NAMESPACE:
-        raise namespace.fault("name", f"must have at most {_LONGEST_NAMESPACE} characters")
+    name, members = namespace.short_name("name"), namespace.objects("tools")
     # Only the first member has these, or a small body could be copied into a huge request.
     others = present({"description": namespace.get("description", str)}) | namespace.rest()
     for member in members:
@@ -192,14 +188,10 @@ def _function(entry: Fields) -> Tool:
 
 
 def _freeform(entry: Fields) -> Tool:
-    name, description, format = (
-        entry.name("name"),
-        entry.get("description", str),
-        entry.object("format"),
-    )
-    description = freeform_description(
-        description, format.get("syntax", str), format.get("definition", str)
-    )
+    name, description = entry.name("name"), entry.get("description", str)
+    format = entry.object("format")
+    syntax, definition = format.get("syntax", str), format.get("definition", str)
+    description = freeform_description(description, syntax, definition)
     entry.rest()
     return Tool(name, description, FREEFORM_PARAMETERS, opaque=entry.whole())
 

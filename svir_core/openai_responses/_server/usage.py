@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._values.jsontext import Object
+from ..._values.jsontext import Object, present
 from ..._values.usage import Usage
 
 
@@ -31,7 +31,7 @@ def write_usage(usage: Usage, own: Mapping[str, Any], unknown: int | None) -> Ob
 
 def _with_defaults(own: Mapping[str, Any], defaults: Object) -> Object:
     """Return the backend's own values, with a default for a missing field or a null count."""
-    merged = defaults | {key: value for key, value in own.items() if value is not None}
+    merged = defaults | present(own)
     for key, inner in defaults.items():
         if isinstance(inner, dict) and isinstance(details := merged[key], dict):
             merged[key] = {k: inner.get(k) if v is None else v for k, v in details.items()}

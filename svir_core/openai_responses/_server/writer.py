@@ -5,10 +5,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..._building.merging import only_objects, without
 from ..._values.answer import Completion, FinishReason
 from ..._values.citations import Citation
-from ..._values.jsontext import Object, parse
+from ..._values.jsontext import Object, only_objects, parse, without
 from ..._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, ToolCall
 from ..._values.repairs import Repair
 from ..._values.request import Request
