@@ -13,8 +13,9 @@ For a team, `Keys` (`_keys`) names the callers, and a `Router` (`_router`) choos
 model. What happened is noted in a `CallRecord` (`_calls`), with names that `_names` has made safe,
 and the log line and `_metrics` are made from that.
 
-Apart from the event loop's clock and timer in `_native`, this package uses only svir's public
-names, so it is also an example of a server of your own.
+Apart from the event loop's clock and timer in `_native`, and the `Router`'s search for a backend's
+`Concurrency` layers, this package uses only svir's public names. So it is also an example of a
+server of your own.
 """
 
 from .._extras import needs
