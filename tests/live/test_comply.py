@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.skipif("SVIR_COMPLY" not in os.environ, reason="`nox -s comply` runs these"),
 ]
 
-# The checker's own copy of the specification has these events, but its table of names lacks `_text`.
+# The specification that the checker bundles has these events, but its table of names lacks `_text`.
 MISNAMED = "unknown SSE event type: response.reasoning_summary_text."
 OPTIONS = {
     "open-responses": "-u {url}/v1",

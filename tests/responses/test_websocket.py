@@ -249,3 +249,25 @@ def test_a_shutdown_ends_a_turn_with_an_error(serve, host):
         assert failure_of(last_event(socket))[0] == 503
         with pytest.raises(ConnectionClosed, match="1012"):
             socket.recv(20)
+
+
+def test_closing_the_socket_is_noticed_behind_many_waiting_turns(serve):
+    served = serve("chat", Reply("Too late.", delay=60))
+    with open_socket(served.url) as socket:
+        for _ in range(200):
+            send_turn(socket)
+        wait_until(lambda: served.backend.requests)
+    wait_until(lambda: served.calls)
+    assert [call.outcome for call in served.calls] == ["left"] and served.calls[0].seconds < 10
+
+
+def test_a_flood_of_messages_closes_the_socket(serve, monkeypatch):
+    monkeypatch.setattr(websocket, "_MOST_WAITING", 3)
+    served = serve("chat", Reply("Too late.", delay=60))
+    with open_socket(served.url) as socket:
+        for _ in range(5):
+            send_turn(socket)
+        with pytest.raises(ConnectionClosed) as raised:
+            read_turn(socket)
+    assert raised.value.rcvd.code == 1008
+    wait_until(lambda: not served.app._memory.held)

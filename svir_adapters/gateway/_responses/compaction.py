@@ -25,21 +25,13 @@ def is_trigger(item: object) -> bool:
     return isinstance(item, dict) and item.get("type") == "compaction_trigger"
 
 
-def with_trigger(items: Sequence[Any]) -> list[Any]:
-    """Return the input that asks a Responses backend for a compaction of its own.
-
-    Unlike a request to its `/responses/compact`, this passes through the client's layers.
-    """
-    return [*(item for item in items if not is_trigger(item)), {"type": "compaction_trigger"}]
-
-
-def summary_body(body: Mapping[str, Any], items: Sequence[Any]) -> dict[str, Any]:
-    """Return the request for a summary. It keeps the tools, so that the prompt's cache hits."""
+def summary_body(body: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a request for a summary in the trigger's place. Tools stay, for the prompt's cache."""
     kept = {key: value for key, value in body.items() if key not in _NOT_FOR_A_SUMMARY}
     if body.get("tools"):
         kept["tool_choice"] = "none"
-    asking = {"role": "user", "content": _PROMPT}
-    return {**kept, "input": [*(item for item in items if not is_trigger(item)), asking]}
+    items = [item for item in body["input"] if not is_trigger(item)]
+    return {**kept, "input": [*items, {"role": "user", "content": _PROMPT}]}
 
 
 def as_compaction(answer: Completion) -> Completion:

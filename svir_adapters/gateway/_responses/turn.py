@@ -68,12 +68,12 @@ class Turn:
             await exchange.send_at_once(partial(client.complete, request), writer, is_stream)
 
     async def compact(self, body: dict[str, Any]) -> None:
-        """Answer `/responses/compact`."""
+        """Answer `/responses/compact` as a trigger, since the backend's route would skip layers."""
         self._exchange.call.action = "compact"
         await self.expand(body)
         if not (items := [*self._earlier, *self._new]):
             raise _fault("input", "must have something to compact")
-        body["input"] = compaction.with_trigger(items)
+        body["input"] = items if self._is_compacting() else [*items, {"type": "compaction_trigger"}]
         request, _, writer = await self._read(body)
         client = await self._choose(request)
         answer = await self._exchange.complete(partial(self._compact, client, request, body))
@@ -161,7 +161,7 @@ class Turn:
         except Error as error:
             if error.kind not in _CANNOT_COMPACT:
                 raise
-        asked = await self._read(compaction.summary_body(body, body["input"]))
+        asked = await self._read(compaction.summary_body(body))
         return compaction.as_compaction(await client.complete(asked.request))
 
     async def _keep(self, writer: StoredWriter, shelf: Shelf | None) -> None:

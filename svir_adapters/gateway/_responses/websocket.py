@@ -24,8 +24,9 @@ from .._memory import Charge
 from .stored import History
 
 _LIFETIME = 3600
-_MOST_WAITING = 64  # messages; after those, the socket is not read until a turn has ended
-_SERVICE_RESTART = 1012  # the code with which to close
+# More messages than this close the socket. To stop reading instead would hide a disconnect.
+_MOST_WAITING = 1000
+_NORMAL, _POLICY_VIOLATION, _SERVICE_RESTART = 1000, 1008, 1012  # codes with which to close
 _TOO_OLD = {
     "type": "invalid_request_error",
     "code": "websocket_connection_limit_reached",
@@ -69,6 +70,7 @@ class Connection:
         self._send = send
         self._new_charge = new_charge
         self._is_closed = anyio.Event()
+        self._is_flooded = False
         self._last: tuple[str, Sequence[str]] | None = None  # a response's id, and its history
         self._last_charge = new_charge()
 
@@ -89,7 +91,9 @@ class Connection:
                 with suppress(anyio.EndOfStream, OSError):
                     await self._send({"type": "websocket.accept"})
                     tasks.start_soon(self._read_messages, arrivals)
-                    await self._run_turns(waiting, run_turn, caller_timeout)
+                    if code := await self._run_turns(waiting, run_turn, caller_timeout):
+                        with anyio.fail_after(caller_timeout):
+                            await self._send({"type": "websocket.close", "code": code})
                 tasks.cancel_scope.cancel()
         finally:  # give back all the memory that is still charged
             self._last_charge.release()
@@ -100,25 +104,26 @@ class Connection:
 
     async def _run_turns(
         self, waiting: MemoryObjectReceiveStream[_Waiting], run_turn: _RunTurn, timeout: float
-    ) -> None:
+    ) -> int | None:
+        """Return the code with which to close the socket, or None if the caller is gone."""
         too_old_at = anyio.current_time() + _LIFETIME
         while True:
             with anyio.CancelScope(deadline=too_old_at) as clock:
                 self._message = await waiting.receive()
-            if clock.cancelled_caught or self._is_closed.is_set():
+            if self._is_closed.is_set():
                 break
+            if clock.cancelled_caught:
+                with anyio.fail_after(timeout):  # which raises an OSError too
+                    await self._send_error(400, _TOO_OLD)
+                return _NORMAL
             exchange = await run_turn(self._receive_for_turn, self._send_for_turn)
             if exchange.call.outcome in ("left", "unread"):
-                return
-            with anyio.fail_after(timeout):  # which raises an OSError too
-                await self._end_turn(exchange)
-                if self._headers.get("connection") == "close":  # the gateway is shutting down
-                    await self._send({"type": "websocket.close", "code": _SERVICE_RESTART})
-                    return
-        if not self._is_closed.is_set():
+                break
             with anyio.fail_after(timeout):
-                await self._send_error(400, _TOO_OLD)
-                await self._send({"type": "websocket.close"})
+                await self._end_turn(exchange)
+            if self._headers.get("connection") == "close":  # the gateway is shutting down
+                return _SERVICE_RESTART
+        return _POLICY_VIOLATION if self._is_flooded else None
 
     # For a `Turn`.
 
@@ -155,14 +160,11 @@ class Connection:
     async def _read_messages(self, arrivals: MemoryObjectSendStream[_Waiting]) -> None:
         with arrivals:
             while (message := await self._receive())["type"] == "websocket.receive":
-                waiting = self._charged(message.pop("text", None))
-                try:
-                    await arrivals.send(waiting)
-                except anyio.get_cancelled_exc_class():
-                    if not isinstance(waiting, Error):
-                        waiting[1].release()
-                    raise
-                del message, waiting  # or an idle connection would hold its last message
+                if arrivals.statistics().current_buffer_used == _MOST_WAITING:
+                    self._is_flooded = True
+                    break
+                arrivals.send_nowait(self._charged(message.pop("text", None)))
+                del message  # or an idle connection would hold its last message
             self._is_closed.set()
 
     def _charged(self, text: str | None) -> _Waiting:
