@@ -64,7 +64,9 @@ class Secrets:
 
     def scrub_headers(self, headers: Sequence[tuple[str, str]]) -> Sequence[tuple[str, str]]:
         """Every response passes through here, so one search over all its headers comes first."""
-        if not self._needles or not self._is_in(" ".join(map(" ".join, headers))):
+        text = " ".join(map(" ".join, headers)) if self._needles else ""
+        may_be_masked = "***" in text or "..." in text or not text.isascii()
+        if not (may_be_masked or (text and self._is_in(text))):
             return headers
         return [(self.scrub(name), self.scrub(value)) for name, value in headers]
 

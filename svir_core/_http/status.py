@@ -180,7 +180,7 @@ STATUS_TABLE = (
     Row(ErrorKind.INVALID_REQUEST, range(400, 500), _unsupported_input, "the request was refused"),
     Row(ErrorKind.TIMEOUT, (408, 504), None, "the server timed out"),
     Row(ErrorKind.UNAVAILABLE, range(500, 600), _overload, "the server cannot answer now"),
-    Row(ErrorKind.SERVER, range(200, 300), _malformed_call, "the server reported a failure"),
+    Row(ErrorKind.SERVER, range(200, 300), None, "the server reported a failure"),
     Row(ErrorKind.UNSUPPORTED, range(300, 400), None, "svir follows no redirect; use the new URL"),
 )
 _BY_STATUS = sorted(STATUS_TABLE, key=lambda row: isinstance(row.statuses, range))
@@ -215,8 +215,8 @@ def error_for(status: int, headers: Headers, body: bytes) -> Error:
         error.retryable = _is_transient(
             replace(report, codes=re.sub(r"(?m)^500$", "", report.codes))
         )
-    elif kind is ErrorKind.INVALID_REQUEST and status == 409:
-        error.retryable = True  # a conflict with another request, which is temporary
+    elif kind is ErrorKind.INVALID_REQUEST:  # a conflict with another request is temporary too
+        error.retryable = status == 409 or _malformed_call(status, report)
     if (hint := fields.get("x-should-retry", "").strip().lower()) in ("true", "false"):
         error.retryable = hint == "true"
     return error

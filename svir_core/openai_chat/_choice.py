@@ -23,7 +23,7 @@ REASONING_KEYS = ("reasoning_content", "reasoning")
 _ALL_REASONING_KEYS = frozenset({*REASONING_KEYS, "reasoning_details"})
 _TEXT_KEYS = _ALL_REASONING_KEYS | {"role", "content"}
 _DELTA_KEYS = _TEXT_KEYS | {"refusal", "tool_calls", "extra_content"}
-_KNOWN_KEYS = _DELTA_KEYS | {"images"}  # which are read, and kept in `extra` too
+_KNOWN_KEYS = _DELTA_KEYS | {"images", "annotations"}  # which are read, and kept in `extra` too
 
 _Texts = list[tuple[str | None, str]]  # pieces in order, each with its source, or None for text
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._values.checks import freeze
 from .._values.errors import Error
+from .._values.parts import Opaque, Part
 from .._values.request import Request
 from ._server import read_request
 
@@ -26,7 +27,15 @@ def _read(arguments: dict[str, Any]) -> Request:
     request = read_request(body)
     if request.origin and request.origin.demands:  # a program's request would lose them silently
         raise ValueError(f"svir cannot keep {request.origin.demands[0]!r}")
+    if any(_is_unread_media(part) for message in request.messages for part in message.parts):
+        raise ValueError("an image or a file must be given as base64 data or as an http URL")
     return request.replace(headers=headers, origin=None)
+
+
+def _is_unread_media(part: Part) -> bool:
+    """Such a part may name a path, which some servers would read from their own disk."""
+    data = part.data if isinstance(part, Opaque) else {}
+    return "image_url" in data or (isinstance(file := data.get("file"), dict) and "file_data" in file)
 
 
 def _plain(value: Any) -> Any:

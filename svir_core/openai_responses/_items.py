@@ -127,9 +127,7 @@ class Item:
         kept: Object = safe_copy(item)
         self.is_done = True
         self._read_id_and_name(item)
-        if self.kind == "message" and not self.has_logprobs:
-            for content in objects(item, "content"):
-                self._answer.logprobs += read_logprobs(content, "logprobs")
+        self._read_logprobs(item)
         for channel, texts in self._texts(item).items():
             if not self._was_streamed(text := "".join(texts)) and not self._catch_up(
                 channel, texts
@@ -149,10 +147,18 @@ class Item:
     def read_in_last_event(self, item: Object) -> None:
         """Read the finished item once more, as the last event has it."""
         self._read_status(item)
+        self._read_logprobs(item)
         kept, ciphertext = self.part.opaque or {}, item.get("encrypted_content")
         if ciphertext and kept.get("encrypted_content") in (None, "", self._ciphertext):
             self.part.opaque = kept = kept | {"encrypted_content": safe_copy(ciphertext)}
             kept.pop("stored", None)
+
+    def _read_logprobs(self, item: Object) -> None:
+        """They may come with the deltas, with the finished item, or only in the last event."""
+        if self.kind == "message" and not self.has_logprobs:
+            for content in objects(item, "content"):
+                self._answer.logprobs += (found := read_logprobs(content, "logprobs"))
+                self.has_logprobs |= bool(found)
 
     def _read_status(self, item: Object) -> None:
         if item.get("status") in ("incomplete", "failed", "cancelled"):

@@ -101,10 +101,10 @@ def test_each_pattern_matches_the_message_beside_it(example, kind):
 def test_a_tool_call_that_the_server_could_not_read_is_retryable():
     body = {"error": {"type": "invalid_request_error", "code": "tool_use_failed"}}
     errors = [
-        error_for(400, {}, json.dumps(body).encode()),
         read(sse(text("a"), body)).error,
         read(sse(text("a"), {"error": "error parsing tool call: raw='{'"})).error,
         read(sse({"choices": [{"delta": {}, "finish_reason": "malformed_tool_use"}]})).error,
     ]
     assert {(error.kind, error.retryable) for error in errors} == {("server", True)}
-    assert kind_of(400, "Malformed tool call in messages[2]") == "invalid_request"
+    assert error_for(400, {}, json.dumps(body).encode()).retryable
+    assert not error_for(400, {}, b'{"error": "Malformed tool call in messages[2]"}').retryable

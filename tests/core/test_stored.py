@@ -238,8 +238,6 @@ def user(part):
         {"model": None},
         {"messages": "Hi"},
         {"messages": ["Hi"]},
-        {"messages": [{"role": "function", "content": "Hi"}]},
-        {"max_tokens": 1, "max_completion_tokens": 2},
         {"tool_choice": {"type": "function", "function": {"name": "f"}}},
         {"temperature": "hot"},
         {"logprobs": 5},

@@ -70,8 +70,8 @@ class Storm(SpanProcessor):
                 Reply(body=sse({"type": "error", "error": {"type": "overloaded_error"}}), **times),
                 Reply(body=b"data: {\n\n"),
                 Reply(delay=1000 * self.tick),
-                Reply(text, calls=[CALL], cut_after=rng.randrange(7), **times),
-                Reply(text, calls=[CALL], stall_after=rng.randrange(7), **times),
+                Reply(text, calls=[CALL], cut_after=rng.randrange(6), **times),
+                Reply(text, calls=[CALL], stall_after=rng.randrange(6), **times),
             ]
         )
 

@@ -14,10 +14,6 @@ from .calls import is_hit, scripted
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(300)]
 
-NOT_READ = pytest.mark.xfail(
-    reason="The gateway sends logprobs only in response.completed, where the client ignores them."
-)
-
 
 @pytest.fixture
 def anyio_backend():
@@ -37,7 +33,7 @@ async def fetch_and_read_from_cache(answer, request, protocol, path):
 
 
 @pytest.mark.parametrize("tokens", [150, pytest.param(8000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("protocol", ["chat", pytest.param("responses", marks=NOT_READ), "gemini"])
+@pytest.mark.parametrize("protocol", ["chat", "responses", "gemini"])
 async def test_a_long_answer_with_20_logprobs_for_each_token(protocol, tokens, tmp_path):
     other = TokenLogprob(" another", -1.23456789, b" another", ())
     logprobs = [TokenLogprob(" word", -0.123456789, b" word", [other] * 20)] * tokens

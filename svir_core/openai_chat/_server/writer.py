@@ -88,6 +88,7 @@ class Writer(BaseWriter):
         self._heard = None
         sent = choice["delta"] if isinstance(choice.get("delta"), dict) else {}
         delta = without(sent, DELTA_CONTENT)
+        delta.pop("annotations", None)  # OpenAI's SDK cannot join them, so they go out together
         # Clients tell an empty string from null.
         delta |= {key: "" for key in DELTA_CONTENT if sent.get(key) == "" and key != "tool_calls"}
         if "role" not in self._sent_keys:
@@ -230,7 +231,9 @@ class Writer(BaseWriter):
             return
         self._send_heard()
         self._head = self._wire.get("response", self._head)
-        unsent = {} if self._is_relaying else self._message_fields()
+        unsent = self._message_fields()
+        if self._is_relaying:
+            unsent = {key: value for key, value in unsent.items() if key == "annotations"}
         if fields := without(unsent | self._own_fields, self._sent_keys):
             self._send_delta(fields)
         last = self._envelope([{"index": 0, "delta": {}, **self._ending(completion)}])
