@@ -233,6 +233,11 @@ class Client(Constructors):
         embedder = Embedder(self.endpoint, model, texts, dimensions, self._sender.encoder.extra)
         return await json_requests.embed(self._sender, embedder, retries)
 
+    @property
+    def layers(self) -> Sequence[Layer]:
+        """The client's layers, from the outermost in."""
+        return tuple(self._stack.layers)
+
     def _layer_stack(self) -> LayerStack:
         return self._stack
 

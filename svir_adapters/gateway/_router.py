@@ -8,10 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from svir_adapters import Client, EventStream
-from svir_adapters.layers import Call, Fallback, Layer, Retry
+from svir_adapters.layers import Call, Concurrency, Fallback, Layer, Retry
 from svir_core import Completion, Embeddings, Error, FinishReason, Model, Request
 
-from ..layers._concurrency import concurrency_layers
 from ._asgi import http_error
 from ._calls import CallRecord, current_call
 
@@ -139,7 +138,8 @@ class _Target(Client):
         self._ceiling = route.max_tokens
         self._retry = Retry.transient(route.retries, max_retry_after=_LONGEST_RETRY_AFTER)
         layers: list[Layer] = [Fallback(rest, cooldown=_COOLDOWN)] if rest else []
-        layers += [self._attempt, *concurrency_layers(self._backend), self._embed]
+        slots = [layer for layer in self._backend.layers if isinstance(layer, Concurrency)]
+        layers += [self._attempt, *slots, self._embed]
         super().__init__("http://unused.invalid", layers=layers)
 
     async def count_tokens(self, request: Request) -> int:

@@ -9,7 +9,7 @@ from svir_adapters import EventStream
 from svir_core import Request
 from svir_core._values.checks import check_number
 
-from .._client.call import AnyClient, Call
+from .._client.call import Call
 from ._base import BaseLayer
 
 
@@ -50,8 +50,3 @@ class Concurrency(BaseLayer):
         finally:
             self._opening.remove(task)
         return stream.on_close(slots.release)
-
-
-def concurrency_layers(client: AnyClient) -> list[Concurrency]:
-    """Return a client's `Concurrency` layers, for work that must count against only those."""
-    return [layer for layer in client._layer_stack().layers if isinstance(layer, Concurrency)]
