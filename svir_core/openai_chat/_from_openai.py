@@ -35,9 +35,8 @@ def _read(arguments: dict[str, Any]) -> Request:
 def _is_unread_media(part: Part) -> bool:
     """Such a part may name a path, which some servers would read from their own disk."""
     data = part.data if isinstance(part, Opaque) else {}
-    return "image_url" in data or (
-        isinstance(file := data.get("file"), dict) and "file_data" in file
-    )
+    file = data.get("file")
+    return "image_url" in data or (isinstance(file, dict) and "file_data" in file)
 
 
 def _plain(value: Any) -> Any:
