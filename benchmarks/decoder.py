@@ -122,7 +122,7 @@ def run(tiny):
             "SDK": Sdk(case.protocol),
         }
         contenders = {who: partial(read_all, work) for who, work in works.items()}
-        times = take_turns(contenders, 1 if tiny else 31, partial(fresh_streams, case))
+        times = take_turns(contenders, 1 if tiny else 11, partial(fresh_streams, case))
         count, base = len(fresh_events(case)), times.median("baseline")
         ratios = [times.ratio(who, "baseline") for who in others]
         table.rows.append([name, count, base / count / BATCH * 1e6, *ratios])

@@ -35,25 +35,24 @@ from .._values.jsontext import Object, field, well_formed
 from .._values.parts import Image
 from .._values.repairs import STRICT_ERRORS, Repair
 from .._values.usage import Usage
-from .._values.wire import Traceable
 from .pending import Announcer, PendingCall, PendingImage, PendingPart, PendingText, Position
 from .think import Think, ThinkSplitter
 
 Append: TypeAlias = Callable[[str], object]
 
-# A delta is made for every token, so speed matters here. Filling its slots directly takes a third
-# of the time of the constructor, whose checks are only needed for values that users make.
-_new = object.__new__
-_set_text = vars(TextDelta)["text"].__set__
-_set_text_part = vars(TextDelta)["part_id"].__set__
-_set_reasoning = vars(ReasoningDelta)["text"].__set__
-_set_reasoning_part = vars(ReasoningDelta)["part_id"].__set__
-_set_source = vars(ReasoningDelta)["source"].__set__
-# A writer looks at each delta's provenance, and a slot that was never set is slow to read.
-_set_provenance = vars(Traceable)["_provenance"].__set__
-_set_index, _set_id, _set_name, _set_arguments = (
-    vars(ToolCallDelta)[name].__set__ for name in ("index", "id", "name", "arguments")
-)
+
+def _draft_of(frozen: type) -> Any:
+    """Return a subclass whose instances start empty and can be assigned to.
+
+    A delta is made for every token, so speed matters here. Filling in a draft and then setting its
+    `__class__` takes a fifth of the time of the constructor, whose checks are only needed for
+    values that users make. The `_provenance` is always set, since an empty slot is slow to read.
+    """
+    plain = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}
+    return type(f"{frozen.__name__}Draft", (frozen,), {"__slots__": (), **plain})
+
+
+_TextDraft, _ReasoningDraft, _CallDraft = map(_draft_of, (TextDelta, ReasoningDelta, ToolCallDelta))
 
 
 class AnswerBuilder:
@@ -66,8 +65,7 @@ class AnswerBuilder:
         self.strict = strict
         self.max_calls = max_calls
         self.expects_call_ids = True  # false for protocols whose tool calls need no id
-        self.has_writer = False  # whether a gateway's caller will get this answer
-        self.is_relayed = False  # and whether that caller speaks the same protocol
+        self.is_relayed = False  # whether it goes on to a caller of the same protocol
         self.is_commentary = False  # whether the server has marked the current text so
         self.is_signed_late = False  # whether a signature has come that no event will announce
         self.events: list[Any] = []  # not yet handed to the caller
@@ -225,12 +223,12 @@ class AnswerBuilder:
         if arguments:
             call.pieces.append(arguments)
         if id or name or arguments:
-            delta = _new(ToolCallDelta)
-            _set_index(delta, call.index)
-            _set_id(delta, id)
-            _set_name(delta, name)
-            _set_arguments(delta, arguments)
-            _set_provenance(delta, None)
+            delta = _CallDraft()
+            delta.index = call.index
+            delta.id = id
+            delta.name = name
+            delta.arguments = arguments
+            delta._provenance, delta.__class__ = None, ToolCallDelta
             self.events.append(delta)
 
     # These methods return the function that the fast path runs for each token. It can skip the
@@ -248,11 +246,10 @@ class AnswerBuilder:
             pieces.append(text)
             if copy is not None:
                 copy.append(text)
-            delta = _new(TextDelta)
-            _set_text(delta, text)
-            _set_text_part(delta, part_id)
-            if self.has_writer:
-                _set_provenance(delta, None)
+            delta = _TextDraft()
+            delta.text = text
+            delta.part_id = part_id
+            delta._provenance, delta.__class__ = None, TextDelta
             self.events.append(delta)
 
         return append
@@ -269,12 +266,11 @@ class AnswerBuilder:
             pieces.append(text)
             if copy is not None:
                 copy.append(text)
-            delta = _new(ReasoningDelta)
-            _set_reasoning(delta, text)
-            _set_source(delta, source)
-            _set_reasoning_part(delta, part_id)
-            if self.has_writer:
-                _set_provenance(delta, None)
+            delta = _ReasoningDraft()
+            delta.text = text
+            delta.source = source
+            delta.part_id = part_id
+            delta._provenance, delta.__class__ = None, ReasoningDelta
             self.events.append(delta)
 
         return append
@@ -362,9 +358,10 @@ class AnswerBuilder:
                 if part is not self._implied:
                     self._close_implied()
             part.pieces.append(text)
-            delta = _new(TextDelta)
-            _set_text(delta, text)
-            _set_text_part(delta, part.part_id)
+            delta = _TextDraft()
+            delta.text = text
+            delta.part_id = part.part_id
+            delta._provenance, delta.__class__ = None, TextDelta
             self.events.append(delta)
 
     def _deliver_reasoning(self, part: PendingText | None, source: str, text: str) -> None:
@@ -373,10 +370,11 @@ class AnswerBuilder:
             if part is not self._last_reasoning:
                 self._last_reasoning = _in_order(self._last_reasoning, part)
             part.pieces.append(text)
-            delta = _new(ReasoningDelta)
-            _set_reasoning(delta, text)
-            _set_source(delta, source)
-            _set_reasoning_part(delta, part.part_id)
+            delta = _ReasoningDraft()
+            delta.text = text
+            delta.source = source
+            delta.part_id = part.part_id
+            delta._provenance, delta.__class__ = None, ReasoningDelta
             self.events.append(delta)
 
     def _part_at_end(self, source: str | None) -> PendingText:

@@ -106,7 +106,7 @@ class BaseDecoder:
         self._answer = answer = AnswerBuilder(
             reader.protocol, mode == "strict", think, limits.tool_calls, parts
         )
-        answer.has_writer, answer.is_relayed = bool(relay_to), relay_to == reader.protocol
+        answer.is_relayed = relay_to == reader.protocol
         self._reader = reader(answer)
         self._recorder = Recorder(self._reader, answer, answer.is_relayed) if relay_to else None
         self._parser = parser = self._parser_class(
