@@ -169,7 +169,8 @@ def check(protocol, work, request, response):
         arguments = "".join(delta.get("partial_json", "") for delta in deltas)
         has_ended = events[-1:] == [{"type": "message_stop"}]
     counts = re.findall(rb'"(?:prompt|input)_tokens": ?(\d+)', response)
-    found = text, arguments, max(map(int, counts), default=0), has_ended
+    marks = int(counts[-1]) if counts else 0  # an earlier count may be a gateway's estimate
+    found = text, arguments, marks, has_ended
     if found != (*map("".join, ANSWERS[work]), _count_marks(request), True):
         raise AssertionError(f"a wrong answer to {work!r} in {protocol}: {response[-500:]}")
 
