@@ -16,7 +16,7 @@ import trio.testing
 
 from svir_adapters import Client, EventStream
 from svir_adapters.layers import Cache, RateLimit, Store
-from svir_core import Completion, Request, Text, Usage
+from svir_core import Completion, Endpoint, Request, Text, Usage
 
 from .measure import Table, cpu, take_turns
 
@@ -94,6 +94,7 @@ async def wait_in_line(count, are_cancelled):
     """All calls wait at once. They start a hundred to a window, or are cancelled in any order."""
     limit, request = RateLimit(requests=100, tokens=10**6), Request("m").user("Hi")
     call_next, cancelled = partial(canned, call_next=None), []
+    call_next.endpoint = Endpoint("http://127.0.0.1")  # whose vendor decides which tokens count
     scopes = [anyio.CancelScope() for _ in range(count)]
 
     async def call(scope):
