@@ -356,7 +356,8 @@ class ToolResult:
             check("content", self.content, str, "; images and documents go in attachments=")
             check("is_error", self.is_error, bool)
             check("opaque", self.opaque, _MAYBE_OPAQUE)
-        assign(self, "attachments", each("attachments", self.attachments, _ATTACHMENT))
+        if self.attachments != ():
+            assign(self, "attachments", each("attachments", self.attachments, _ATTACHMENT))
 
 
 _ATTACHMENT = Image | Document | TextFile

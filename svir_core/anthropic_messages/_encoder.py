@@ -266,7 +266,7 @@ def _tool_use(call: ToolCall, context: EncodingContext) -> Object:
         "name": call.name,
         "input": arguments_object(call),
     }
-    return context.join(block, context.echo(call.opaque))
+    return context.join(block, context.echo(call.opaque)) if call.opaque else block
 
 
 def _tool_result(result: ToolResult, context: EncodingContext) -> Object:
@@ -280,4 +280,4 @@ def _tool_result(result: ToolResult, context: EncodingContext) -> Object:
         block["content"] = _content([*text, *result.attachments], context)
     if result.is_error:
         block["is_error"] = True
-    return context.join(block, context.own(result.opaque))
+    return context.join(block, context.own(result.opaque)) if result.opaque else block

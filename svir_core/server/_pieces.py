@@ -182,7 +182,9 @@ def make_result(
         elif isinstance(part, Attachment):
             attachments.append(part)
     content, opaque = joint.join(texts), fields.opaque(**own)
-    return ToolResult(call_id, content, attachments=attachments, opaque=opaque, is_error=is_error)
+    return ToolResult(
+        call_id, content, attachments=(*attachments,), opaque=opaque, is_error=is_error
+    )
 
 
 def make_message(role: str, parts: Sequence[Part], fields: Fields) -> Message:

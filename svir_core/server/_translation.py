@@ -33,14 +33,17 @@ def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -
         raise cannot_carry(origin.demands[0])
     request, carried = translate_options(request, origin, protocol, dropped, may_drop)
     request = role_named(origin.protocol).for_other_protocol(request, dropped)
-    request = with_fields(request, messages=[*_with_stand_ins(request.messages, origin)])
-    if _has_own_reasoning(request.messages, origin.protocol):
+    # An agent's long history mostly has none of these kinds of part, and is spared their passes.
+    kinds = {type(part) for message in request.messages for part in message.parts}
+    if Opaque in kinds:
+        request = with_fields(request, messages=[*_with_stand_ins(request.messages, origin)])
+    if Reasoning in kinds and _has_own_reasoning(request.messages, origin.protocol):
         dropped.append("returned_reasoning")
     request = carry_marks(request, origin.protocol, protocol, dropped)
 
     system, messages = _with_one_system(request.system, request.messages, protocol)
     messages = _with_answers_joined(messages)
-    if protocol in ("messages", "responses"):
+    if protocol in ("messages", "responses") and kinds & {Image, Opaque}:
         messages = _with_images_from_user(messages)
     headers = without(request.headers, origin.headers)
     dropped += (name for name in origin.headers if name in request.headers and "beta" in name)

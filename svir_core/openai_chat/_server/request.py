@@ -156,7 +156,7 @@ def _assistant(message: Fields) -> list[Part | Carrier]:
     message.skip("parsed", "annotations")  # which the SDK's messages have, and no server takes
     items: list[Part | Carrier] = []
     for key in REASONING_KEYS:
-        if (text := message.get(key, str)) is not None:
+        if key in message.raw and (text := message.get(key, str)) is not None:
             items.append(Reasoning(text, key))
     if message.raw.get("content"):
         items += _content(message, is_answer=True)
