@@ -37,11 +37,16 @@ def test_each_sdk_gets_text_and_tool_calls_from_every_backend(gateway, front, ba
         assert talk.ask(stream) == ("Hi\u2028there 😀.\n", PAIRS)
 
 
-def finished_recordings(protocol):
+def finished_recordings(front, back):
+    think = "keep" if front == back else "leading"
     for case in ANSWERS:
-        if case.protocol == protocol and case.is_for_a_decoder:
-            answer = drive(PROTOCOLS[protocol].Decoder(), [case.body]).completion
-            if answer and answer.finish in ("stop", "tool_calls"):
+        if case.protocol == back and case.is_for_a_decoder:
+            answer = drive(PROTOCOLS[back].Decoder(think=think), [case.body]).completion
+            if not answer or (answer.extra.get("audio") and front != back):
+                continue
+            if answer.images and front == "ollama":  # its SDK can read none in an answer
+                continue
+            if answer.finish in ("stop", "tool_calls"):
                 try:
                     yield case, answer.text, [(call.name, call.json()) for call in answer.calls]
                 except Error:  # the model's arguments are no object
@@ -55,7 +60,7 @@ def label(case):
 @pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 40])
 @pytest.mark.timeout(900)
 def test_each_sdk_reads_every_recording_through_the_gateway(gateway, front, back, step):
-    recordings = list(finished_recordings(back))[::step]
+    recordings = list(finished_recordings(front, back))[::step]
     if not recordings:
         pytest.skip("the recordings of this protocol are not here")
     replies = [

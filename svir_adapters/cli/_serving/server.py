@@ -35,8 +35,9 @@ def serve(plan: Plan, listener: socket.socket) -> int:
     server = _Server(app, gateway, clients, arguments.grace, arguments.max_body)
     # One agent's request makes thousands of objects, and reference counts free nearly all of them.
     # By default the cycle collector would search them, and all imported modules, again and again.
+    # When it does run, it should soon reach the cycles that long and abandoned streams have left.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 1, 1)
     server.run([listener])
     return 130 if server.was_interrupted else 0
 
