@@ -61,8 +61,9 @@ def oldest(session):
         need.replace(">=", "==") for needs in EXTRAS.values() for need in needs if ">=" in need
     }
     install_for_tests(session, *sorted(floors))
-    # The core has no dependency, and the newest google-genai does not install beside these.
-    left_out = ["core", "fuzzing", "gemini/test_requests.py", "server/test_sdks.py"]
+    # The core has no dependency, and the newest official SDKs do not install beside these.
+    left_out = ["core", "fuzzing", "gemini/test_requests.py"]
+    left_out += ["server/test_sdks.py", "server/test_sdk_types.py", "server/test_relay.py"]
     run_tests(session, *(f"--ignore=tests/{path}" for path in left_out), *session.posargs)
 
 
