@@ -37,15 +37,16 @@ def _trim(database: sqlite3.Connection, limit: int) -> None:
     if in_use <= limit:
         return
     held: Counter[str] = Counter()
-    entries: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+    # By caller and id, since a response has two entries, and neither is of use alone.
+    responses: defaultdict[str, dict[str, list[tuple[str, int]]]] = defaultdict(dict)
     for key, size in database.execute(_LATEST_FIRST).fetchall():
-        caller = key.split(":")[2]
+        *_, caller, id = key.split(":")
         held[caller] += size + _OVERHEAD
-        entries[caller].append((key, size + _OVERHEAD))
+        responses[caller].setdefault(id, []).append((key, size + _OVERHEAD))
     excess = in_use - limit * 7 // 8  # more than is needed, since all of the file was read
     while excess > 0 and held.total():
         [(caller, _)] = held.most_common(1)
-        key, size = entries[caller].pop()
-        database.execute("DELETE FROM svir_expiring WHERE key = ?", [key])
-        held[caller] -= size
-        excess -= size
+        for key, size in responses[caller].popitem()[1]:
+            database.execute("DELETE FROM svir_expiring WHERE key = ?", [key])
+            held[caller] -= size
+            excess -= size
