@@ -22,6 +22,7 @@ from svir_core import (
     ToolResult,
     Usage,
 )
+from svir_core._values.wire import Wire
 
 SIGNED = Opaque("messages", {"type": "thinking", "signature": "c2ln"})
 TOOL = Tool("weather", "The weather.", {"type": "object"}, strict=True)
@@ -78,6 +79,13 @@ NEW_ANSWER = dataclasses.replace(
     parts=[*ANSWER.parts, SHOT],
     usage=Usage(9, 4, cached=2, cache_write=3),
     repairs=["whole_answer"],
+)
+
+V3_REQUEST = NEW_REQUEST.replace(prompt_cache=True, web_search=True).user(
+    Document.from_url("https://example.com/a.pdf")
+)
+V3_ANSWER = dataclasses.replace(
+    NEW_ANSWER, adjustments=["temperature"], wire=Wire("messages", {"stop": {"cost": 1}})
 )
 
 

@@ -32,6 +32,8 @@ from .stored_samples import (
     REQUEST,
     SHOT,
     TOOL,
+    V3_ANSWER,
+    V3_REQUEST,
     body_of,
 )
 
@@ -77,6 +79,12 @@ def test_values_stored_as_version_1_can_be_loaded(name, value):
 def test_values_stored_as_version_2_can_be_loaded(name, value):
     stored = json.loads((SAMPLES / f"v2-{name}.json").read_bytes())
     assert type(value).from_dict(stored) == value
+
+
+@pytest.mark.parametrize(("name", "value"), [("request", V3_REQUEST), ("completion", V3_ANSWER)])
+def test_values_stored_as_version_3_can_be_loaded(name, value):
+    stored = json.loads((SAMPLES / f"v3-{name}.json").read_bytes())
+    assert type(value).from_dict(stored).to_dict() == value.to_dict()  # `==` skips some fields
 
 
 @pytest.mark.parametrize("value", NEWER)
