@@ -1,6 +1,7 @@
 """Answers, written out in each protocol and dialect by code that shares nothing with svir's."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
@@ -32,7 +33,7 @@ def answers(draw):
     arguments = draw(st.lists(st.dictionaries(texts, json_values, max_size=2), max_size=3))
     names = st.sampled_from(["find", "send_mail"])
     return Answer(
-        text=draw(texts.filter(lambda text: "<think>" not in text)),
+        text=draw(texts.filter(lambda text: not re.search("<(think|thought|reasoning)", text))),
         reasoning=draw(texts.filter(lambda text: "</think>" not in text)),
         calls=[(f"call_{n}", draw(names), value) for n, value in enumerate(arguments)],
         usage=(draw(st.integers(0, 999)), draw(st.integers(1, 999))),
