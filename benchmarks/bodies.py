@@ -83,18 +83,18 @@ def copies_of(number, n):
 
 # Each shape has the backend's protocol, and the largest size that is within the gateway's limits.
 SHAPES = {
-    "Empty turns": (empty_turns, "chat", 149_000),
-    "Short messages": (short_messages, "chat", 99_000),
-    "Allowed namespaces": (allowed_namespaces, "chat", 42_000),
-    "Thinking parts": (thinking_parts, "chat", 49_000),
-    "Results of a call with a long name": (results_of_a_long_name, "gemini", 49_000),
-    "A namespace with a long description": (members_of_a_long_description, "chat", 99_000),
+    "Empty turns": (empty_turns, "chat", 124_000),
+    "Short messages": (short_messages, "chat", 82_000),
+    "Allowed namespaces": (allowed_namespaces, "chat", 35_000),
+    "Thinking parts": (thinking_parts, "chat", 41_000),
+    "Results of a call with a long name": (results_of_a_long_name, "gemini", 41_000),
+    "A namespace with a long description": (members_of_a_long_description, "chat", 82_000),
     "A long model name": (long_model_name, "chat", LARGEST),
     "Plain text": (partial(text_of, "a"), "chat", LARGEST),
     "Escaped text": (partial(text_of, '",'), "chat", LARGEST // 3),
     "Text that is not ASCII": (partial(text_of, "é😀"), "chat", LARGEST // 6),
     "An image": (one_image, "chat", LARGEST // 4),
-    "Long integers": (partial(copies_of, 10**99), "chat", 299_000),
+    "Long integers": (partial(copies_of, 10**99), "chat", 249_000),
     "Long floats": (partial(copies_of, 1.2345678901234567e-300), "chat", 100_000),
 }
 

@@ -16,7 +16,7 @@ from ._memory import Charge
 
 T = TypeVar("T")
 
-MAX_VALUES = 300_000
+MAX_VALUES = 250_000
 # Each value becomes Python objects, which take far more memory than its few bytes in the body.
 BYTES_PER_VALUE = 100
 # Python runs one thread at a time, so more would only take turns away from the event loop.

@@ -117,7 +117,7 @@ def test_a_greedy_caller_leaves_memory_for_others_and_for_small_requests():
 
 def test_too_many_values_are_refused_before_parsing(gateway):
     url = f"{gateway('chat').url}/v1/chat/completions"
-    response = HTTP.post(url, content=b"[" + b"0," * 300_000 + b"this is not JSON")
+    response = HTTP.post(url, content=b"[" + b"0," * 250_000 + b"this is not JSON")
     assert response.status_code == 413 and "JSON values" in response.text
 
 
