@@ -14,7 +14,6 @@ from svir_core._values.media import (
     PDF,
     UNKNOWN_TYPE,
     document_type,
-    image_type,
     is_text,
     type_by_name,
 )
@@ -52,8 +51,7 @@ def read_attachment(name: str) -> Image | Document | TextFile:
     except OSError as failure:
         problem = f"cannot be read ({failure.strerror}); check the path"
         raise Error("attachment", f"{_source_name(name)} {problem}") from None
-    label = IMAGE_TYPES.get(path.suffix.lower()) or type_by_name(name) or UNKNOWN_TYPE
-    media_type = document_type(data, image_type(data, label))
+    media_type = document_type(data, type_by_name(path.name) or UNKNOWN_TYPE)
     if media_type in IMAGE_TYPES.values():
         return Image.from_bytes(data, media_type=media_type)
     if media_type != PDF:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .jsontext import only_objects
 from .parts import AnswerPart, Opaque, Reasoning, Text
 
 _Json = Mapping[str, Any]
@@ -80,7 +81,10 @@ def search_queries(parts: Sequence[AnswerPart], extra: _Json) -> list[str]:
 
 
 def _gemini_citations(text: str, extra: _Json) -> Iterator[Citation]:
-    grounding, encoded = _object(extra, "groundingMetadata"), text.encode(errors="replace")
+    grounding, recited = _object(extra, "groundingMetadata"), _object(extra, "citationMetadata")
+    if not (grounding or recited):
+        return
+    encoded = text.encode(errors="replace")
     # Each chunk has one key, which says what kind of source it is.
     sources = {
         index: next((_object(chunk, kind) for kind in chunk), {})
@@ -94,7 +98,6 @@ def _gemini_citations(text: str, extra: _Json) -> Iterator[Citation]:
                 unused.pop(index, None)
                 yield _citation(sources[index], *span)
     yield from map(_citation, unused.values())
-    recited = _object(extra, "citationMetadata")
     for source in _objects(recited, "citationSources") or _objects(recited, "citations"):
         yield _citation(source, *_span_in_bytes(source, text, encoded))
 
@@ -144,5 +147,5 @@ def _list(data: _Json, key: str) -> Sequence[Any]:
     return value if isinstance(value := data.get(key), list | tuple) else ()
 
 
-def _objects(data: _Json, key: str) -> list[_Json]:
-    return [item for item in _list(data, key) if isinstance(item, Mapping)]
+def _objects(data: _Json, key: str) -> Sequence[_Json]:
+    return only_objects(data.get(key))

@@ -81,7 +81,6 @@ class BaseWriter(BlockWriter):
 
         # Known from `Completed` on.
         self._completion: Completion | None = None
-        self._finish: FinishReason | None = None
         self._wire: Mapping[str, Any] = EMPTY  # the backend's fields, if it speaks this protocol
         self._raw_usage: Mapping[str, Any] = EMPTY  # likewise
 
@@ -228,6 +227,10 @@ class BaseWriter(BlockWriter):
 
     # Helpers for the subclasses.
 
+    @property
+    def _finish(self) -> FinishReason | None:
+        return self._completion.finish if self._completion else None
+
     def _require_object(self, call: ToolCall) -> None:
         """For a protocol whose calls have parsed arguments. Its clients would guess at others."""
         if not isinstance(parse(call.arguments), dict) and not self._is_scripted:
@@ -318,7 +321,7 @@ class BaseWriter(BlockWriter):
     # At its end.
 
     def _complete(self, completion: Completion) -> None:
-        self._completion, self._finish = completion, completion.finish
+        self._completion = completion
         if (wire := completion.wire) and wire.protocol == self._protocol:
             self._wire = wire.body
             if completion.usage and Repair.SENSELESS_COUNT not in completion.repairs:
