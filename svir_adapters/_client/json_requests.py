@@ -1,18 +1,15 @@
 """The requests whose response is one JSON value: the list of models, and embeddings."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-
-import anyio
 
 from svir_core import Body, Embeddings, Error, Model, error_for
 from svir_core._embedder import Embedder
 from svir_core._http.error_body import is_failure
 from svir_core._values.jsontext import parse
 
-from .backoff import MAX_RETRY_AFTER, Backoff
+from .backoff import with_retries
 from .secrets import Secrets
 from .sender import Sender
 
@@ -50,24 +47,20 @@ async def _with_context_sizes(sender: Sender, models: list[Model], room: int) ->
 
 async def embed(sender: Sender, embedder: Embedder, retries: int) -> Embeddings:
     """Send one batch after another. Each has its own retries, so none is sent again for another."""
-    retries_left, backoff, unsent = retries, Backoff(), True
+    unsent, room = True, sender.limits.wire_bytes
     while not embedder.is_done:
         url, body = embedder.next_request()
-        room = sender.limits.wire_bytes
+        fetch = partial(_fetch, sender, url, body, room, "the list of embeddings")
         try:
-            value, _ = await _fetch(sender, url, body, room, "the list of embeddings")
+            value, _ = await with_retries(fetch, retries)
         except Error as error:
             error.unsent = unsent = unsent and error.unsent
-            if embedder.shrinks_after(error):
-                continue
-            if not (retries_left and error.retryable) or (error.retry_after or 0) > MAX_RETRY_AFTER:
+            if not embedder.shrinks_after(error):
                 embedder.name_longest_text(error)
                 raise
-            retries_left -= 1
-            await anyio.sleep(backoff.next_wait(error.retry_after))
         else:
             embedder.accepted(value)
-            retries_left, backoff, unsent = retries, Backoff(), False
+            unsent = False
     return embedder.result()
 
 
@@ -77,7 +70,8 @@ async def _fetch(
     """Return the response's JSON and its size. `what` names it in an error."""
     most_bytes = min(room, sender.limits.event_bytes)
     data = bytearray()
-    with _scrubbing() as secrets_used:
+    secrets_used: list[Secrets] = []
+    try:
         stream = await sender.open_streams.open(partial(sender.fetch, url, body, secrets_used))
         async with stream:
             async for piece in stream:
@@ -87,16 +81,8 @@ async def _fetch(
         value = parse(data.decode("utf-8-sig", "replace"))
         if value is None or (isinstance(value, dict) and is_failure(value)):
             raise error_for(stream.status, stream.headers, bytes(data))
-    return value, len(data)
-
-
-@contextmanager
-def _scrubbing() -> Iterator[list[Secrets]]:
-    """Remove from an error the secrets that have been added to the list."""
-    secrets_used: list[Secrets] = []
-    try:
-        yield secrets_used
     except Error as error:
         for secrets in secrets_used:
             secrets.scrub_error(error)
         raise
+    return value, len(data)

@@ -1,15 +1,21 @@
 """Sending a request again after a failure that the caller has not seen."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from functools import partial
+from typing import Literal, Self, TypeVar
+
+import anyio
 
 from svir_adapters import EventStream
-from svir_core import Error, Request
+from svir_core import Request
 from svir_core._values.checks import check_number
 
-from .._client.backoff import Backoff
+from .._client.backoff import with_retries
 from .._client.call import Call
 from ._base import BaseLayer, Until, check_until, open_and_read_ahead
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -59,19 +65,20 @@ class Retry(BaseLayer):
         return cls("transient", n, backoff, max_retry_after, until)
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
-        backoff, retries, unsent = Backoff(self.backoff), self.retries, True
-        while True:
-            try:
-                return await open_and_read_ahead(call_next, request, self.until)
-            except Error as error:
-                error.unsent = unsent = unsent and error.unsent  # true only if no attempt was sent
-                if not retries or not self._allows(error):
-                    raise
-                wait = backoff.next_wait(error.retry_after)
-            await call_next.sleep(wait)
-            retries -= 1
+        attempt = partial(open_and_read_ahead, call_next, request, self.until)
+        return await self._repeat(attempt, call_next.sleep)
 
-    def _allows(self, error: Error) -> bool:
-        if self.max_retry_after is not None and (error.retry_after or 0) > self.max_retry_after:
-            return False
-        return error.retryable and (error.unsent or self.kind == "transient")
+    def _repeat(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        sleep: Callable[[float], Awaitable[None]] = anyio.sleep,
+    ) -> Awaitable[T]:
+        """A `Router` uses this for embeddings too, which pass through no layer."""
+        return with_retries(
+            attempt,
+            self.retries,
+            backoff=self.backoff,
+            max_retry_after=self.max_retry_after,
+            only_unsent=self.kind == "connect",
+            sleep=sleep,
+        )
