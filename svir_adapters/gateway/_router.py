@@ -2,17 +2,21 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from svir_adapters import Client, EventStream
-from svir_adapters.layers import Call, Concurrency, Fallback, Layer, Retry
-from svir_core import Completion, Embeddings, Error, FinishReason, Model, Request
+from svir_adapters.layers import Call, Concurrency, Retry
+from svir_core import Embeddings, Error, Model, Request
 
+from ..layers._failover import Failover, Target, for_another_server
 from ._asgi import http_error
 from ._calls import CallRecord, current_call
+
+T = TypeVar("T")
 
 BACKEND_NAME = re.compile(r"[A-Za-z0-9_.-]+")  # it is sent in a header
 NO_SUCH_MODEL = "this gateway has no such model; /v1/models lists its models"
@@ -65,7 +69,7 @@ class Router:
             raise ValueError("a backend's name may have only letters, digits, '_', '.' and '-'")
         self._routes = dict(models)
         self._patterns = [name for name in models if "*" in name]
-        self._chains = {name: _chain(name, route, backends) for name, route in models.items()}
+        self._clients = {name: _RouteClient(name, each, backends) for name, each in models.items()}
 
     def __call__(self, request: Request) -> Client:
         """Return the client that answers this request, or raise the `Error` for its caller."""
@@ -79,7 +83,7 @@ class Router:
             # The backend would follow these fields to a model that the routes do not offer.
             detail = "this gateway chooses the model, so the request may name no other"
             raise Error("invalid_request", detail, param=paths[0])
-        return self._chains[name]
+        return self._clients[name]
 
     def list_models(self, context: Mapping[str, Any]) -> list[Model]:
         """Return the models with an exact name that a caller with this context may use."""
@@ -107,92 +111,95 @@ class Router:
         return any(matcher(pattern)(name) for pattern in allowed for name in names)
 
 
-@dataclass
-class _Embedding:
-    texts: list[str]
-    dimensions: int | None
-    result: Embeddings = field(init=False)
+class _RouteClient(Client):
+    """Sends a request to the targets of one route, in turn.
 
-
-class _Target(Client):
-    """A link in a route's chain: it sends to one target, and falls back on the next link.
-
-    `Fallback` connects clients, but a backend's client is shared by many routes, which each need
-    layers of their own. So a link is a client that has only layers. They hand the request to the
-    backend's client, and nothing is ever sent to the link's own URL.
-
-    Embeddings pass through no layer, but must fail over and skip dead targets like answers. So an
-    empty request goes down the chain `for_embeddings` with an `_Embedding` in its context, and the
-    link that gets its turn does that work in place of sending the request. Of the backend's layers,
-    it passes only through a `Concurrency`, since the others would act on the empty request.
+    A gateway's backend must be a client, so this is one. Its only layer hands each request to the
+    backends' clients, and nothing is sent to its own URL.
     """
 
-    def __init__(
-        self, target: str, route: ModelRoute, backends: Mapping[str, Client], rest: "_Target | None"
-    ) -> None:
-        self._name, has_model, self._model = target.partition("/")
-        if self._name not in backends or (has_model and not self._model):
-            raise ValueError(f"the target {target!r} must be a backend's name, or 'backend/model'")
-        self._backend = backends[self._name]
-        self.for_embeddings: Client = self
+    def __init__(self, name: str, route: ModelRoute, backends: Mapping[str, Client]) -> None:
+        super().__init__("http://unused.invalid", layers=[self._answer])
+        self._backends = dict(backends)
         self._ceiling = route.max_tokens
         self._retry = Retry.transient(route.retries, max_retry_after=_LONGEST_RETRY_AFTER)
-        layers: list[Layer] = [Fallback(rest, cooldown=_COOLDOWN)] if rest else []
-        slots = [layer for layer in self._backend.layers if isinstance(layer, Concurrency)]
-        layers += [self._attempt, *slots, self._embed]
-        super().__init__("http://unused.invalid", layers=layers)
+        # Each is a backend's name and a model, which is empty to pass the caller's on.
+        self._targets = [_read_target(target, backends) for target in route.targets]
+        # Another model's vectors cannot be compared with those that the caller already has.
+        first_model = self._targets[0][1] or name
+        self._embedding_targets = [t for t in self._targets if (t[1] or name) == first_model]
+        # These are apart, since a backend may refuse a model's embeddings and give its answers.
+        self._answers, self._embeddings = Failover(_COOLDOWN), Failover(_COOLDOWN)
+
+    async def list_models(self) -> list[Model]:
+        """Only the `Router` knows which models a caller may use."""
+        return []
 
     async def count_tokens(self, request: Request) -> int:
-        return await self._backend.count_tokens(self._for_backend(request))
+        name, model = self._targets[0]
+        return await self._backends[name].count_tokens(self._for_target(request, model))
 
     async def embed(
         self, model: str, texts: Iterable[str], *, dimensions: int | None = None, retries: int = 2
     ) -> Embeddings:
         """The route's `retries` apply, and not this argument."""
-        work = _Embedding([*texts], dimensions)
-        await self.for_embeddings.complete(Request(model, context={"embedding": work}))
-        return work.result
+        texts, targets = [*texts], []
+        for position, (name, own_model) in enumerate(self._embedding_targets):
+            once = partial(_embed, self._backends[name], own_model or model, texts, dimensions)
+            send = partial(self._retry._repeat, once)
+            targets.append(Target(position, name, model, {}, partial(_recorded, name, send)))
+        return await self._embeddings.run(targets)
 
-    async def _embed(self, request: Request, call_next: Call) -> EventStream:
-        work: _Embedding = request.context["embedding"]
-        work.result = await self._backend.embed(
-            request.model, work.texts, dimensions=work.dimensions, retries=0
-        )
-        return EventStream.of(Completion(FinishReason.STOP, ()))
+    async def _answer(self, request: Request, call_next: Call) -> EventStream:
+        if len(self._targets) > 1:
+            return await self._answers.run(self._targets_for(request, call_next))
+        [(name, model)] = self._targets
+        return await self._send(name, self._for_target(request, model), call_next)
 
-    async def _attempt(self, request: Request, call_next: Call) -> EventStream:
-        if not isinstance(request.context.get("embedding"), _Embedding):
-            call_next = call_next.via(self._backend)
-        call = _call()
-        call.backend = None  # a keep-alive may send the headers before it is known who answers
-        try:
-            return await self._retry(self._for_backend(request), call_next)
-        except Error as error:
-            if not error.unsent or error.retryable:  # or else the request was at fault
-                call.failures = (*call.failures, (self._name, error.kind.value))
-            raise
-        finally:
-            call.backend = self._name
+    def _targets_for(self, request: Request, call_next: Call) -> Iterator[Target[EventStream]]:
+        for position, (name, model) in enumerate(self._targets):
+            sent = self._for_target(for_another_server(request) if position else request, model)
+            attempt = partial(self._send, name, sent, call_next)
+            yield Target(position, name, sent.model, sent.headers, attempt)
 
-    def _for_backend(self, request: Request) -> Request:
-        changes: dict[str, Any] = {"model": self._model} if self._model else {}
+    def _send(self, name: str, request: Request, call_next: Call) -> Awaitable[EventStream]:
+        return _recorded(name, partial(self._retry, request, call_next.via(self._backends[name])))
+
+    def _for_target(self, request: Request, model: str) -> Request:
+        changes: dict[str, Any] = {"model": model} if model else {}
         if self._ceiling:  # set even where it changes nothing, so that it is never given up
             changes["max_tokens"] = min(request.max_tokens or self._ceiling, self._ceiling)
         return request.replace(**changes) if changes else request
 
 
-def _chain(name: str, route: ModelRoute, backends: Mapping[str, Client]) -> _Target:
-    def link(targets: Sequence[str]) -> _Target:
-        return _Target(targets[0], route, backends, link(targets[1:]) if targets[1:] else None)
+def _read_target(target: str, backends: Mapping[str, Client]) -> tuple[str, str]:
+    name, has_model, model = target.partition("/")
+    if name not in backends or (has_model and not model):
+        raise ValueError(f"the target {target!r} must be a backend's name, or 'backend/model'")
+    return name, model
 
-    def model_of(target: str) -> str:
-        return target.partition("/")[2] or name
 
-    chain = link(route.targets)
-    # Another model's vectors cannot be compared with those that the caller already has.
-    first_model = model_of(route.targets[0])
-    chain.for_embeddings = link([each for each in route.targets if model_of(each) == first_model])
-    return chain
+async def _embed(
+    backend: Client, model: str, texts: Sequence[str], dimensions: int | None
+) -> Embeddings:
+    async with AsyncExitStack() as stack:
+        for limit in dict.fromkeys(x for x in backend.layers if isinstance(x, Concurrency)):
+            await stack.enter_async_context(limit._slots_here())
+        return await backend.embed(model, texts, dimensions=dimensions, retries=0)
+
+
+async def _recorded(backend_name: str, send: Callable[[], Awaitable[T]]) -> T:
+    """Await `send()`, and note the backend and any failure in the gateway's record."""
+    call = _call()
+    call.backend = None  # a keep-alive may send the headers before it is known who answers
+    try:
+        return await send()
+    except Error as error:
+        if not error.unsent or error.retryable:  # or else the request was at fault
+            call.failures = (*call.failures, (backend_name, error.kind.value))
+        raise
+    finally:
+        call.backend = backend_name
 
 
 def _call() -> CallRecord:

@@ -3,13 +3,13 @@
 from weakref import WeakKeyDictionary
 
 import anyio
-import anyio.lowlevel
 
 from svir_adapters import EventStream
 from svir_core import Request
 from svir_core._values.checks import check_number
 
 from .._client.call import Call
+from .._native import current_loop
 from ._base import BaseLayer
 
 
@@ -33,13 +33,10 @@ class Concurrency(BaseLayer):
         self._opening: set[tuple[object, int]] = set()
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
-        loop = anyio.lowlevel.current_token().native_token
-        task = loop, anyio.get_current_task().id
+        task = current_loop(), anyio.get_current_task().id
         if task in self._opening:  # waiting for a second slot could deadlock
             return await call_next(request)
-        if loop not in self._slots:
-            self._slots[loop] = anyio.Semaphore(self._n)
-        slots = self._slots[loop]
+        slots = self._slots_here()
         await slots.acquire()
         self._opening.add(task)
         try:
@@ -50,3 +47,9 @@ class Concurrency(BaseLayer):
         finally:
             self._opening.remove(task)
         return stream.on_close(slots.release)
+
+    def _slots_here(self) -> anyio.Semaphore:
+        """A `Router` takes these for embeddings too, which pass through no layer."""
+        if (loop := current_loop()) not in self._slots:
+            self._slots[loop] = anyio.Semaphore(self._n)
+        return self._slots[loop]

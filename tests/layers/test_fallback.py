@@ -95,6 +95,17 @@ def test_without_a_cooldown_nothing_is_skipped_and_a_refused_key_is_raised(failu
     assert run(main) == [tried, tried]
 
 
+def test_an_inner_fallback_without_a_cooldown_is_not_skipped_while_one_of_its_targets_is_up():
+    async def main():
+        chain = Chain("nested", a="429", b="502", c="429")
+        chain.client = chain.target(
+            "a", Fallback(chain.target("c"), cooldown=30), Fallback(chain.target("b"))
+        )
+        return [await chain.ask(), await chain.ask()]
+
+    assert run(main) == ["abc", "abc"]
+
+
 def test_after_the_cooldown_one_request_tries_the_target_while_others_skip_it(shape):
     async def main():
         chain = Chain(shape, a="unreachable")

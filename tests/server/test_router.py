@@ -106,6 +106,27 @@ def test_targets_that_are_down_give_way_in_order_and_are_then_skipped(team, stre
     assert asked == [["one"] * 2, ["two"], ["m"] * 4]
 
 
+def test_a_target_that_cannot_carry_the_request_does_not_hide_the_one_after_it(host):
+    with MockServer(Reply(status=503)) as down, MockServer(Reply("Hi")) as spare:
+        clients = {
+            "down": Client(down.url),
+            "small": Client(spare.url, context_tokens=1),
+            "spare": Client(spare.url),
+        }
+        url = host.mount(Gateway(Router(clients, {"m": ModelRoute([*clients], retries=0)})))
+        response = ask(url, "m")
+        for client in clients.values():
+            host.run(client.aclose)
+    assert (response.status_code, response.headers["x-svir-backend"]) == (200, "spare")
+
+
+def test_a_function_around_a_router_lists_no_models(host):
+    with MockServer() as server:
+        router = Router({"a": Client(server.url)}, {"*": ModelRoute(["a"])})
+        url = host.mount(Gateway(lambda request: router(request)))
+        assert HTTP.get(f"{url}/v1/models").json()["data"] == []
+
+
 def test_a_long_retry_after_is_not_waited_for_and_a_bad_request_is_not_passed_on(team):
     url, _, spare = team(
         {"m": ModelRoute(["a", "b"])},
