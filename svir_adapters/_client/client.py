@@ -42,6 +42,7 @@ from .._transport import Transport
 from . import json_requests
 from .call import Call, Layer, LayerStack
 from .files import file_sizes
+from .secrets import possible_secrets
 from .sender import Sender, work_on
 
 # Not taken from the protocols: the keys of stored caches depend on it, so it must not change.
@@ -145,6 +146,7 @@ class Client(Constructors):
             idle=idle,
             is_strict=mode == "strict",
         )
+        self._sender.add_secrets([*possible_secrets(headers)])
         options = {
             "headers": _without_keys(headers, key_header),
             "mode": mode,

@@ -17,7 +17,7 @@ With blocks, it has to guess eight characters at once.
 import html
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -34,6 +34,11 @@ _TOKEN_CHARACTERS = r"A-Za-z0-9_\-+/=.~%\\&#;*•…"
 _BACKSLASH_ESCAPE = re.compile(r"\\+(?:u00([0-9a-fA-F]{2})|x([0-9a-fA-F]{2}))?")
 # The forms in which servers mask a key: "sk-ab****wxyz", "sk-ab...wxyz" and "sk-ab...".
 _MASKED = re.compile(r"[\w-][*•]{4}|[*•]{3}[\w-]*\d|(\.\.\.|…|[*•]{3})[\w-]{4}|-\w+(\.\.\.|…)")
+# Headers that hold no secret, and whose values a reader of an error or a response may need.
+_PUBLIC_HEADER = re.compile(
+    r"(accept|content)(-.+)?|host|origin|user-agent|x-title|traceparent"
+    r"|(.+-)?(referer|version|beta|organization|project|request-id|correlation-id)"
+)
 
 
 class Secrets:
@@ -96,14 +101,27 @@ class Secrets:
         return False
 
 
+def possible_secrets(headers: Mapping[str, str]) -> Iterator[str]:
+    """Yield what looks like a secret in a client's headers, since any name may be a key's.
+
+    That is a run of 16 characters or more, or of 8 or more with a digit. A shorter one is more
+    likely a name such as "platform" or "max_tokens", which errors use for other reasons.
+    """
+    for name, value in headers.items():
+        if not _PUBLIC_HEADER.fullmatch(name):
+            for run in re.findall(r"""[^\s"',;:/=]{8,}""", value):
+                if len(run) >= 16 or re.search(r"\d", run):
+                    yield run
+
+
 def _needles_of(secret: str) -> Iterable[str]:
     """Yield the strings whose presence shows that a text quotes this secret."""
     yield secret
     yield _unescape(secret) or secret
     if len(secret) <= _BLOCK:
         return
-    # In a key like "sk-no-key-required", a block may be a word that ordinary messages use.
-    words = re.findall(r"(?<![A-Za-z0-9])[a-z]+(?![A-Za-z0-9])", secret)
+    # In a key like "sk-no-key-required", a block may lie in a word that ordinary messages use.
+    words = " ".join(re.findall(r"(?<![A-Za-z0-9])[a-z]{8,12}(?![A-Za-z0-9])", secret))
     for start in *range(0, len(secret) - _BLOCK, _BLOCK), len(secret) - _BLOCK:
         if (block := secret[start : start + _BLOCK]) not in words:
             yield block

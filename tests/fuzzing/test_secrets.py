@@ -46,6 +46,7 @@ HOLDERS = {
     "function": lambda **more: Client(URL, api_key=lambda: KEY, **more),
     "key_header": lambda **more: Client(URL, api_key=KEY, key_header="x-pass", **more),
     "header": lambda **more: Client(URL, headers={"x-auth-token": KEY}, **more),
+    "any header": lambda **more: Client(URL, headers={"x-custom": f"Token {KEY}"}, **more),
     "cookie": lambda **more: Client(URL, headers={"cookie": f"session={KEY}; a=b"}, **more),
     "query": lambda **more: Client(f"{URL}?key={quote(KEY)}", **more),
     "fallback": lambda **more: Client(
@@ -115,10 +116,10 @@ def test_no_error_of_a_client_or_a_gateway_holds_the_key(
     anyio.run(main)
 
 
-def message_after_scrubbing(key, said):
+def message_after_scrubbing(key, said, **options):
     async def main():
         transport = ScriptedTransport(Reply(said, status=404))
-        async with Client(URL, api_key=key, transport=transport) as client:
+        async with Client(URL, api_key=key, transport=transport, **options) as client:
             with pytest.raises(Error) as caught:
                 await client.complete(HI)
         return caught.value.server_message
@@ -134,6 +135,30 @@ def test_only_the_key_is_removed_from_a_message():
 def test_a_placeholder_key_does_not_garble_a_message(key):
     said = "ollama: max_tokens is required, and none was given"
     assert message_after_scrubbing(key, said) == said
+
+
+@pytest.mark.parametrize(
+    "secret", ["long-secret-value", "t-81c07e", "p@ss!w0rd#1", "ab3/Xy+9Qk2mZ/7w=="]
+)
+@pytest.mark.parametrize("value", ["{}", "Token {}", '{{"provider":"a","key":"{}"}}'])
+def test_a_secret_is_removed_whatever_the_name_of_its_header(secret, value):
+    headers = {"X-Custom": value.format(secret)}
+    said = message_after_scrubbing(None, f"Who is {secret} here?", headers=headers)
+    assert said == "Who is [redacted] here?"
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"anthropic-beta": "context-1m-2025-08-07", "anthropic-version": "2023-06-01"},
+        {"x-team": "platform", "x-app": "Our anthropic client"},
+        {"x-provider": "anthropic-production"},
+        {"x-config": '{"override":{"max_tokens":5}}'},
+    ],
+)
+def test_an_ordinary_header_does_not_garble_a_message(headers):
+    said = "anthropic platform 2023-06-01: max_tokens is too high for context-1m-2025-08-07"
+    assert message_after_scrubbing(None, said, headers=headers) == said
 
 
 def test_echoed_guesses_do_not_reveal_the_keys_next_character():
