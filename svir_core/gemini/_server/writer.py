@@ -13,7 +13,7 @@ from ..._values.usage import Usage
 from ..._values.wire import Provenance
 from ...server._events import GAP, around_gap, to_json
 from ...server._failures import Failure, error_body
-from ...server._writer import BaseWriter
+from ...server._whole_calls import WholeCallWriter
 from .._contents import CONTINUATION, SIGNATURE, type_of_url
 from .._reader import FINISHES, METADATA
 
@@ -39,7 +39,7 @@ _ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 _RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
 
 
-class Writer(BaseWriter):
+class Writer(WholeCallWriter):
     """Writes one answer in Gemini's protocol: the mirror of the `Decoder`.
 
     The last event has the calls, the finish and the usage. Another protocol's signed reasoning goes
@@ -50,13 +50,11 @@ class Writer(BaseWriter):
     _protocol = "gemini"
     _id_prefix = ""
     _finishes = tuple(set(_FINISH_REASONS) - {FinishReason.PAUSED})
-    _signs_blocks = False  # clients drop thoughts from their history, and keep a call's signature
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._parts: list[Object] = []  # that no event has taken
         self._token: object = None
-        self._carrier: str | None = None  # for the tool call that is open
         self._head: Mapping[str, Any] = {}  # the backend's fields beside its candidates
         self._fields: Object = {}  # of its candidate, which go out with the next event
         self._heard_parts: list[Object] = []  # of its latest event
@@ -137,39 +135,18 @@ class Writer(BaseWriter):
         self._fields = {}
         self._send(response)
 
-    def _can_stream(self, call: ToolCall) -> bool:
-        return False  # only Vertex has partial arguments, and only for a request that asks
-
-    def _check_call(self, call: ToolCall) -> None:
-        self._require_object(call)
-
-    def _open_call(self, call: ToolCall, carrier: str | None) -> None:
-        self._carrier = carrier
-
-    def _write_arguments(self, text: str) -> None:
-        """They are written whole, with the tool call."""
-
-    def _close_call(self, call: ToolCall, is_cut: bool) -> None:
-        """Google sends no tool call with `MAX_TOKENS`."""
-        if not (self._completion and self._completion.cut_calls):
-            signature = {SIGNATURE: self._carrier} if self._carrier else {}
-            self._parts.append(signature | self._call(call))
-
-    def _write_carrier(self, carrier: str) -> None:
-        """Without a tool call after it, no signature is needed."""
-
-    def _call(self, call: ToolCall) -> Object:
-        arguments = parse(call.arguments)
-        fields: Object = {
-            "name": call.name,
-            "args": arguments if isinstance(arguments, dict) else {},
-        }
-        if self._is_scripted and parse(call.arguments or "{}") is None:  # a test's call that is cut
+    def _write_call(self, call: ToolCall, carrier: str | None) -> None:
+        """Clients drop thoughts from their history, but keep a tool call's signature."""
+        arguments = parse(call.arguments or "{}")
+        args = arguments if isinstance(arguments, dict) else {}
+        fields: Object = {"name": call.name, "args": args}
+        if self._is_scripted and arguments is None:  # a test's tool call that is cut
             fields["willContinue"] = True
         own = self._own(call.opaque)
         if not own:  # Gemini must get back no id that it did not give
             fields["id"] = call.id
-        return _around("functionCall", fields, own)
+        signature = {SIGNATURE: carrier} if carrier else {}
+        self._parts.append(signature | _around("functionCall", fields, own))
 
     def _write_end(self, completion: Completion) -> None:
         if self._is_streaming:

@@ -13,11 +13,11 @@ from ..._values.wire import Provenance
 from ...server._carrier import id_with
 from ...server._events import GAP, around_gap, write_logprobs
 from ...server._failures import Failure, openai_error
-from ...server._writer import BaseWriter
+from ...server._whole_calls import WholeCallWriter
 from .._reader import COUNTS, FINISHES
 
 
-class Writer(BaseWriter):
+class Writer(WholeCallWriter):
     """Writes one answer in Ollama's protocol: the mirror of the `Decoder`.
 
     Tool calls are written whole, on the line before the last. Another protocol's signed reasoning
@@ -29,14 +29,12 @@ class Writer(BaseWriter):
     _protocol = "ollama"
     _id_prefix = ""
     _finishes = (*FINISHES.values(), FinishReason.TOOL_CALLS)
-    _signs_blocks = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._texts: dict[str, list[str]] = {}  # for a whole answer, by their key in the message
         self._images: list[str] = []
         self._calls: list[Object] = []
-        self._carrier: str | None = None  # for the tool call that is open
         self._template: tuple[str, str] | None = None
         self._head: Mapping[str, Any] = {}  # an Ollama backend's fields beside its latest message
         self._heard_logprobs: list[Any] = []  # that have not been sent
@@ -51,7 +49,7 @@ class Writer(BaseWriter):
     def _write_start(self) -> None:
         """No event opens the stream."""
 
-    # Text and reasoning.
+    # The content.
 
     def _open_block(self, part: Text | Reasoning | None) -> None:
         self._key = "content" if self._open_kind is Text else "thinking"
@@ -82,24 +80,7 @@ class Writer(BaseWriter):
             raise self._cannot_say("an image that is only at a URL")
         self._images.append(inline[1])
 
-    # Tool calls.
-
-    def _can_stream(self, call: ToolCall) -> bool:
-        return False
-
-    def _check_call(self, call: ToolCall) -> None:
-        self._require_object(call)
-
-    def _open_call(self, call: ToolCall, carrier: str | None) -> None:
-        self._carrier = carrier
-
-    def _write_arguments(self, text: str) -> None:
-        """They are written whole, with the tool call."""
-
-    def _close_call(self, call: ToolCall, is_cut: bool) -> None:
-        """Ollama's clients run any tool call that they get, so none is sent if one was cut."""
-        if self._completion and self._completion.cut_calls:
-            return
+    def _write_call(self, call: ToolCall, carrier: str | None) -> None:
         index, arguments = len(self._calls), parse(call.arguments or "{}")
         own: Mapping[str, Any] = next(iter(self._wire.get("calls", ())[index:]), {})
         function = {
@@ -109,10 +90,7 @@ class Writer(BaseWriter):
             # Only a test's scripted call can have arguments that are no object.
             "arguments": arguments if isinstance(arguments, dict) else call.arguments,
         }
-        self._calls.append({**own, "id": id_with(call.id, self._carrier), "function": function})
-
-    def _write_carrier(self, carrier: str) -> None:
-        """Without a tool call after it, no signature is needed."""
+        self._calls.append({**own, "id": id_with(call.id, carrier), "function": function})
 
     # The end.
 
