@@ -1,11 +1,13 @@
 """Extracts a server's message and error codes from an error body or an error event."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .._values.jsontext import MAX_DEPTH, Object, parse, well_formed
 from .quotations import first_clause, without_quotations
+from .retry_after import retry_after
 
 MAX_BODY = 64 * 1024
 _MAX_MESSAGE = 4 * 1024
@@ -26,8 +28,7 @@ class Report:
     body: Object
     param: str | None
     request_id: str | None
-    retry_delay: str | None
-    asks_to_wait: bool = False  # whether the response says when to try again
+    retry_after: float | None
 
 
 def is_failure(value: Object) -> bool:
@@ -58,21 +59,21 @@ def parse_body(text: str) -> Any:
     return value if isinstance(value, dict | str) else text
 
 
-def read_body(body: bytes) -> tuple[Object | str, Report]:
+def read_body(body: bytes, headers: Mapping[str, str]) -> Report:
     """Read as much of an error body as is kept, even if that ends in the middle of its JSON."""
     text = str(body[:MAX_BODY], "utf-8-sig", "replace")
     value = parse_body(text)
     if value is not text or len(body) < MAX_BODY:
-        return value, read_report(value)
+        return read_report(value, headers)
     if _without_framing(text).lstrip()[:1] in ("{", "["):
         found = map(parse_body, _ways_to_close(_without_framing(text)))
         value = next((closed for closed in found if isinstance(closed, dict)), {})
-    report = read_report(value)
+    report = read_report(value, headers)
     # A message this long probably quotes the request, and the quotation's end was cut off. Only the
     # first clause is sure to be the server's own.
     if len(report.message) > _MAX_MESSAGE:
         report = replace(report, unquoted=first_clause(report.message))
-    return value, report
+    return report
 
 
 def _without_framing(text: str) -> str:
@@ -101,7 +102,7 @@ def _ways_to_close(text: str) -> list[str]:
     return [*in_a_string, text[:last_comma] + last_closers]
 
 
-def read_report(value: Object | str) -> Report:
+def read_report(value: Object | str, headers: Mapping[str, str]) -> Report:
     top = value if isinstance(value, dict) else {"message": value}
     error = _object(top.get("error"))
     details = error.get("details")
@@ -125,15 +126,16 @@ def read_report(value: Object | str) -> Report:
         if isinstance(violations := detail.get("violations"), list):  # Google's spent quotas
             codes += [_object(violation).get("quotaId") for violation in violations]
     message = well_formed(message[:MAX_BODY])
+    delay = _first_string(*(place.get("retryDelay") for place in (*details, error, top)))
     return Report(
         message=message,
         unquoted=without_quotations(message),
         codes="\n".join(_snake(str(code)[:100]) for code in codes if isinstance(code, str | int)),
         code=_own_code(error or top, details),
-        body=value if isinstance(value, dict) else {},
+        body=_object(value),
         param=_first_string(error.get("param"), top.get("param")),
         request_id=_first_string(top.get("request_id")),
-        retry_delay=_first_string(*(place.get("retryDelay") for place in (*details, error, top))),
+        retry_after=retry_after(headers, delay),
     )
 
 

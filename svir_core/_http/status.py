@@ -1,12 +1,10 @@
 """Turns a failed HTTP response, or an error event in a stream, into an `Error`."""
 
-import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from .._values.checks import Headers, frozen_headers, header_dict
@@ -62,9 +60,9 @@ def _names_a_quota(status: int, report: Report) -> bool:
     )
     if status == 402 or has_code:
         return True
-    # A rate limit that says when to come back may still advise topping up the account.
-    is_passing = report.asks_to_wait and (status == 429 or _has_rate_limit_code(report))
-    return not is_passing and says_empty_balance(report.unquoted)
+    if report.retry_after is not None and (status == 429 or _has_rate_limit_code(report)):
+        return False  # a rate limit that says when to come back may still advise topping up
+    return says_empty_balance(report.unquoted)
 
 
 def _is_short_limit(report: Report) -> bool:
@@ -74,9 +72,8 @@ def _is_short_limit(report: Report) -> bool:
 def _quota(status: int, report: Report) -> bool:
     if status == 413 and _has_rate_limit_code(report):
         return True  # the request is larger than the whole allowance, so no wait can help
-    if _code(
-        report, r"per_(day|week|month)|^(daily|weekly|monthly)_|spend_limit"
-    ) or says_spent_allowance(report.unquoted):
+    has_code = _code(report, r"per_(day|week|month)|^(daily|weekly|monthly)_|spend_limit")
+    if has_code or says_spent_allowance(report.unquoted):
         return True  # even with a delay beside it: Gemini names a few seconds for a day's quota
     return _names_a_quota(status, report) and not _is_short_limit(report)
 
@@ -91,14 +88,13 @@ def _rate_limit(status: int, report: Report) -> bool:
 
 
 def _bad_key(status: int, report: Report) -> bool:
-    return _code(
+    has_code = _code(
         report,
         r"(invalid|wrong|incorrect|expired)_(api_?)?key|api_?key_(invalid|expired)",
         r"^authentication_error|^invalid_authentication|^unauthenticated",
-    ) or (
-        status == 400
-        and _mentions(report, r"^(incorrect|invalid) api key|^api key (not valid|expired)")
     )
+    wording = r"^(incorrect|invalid) api key|^api key (not valid|expired)"
+    return has_code or (status == 400 and _mentions(report, wording))
 
 
 def _overflow(status: int, report: Report) -> bool:
@@ -116,10 +112,11 @@ def _filtered(status: int, report: Report) -> bool:
         r"^(moderation|censorship)_blocked|^prohibited_content|^guardrail_inter",
         r"sensitive_(content|word)",
     )
-    is_down = status >= 500 and _mentions(
-        report, r"connection (refused|reset)|unavailable|timed out"
-    )
-    return has_code or (status not in (401, 429) and not is_down and says_filtered(report.unquoted))
+    if has_code:
+        return True
+    if status >= 500 and _mentions(report, r"connection (refused|reset)|unavailable|timed out"):
+        return False  # the filter itself is down
+    return status not in (401, 429) and says_filtered(report.unquoted)
 
 
 def _malformed_call(status: int, report: Report) -> bool:
@@ -201,20 +198,19 @@ def error_for(status: int, headers: Headers, body: bytes) -> Error:
     """Return the `Error` for a response that is no event stream. It reads 64 KiB of the body."""
     fields = header_dict(headers)
     encoded = _is_encoded(fields)
-    value, report = read_body(b"" if encoded else body)
-    if 200 <= status < 300 and not (isinstance(value, dict) and is_failure(value)):
+    report = read_body(b"" if encoded else body, fields)
+    if 200 <= status < 300 and not is_failure(report.body):
         came = "compressed, though identity was asked for" if encoded else _media_type(fields)
         kind = ErrorKind.UNSUPPORTED
         detail = f"the response is {came}; check that the URL is a model server's, which streams"
     else:
-        kind, _, _, detail = _row_for(status, report, fields)
-    error = _error(kind, f"{detail} (HTTP {status})", report, fields)
+        kind, _, _, detail = _row_for(status, report)
+    error = add_headers(_error(kind, f"{detail} (HTTP {status})", report), fields)
     error.status = status
     if kind is ErrorKind.SERVER:
         # Servers that put their errors under a 200 give the code 500 to errors of every kind.
-        error.retryable = _is_transient(
-            replace(report, codes=re.sub(r"(?m)^500$", "", report.codes))
-        )
+        other_codes = re.sub(r"(?m)^500$", "", report.codes)
+        error.retryable = _is_transient(replace(report, codes=other_codes))
     elif kind is ErrorKind.INVALID_REQUEST:  # a conflict with another request is temporary too
         error.retryable = status == 409 or _malformed_call(status, report)
     if (hint := fields.get("x-should-retry", "").strip().lower()) in ("true", "false"):
@@ -235,9 +231,9 @@ def first_bytes_say(data: bytes) -> Literal["stream", "json", "other"] | None:
 
 def error_in_stream(value: Object | str) -> Error:
     """Return the `Error` for a failure that an event reports."""
-    report = read_report(value)
-    row = _row_for(200, report, {})
-    error = _error(row.kind, f"{row.detail} (inside the stream)", report, {})
+    report = read_report(value, {})
+    row = _row_for(200, report)
+    error = _error(row.kind, f"{row.detail} (inside the stream)", report)
     if row.kind is ErrorKind.SERVER:
         error.retryable = _is_transient(report)
     return error
@@ -255,24 +251,22 @@ def request_id_of(fields: Mapping[str, str]) -> str | None:
     return next(filter(None, map(fields.get, names)), None)
 
 
-def _row_for(status: int, report: Report, fields: dict[str, str]) -> Row:
-    report = replace(report, asks_to_wait=_retry_after(fields, report) is not None)
+def _row_for(status: int, report: Report) -> Row:
     for row in STATUS_TABLE:
         if row.body_matches and row.body_matches(status, report):
             return row
     return next((row for row in _BY_STATUS if status in row.statuses), _NO_ROW)
 
 
-def _error(kind: ErrorKind, detail: str, report: Report, fields: dict[str, str]) -> Error:
+def _error(kind: ErrorKind, detail: str, report: Report) -> Error:
     error = Error(
         kind,
         detail,
-        retry_after=_retry_after(fields, report),
-        request_id=request_id_of(fields) or report.request_id,
+        retry_after=report.retry_after,
+        request_id=report.request_id,
         server_message=clip(report.message),
         code=report.code,
         param=report.param,
-        headers=fields,
     )
     with suppress(Error):  # it nests too deeply to keep
         error.body = safe_copy(report.body)
@@ -286,38 +280,3 @@ def _media_type(fields: dict[str, str]) -> str:
 
 def _is_encoded(fields: dict[str, str]) -> bool:
     return fields.get("content-encoding", "").strip().lower() not in ("", "identity")
-
-
-def _retry_after(fields: dict[str, str], report: Report) -> float | None:
-    hint = fields.get("retry-after", "")
-    for seconds in (
-        _number(fields.get("retry-after-ms", "")) / 1000,
-        _number(hint),
-        _seconds_until(hint, fields.get("date", "")) if hint else math.nan,
-        _number((report.retry_delay or "").removesuffix("s")),
-    ):
-        if 0 <= seconds < math.inf:
-            return seconds
-    return None
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _seconds_until(date: str, now: str) -> float:
-    then, start = _date(date), _date(now) or datetime.now(UTC)
-    return max(0.0, (then - start).total_seconds()) if then else math.nan
-
-
-def _date(text: str) -> datetime | None:
-    from email.utils import parsedate_to_datetime  # here, because importing it loads `socket`
-
-    try:
-        date = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
-        return None
-    return date if date.tzinfo else date.replace(tzinfo=UTC)
