@@ -52,22 +52,19 @@ class AnswerFilter:
         self._has_calls = False
 
     def push(self, items: list[Event | Error]) -> list[Event | Error]:
-        """Return what to pass on for one read's items. Without `changes_deltas`, only the last read
-        need be pushed.
+        """Return what to pass on for the items of one read.
+
+        Without `changes_deltas`, only the last read need be pushed.
         """
+        fitted = self._fitted
         last = items[-1] if items and isinstance(items[-1], Completed | Error) else None
-        is_as_asked = not (self.changes_deltas or self._fitted.adjustments)
-        if (
-            is_as_asked
-            and type(last) is Completed
-            and not _broken_demand(last.completion, self._fitted)
-        ):
+        is_as_asked = not (self.changes_deltas or fitted.adjustments)
+        if is_as_asked and type(last) is Completed and not _broken_demand(last.completion, fitted):
             return items
         passed: list[Event | Error] = items[:-1] if last else items
         if self.changes_deltas:
-            passed = [
-                new for item in passed if not isinstance(item, Error) for new in self._change(item)
-            ]
+            events = [item for item in passed if not isinstance(item, Error)]
+            passed = [new for event in events for new in self._change(event)]
         is_stopped = bool(self._stops and self._stops.found is not None)
         # What follows a stop string must not count just because it came in the same read.
         ends_early = is_stopped and not self._needs_whole_answer
@@ -76,7 +73,7 @@ class AnswerFilter:
         if ends_early:
             return [*passed, *self._end(self._so_far(), is_whole=False)]
         if last:
-            mark_overflow(last, self._fitted.request)
+            mark_overflow(last, fitted.request)
         return [*passed, last] if last else passed
 
     @property
@@ -84,9 +81,8 @@ class AnswerFilter:
         """Say whether to read on after a stop string, because only the end can be judged."""
         request = self._fitted.request
         choice = self._fitted.prompted_choice or request.tool_choice
-        return (
-            self._has_calls or request.logprobs is not None or choice not in (None, "auto", "none")
-        )
+        is_forced = choice not in (None, "auto", "none")
+        return self._has_calls or is_forced or request.logprobs is not None
 
     def _change(self, event: Event) -> list[Event]:
         events = self._stops.push(event) if self._stops else [event]
@@ -129,11 +125,8 @@ class AnswerFilter:
                 completion = replace(completion, parts=[*others, Text(bare)], logprobs=())
                 rest = [event for event in rest if not _is_text(event)] + [TextDelta(bare)]
             if parse(final_text(completion), default=...) is ...:
-                failure = failure or Error(
-                    "invalid_output",
-                    "JSON was asked for in the prompt, but the answer is not JSON",
-                    retryable=True,
-                )
+                detail = "JSON was asked for in the prompt, but the answer is not JSON"
+                failure = failure or Error("invalid_output", detail, retryable=True)
         ending: list[Event | Error] = [*map(self._passed, rest)]
         completion = self._as_callers(completion)
         if failure:
@@ -147,18 +140,16 @@ class AnswerFilter:
             failure.headers, failure.request_id = completion.headers, completion.request_id
             return [*ending, failure]
         if self._open_parts:
-            unannounced = self._open_parts.unannounced(completion)
-            parts = [part for part in unannounced if not isinstance(part, ToolCall)]
-            ending += [
-                PartCompleted(part, part_id=self._open_parts.end(part).part_id) for part in parts
-            ]
+            for part in [*self._open_parts.unannounced(completion)]:
+                if not isinstance(part, ToolCall):
+                    ending.append(PartCompleted(part, part_id=self._open_parts.end(part).part_id))
         if fitted.nullable:
-            ending += [
-                ToolCallDelta(n, c.id, c.name, c.arguments) for n, c in enumerate(completion.calls)
-            ]
+            for index, call in enumerate(completion.calls):
+                ending.append(ToolCallDelta(index, call.id, call.name, call.arguments))
         return [*ending, Completed(completion)]
 
     def _as_callers(self, completion: Completion) -> Completion:
+        """Give the tool calls the caller's names and schemas again, and name the adjustments."""
         fitted = self._fitted
         if not (fitted.adjustments or fitted.tool_names):
             return completion
@@ -170,9 +161,8 @@ class AnswerFilter:
                     part = replace(part, arguments=serialise(kept))
             return renamed(part, fitted.tool_names)
 
-        return replace(
-            completion, parts=[*map(restored, completion.parts)], adjustments=fitted.adjustments
-        )
+        parts = [*map(restored, completion.parts)]
+        return replace(completion, parts=parts, adjustments=fitted.adjustments)
 
 
 def _is_text(event: Event) -> bool:
@@ -194,10 +184,8 @@ def _broken_demand(completion: Completion, fitted: Fitted) -> Error | None:
         detail = "Ollama cut the prompt to fit its context; use Client.ollama, and raise num_ctx"
         return Error("context_overflow", detail)
     choice = fitted.prompted_choice or fitted.request.tool_choice
-    if choice not in (None, "auto") and completion.finish in (
-        FinishReason.STOP,
-        FinishReason.TOOL_CALLS,
-    ):
+    is_finished = completion.finish in (FinishReason.STOP, FinishReason.TOOL_CALLS)
+    if is_finished and choice not in (None, "auto"):
         names = {call.name for call in completion.calls}
         if isinstance(choice, Tool):
             is_kept = names == {choice.name}
@@ -229,8 +217,8 @@ def _shows_a_cut_prompt(completion: Completion, request: Request) -> bool:
 
 
 def _used_hosted_tool(completion: Completion) -> bool:
+    if completion.extra.get("groundingMetadata"):
+        return True
     traces = (part.data for part in completion.parts if isinstance(part, Opaque))
     kinds = (str(kind) for data in traces for kind in (data.get("type"), *data))
-    return any(map(_HOSTED_TOOL.fullmatch, kinds)) or bool(
-        completion.extra.get("groundingMetadata")
-    )
+    return any(map(_HOSTED_TOOL.fullmatch, kinds))

@@ -24,6 +24,7 @@ from .._encoding.rules import (
     ECHOED_FIELD,
     HISTORY_ADJUSTMENTS,
     OWN_THINKING,
+    PROMPT_CACHE,
     REASONING_EFFORT,
     THINKING,
     THINKING_BUDGET,
@@ -37,7 +38,7 @@ from .changes import MIN_TOKENS, OLDER_LIMIT_NAME
 from .refusal import Refusal, value_of
 
 _OF_THE_HISTORY = {*HISTORY_ADJUSTMENTS, "role_order", "signature"}
-_OF_SCHEMAS = {*strict.ADJUSTMENTS, "tool_keywords", "response_format"}
+_OF_SCHEMAS = {*strict.ADJUSTMENTS, "response_format"}
 _RENAMES = ("max_tokens_name", OLDER_LIMIT_NAME)
 # The option whose value was refused, where it is not the adjustment's own name.
 _OPTION_OF = {
@@ -81,7 +82,7 @@ class Facts:
             return Cause(adjustment, frozenset(self._history_conditions(adjustment)))
         if refusal.limit and refusal.limit.is_room:  # another prompt leaves other room
             return None
-        is_about_options = name != "prompt_cache" and not is_guess
+        is_about_options = name != PROMPT_CACHE and not is_guess
         if is_about_options and refusal.says(_BLAMES_THE_HISTORY):
             return None
         relevant = self._relevant_options(adjustment, refusal, is_guess) & self._values.keys()
@@ -175,7 +176,11 @@ class Facts:
         return _fact("conversation", messages[: next(answers, len(messages)) + 1])
 
     def _shapes(self) -> Iterator[tuple[str, ...]]:
-        """Yield the kinds of thing that the earlier answers hold. The longer ones say more."""
+        """Yield the kinds of thing that the earlier answers hold.
+
+        A shape begins with its topic. Those of three items are the more exact ones, which only a
+        gateway's callers must share.
+        """
         for message in self._request.messages:
             if message.role == "assistant":
                 yield ("answer",)

@@ -28,15 +28,7 @@ from .fitted import Fitted
 
 MIN_TOKENS = "min_tokens"
 OLDER_LIMIT_NAME = "older_limit_name"
-_NAMES = {
-    *OPTIONS,
-    *strict.ADJUSTMENTS,
-    "tool_keywords",
-    "signature",
-    "role_order",
-    MIN_TOKENS,
-    OLDER_LIMIT_NAME,
-}
+_NAMES = {*OPTIONS, *strict.ADJUSTMENTS, "signature", "role_order", MIN_TOKENS, OLDER_LIMIT_NAME}
 _MAX_OWN_STOPS = 64  # each costs a little for every token
 
 
@@ -62,8 +54,6 @@ def adjust(fitted: Fitted, adjustment: str, protocol: str) -> Fitted:
             return signatures.leave_out(fitted, parameter)
         case "role_order":
             return roles.reorder(fitted, parameter, protocol)
-        case "tool_keywords":
-            return strict.without_keywords(fitted, parameter.split(","))
         case "stop":
             return with_own_stops(fitted, sent=())
         case "tool_choice":
@@ -71,7 +61,7 @@ def adjust(fitted: Fitted, adjustment: str, protocol: str) -> Fitted:
         case "response_format":
             return prompt_for_json(fitted)
     if name in strict.ADJUSTMENTS:
-        return strict.ADJUSTMENTS[name](fitted, protocol)
+        return strict.adjust(fitted, name, parameter, protocol)
     if OPTIONS[name].is_extra:
         return _without_extra(fitted, OPTIONS[name], protocol)
     return fitted.changed(name, **{name: parse(parameter)})
@@ -90,7 +80,7 @@ def _with_limit(fitted: Fitted, tokens: int | None, is_minimum: bool) -> Fitted:
 
 
 def _with_older_limit_name(fitted: Fitted) -> Fitted:
-    """Only a caller's own JSON has the newer name before a server has asked for it."""
+    """Rename the limit in the caller's own JSON. svir itself begins with the older name."""
     origin = fitted.request.origin
     if not origin or "max_completion_tokens" not in origin.body:
         return fitted

@@ -66,7 +66,7 @@ def propose(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
     if limit := refusal.limit:
         if not limit.is_overflow:
             yield f"max_tokens:{limit.tokens}"
-    elif refusal.status == 500:  # as which llama.cpp reports a chat template's exception
+    elif refusal.status == 500:  # llama.cpp's status for an exception in a chat template
         yield from _by_the_protocols_rules(refusal, adapt)
         yield from roles.propose(refusal, adapt)
         if refusal.says(r"reasoning.?effort"):
@@ -108,10 +108,8 @@ def _nearest_effort(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
         yield f"{REASONING_EFFORT}:{effort}>none"
     if effort not in EFFORT_LEVELS:
         return
-    refused = {
-        effort,
-        *(each.partition(">")[0] for each in refusal.parameters_tried(REASONING_EFFORT)),
-    }
+    tried = refusal.parameters_tried(REASONING_EFFORT)
+    refused = {effort, *(each.partition(">")[0] for each in tried)}
     place, middle = EFFORT_LEVELS.index(effort), EFFORT_LEVELS.index("medium")
 
     def is_named(level: str) -> bool:
@@ -121,7 +119,7 @@ def _nearest_effort(refusal: Refusal, adapt: Adapt) -> Iterator[str]:
         position = EFFORT_LEVELS.index(level)
         return abs(position - place), abs(position - middle), -position
 
-    # To turn thinking off is not near to any level.
+    # "none" turns thinking off, so it never stands in for a level.
     levels = [level for level in EFFORT_LEVELS[1:] if level not in refused]
     if listed := [*filter(is_named, levels)]:
         yield f"{REASONING_EFFORT}:{effort}>{min(listed, key=distance)}"
@@ -173,7 +171,7 @@ def _for_preferences(refusal: Refusal) -> Iterator[str]:
     yield from (option.name for option in options if option.name != "max_tokens")
     if refusal.says(UNKNOWN):
         yield from (name for name in LOCAL_PREFERENCES if name in refusal.named_extras)
-    # Without a limit that was too small, the answer could be of any length.
+    # A limit that was refused as too small must stay, or the answer could be of any length.
     if any(option.name == "max_tokens" for option in options) and not refusal.says(_TOO_SMALL):
         yield "max_tokens"
 

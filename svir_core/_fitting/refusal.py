@@ -40,7 +40,7 @@ class Refusal:
 
     @property
     def status(self) -> int:
-        """The status that the error would have had from a server that uses them as most do."""
+        """The HTTP status that most servers would have given this error."""
         if self.error.kind == "server":  # which comes under status 200
             return 500 if self.error.retryable else 400
         if self.error.kind == "unavailable":

@@ -5,7 +5,7 @@ turn begins as this one did, and the server's cache of the prompt holds. The one
 system message that has to move to the front.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
@@ -14,11 +14,9 @@ from .._encoding.history import in_order
 from .._encoding.rules import near
 from .._http.wording import any_of
 from .._values.parts import Opaque, Part, Text, ToolResult
-from .._values.request import Message, Request
+from .._values.request import Message, Request, Role
 from .fitted import Adapt, Fitted
 from .refusal import Refusal
-
-_Reorder = Callable[[Sequence[Message], str], Iterator[Message]]
 
 _SYSTEM = any_of(
     r"\b(system|developer)\W{0,2}(role|message|prompt|instruction|turn)",
@@ -105,10 +103,10 @@ def irregularities(request: Request) -> set[tuple[str, str]]:
 
 
 def reorder(fitted: Fitted, change: str, protocol: str) -> Fitted:
-    """Make the change that has this name in `_CHANGES`."""
+    """Make one of the changes that `propose` names."""
     request = fitted.request
     before = _with_system(request)
-    if not (after := [*_CHANGES[change](before, protocol)]):
+    if not (after := [*_changed(before, change, protocol)]):
         return fitted
     first, *others = after
     texts = [part.text for part in first.parts if isinstance(part, Text) and not part.opaque]
@@ -128,23 +126,36 @@ def _with_system(request: Request) -> list[Message]:
     return [*opening, *request.messages]
 
 
-def _developer_as_system(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
-    for message in messages:
-        yield Message("system", _content(message)) if message.role == "system" else message
+def _changed(messages: list[Message], change: str, protocol: str) -> Iterable[Message]:
+    match change:
+        case "results" | "all_results":
+            # Only a caller's history on its own protocol has not been put in order already.
+            return in_order(messages, completes=change == "all_results")
+        case "developer":
+            return _system_as("system", messages)
+        case "no_system":
+            relabelled = _system_as("user", messages)
+            return messages if relabelled == messages else _alternating(relabelled, protocol)
+        case "system":
+            return _system_first(messages)
+        case "alternate":
+            return _alternating(messages, protocol)
+        case "after_results":
+            return _answer_after_results(messages, protocol)
+    return _user_first(messages)
 
 
-def _system_first(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
+def _system_as(role: Role, messages: Sequence[Message]) -> list[Message]:
+    """Give this role to the system's and the developer's messages."""
+    return [Message(role, _content(m)) if m.role == "system" else m for m in messages]
+
+
+def _system_first(messages: Sequence[Message]) -> Iterator[Message]:
     """Join all system messages into one at the front."""
     system = [message for message in messages if message.role == "system"]
     if system:
         yield _joined(system)
     yield from (message for message in messages if message.role != "system")
-
-
-def _no_system(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
-    """Say in a user's message what the system said."""
-    relabelled = [Message("user", _content(m)) if m.role == "system" else m for m in messages]
-    yield from _alternating(relabelled, protocol) if relabelled != messages else messages
 
 
 def _alternating(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
@@ -164,39 +175,29 @@ def _answer_after_results(messages: Sequence[Message], protocol: str) -> Iterato
         previous = message.role
 
 
-def _user_first(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
-    first = next(
-        (n for n, message in enumerate(messages) if message.role != "system"), len(messages)
-    )
+def _user_first(messages: Sequence[Message]) -> Iterator[Message]:
+    """Put a short user's turn after the system messages, unless one is there."""
+    first = next((n for n, each in enumerate(messages) if each.role != "system"), len(messages))
     yield from messages[:first]
     if first == len(messages) or messages[first].role == "assistant":
         yield Message("user", ["Please begin."])
     yield from messages[first:]
 
 
-def _results_in_place(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
-    """A caller's history on its own protocol is put in order only once a server has refused it."""
-    yield from in_order(messages)
-
-
-def _all_results(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
-    yield from in_order(messages, completes=True)
-
-
 def _with_attachments_apart(messages: Sequence[Message], protocol: str) -> Iterator[Message]:
-    """Chat's encoder puts a result's attachments in a user's message, which is a role like any."""
+    """Move the results' attachments into a user's message, where the encoder would do so.
+
+    The server sees that message's role, so it counts in the order of the roles.
+    """
     for role, run in groupby(messages, lambda message: message.role):
         pieces = [*run]
-        results = [
-            p for m in pieces for p in m.parts if isinstance(p, ToolResult) and p.attachments
-        ]
+        parts = [part for message in pieces for part in message.parts]
+        results = [part for part in parts if isinstance(part, ToolResult) and part.attachments]
         if not results or protocol in ("messages", "responses"):
             yield from pieces
             continue
-        parts = (p for m in pieces for p in m.parts)
-        yield Message(
-            role, [replace(p, attachments=()) if isinstance(p, ToolResult) else p for p in parts]
-        )
+        bare = [replace(p, attachments=()) if isinstance(p, ToolResult) else p for p in parts]
+        yield Message(role, bare)
         yield Message("user", [p for r in results for p in attachments_as_parts(r, r.call_id)])
 
 
@@ -218,15 +219,3 @@ def _content(message: Message) -> list[Part]:
 
 def _is_role_note(part: Part) -> bool:
     return isinstance(part, Opaque) and part.data.get("role") == "developer"
-
-
-_CHANGES: dict[str, _Reorder] = {
-    "developer": _developer_as_system,
-    "results": _results_in_place,
-    "all_results": _all_results,
-    "system": _system_first,
-    "alternate": _alternating,
-    "after_results": _answer_after_results,
-    "user_first": _user_first,
-    "no_system": _no_system,
-}

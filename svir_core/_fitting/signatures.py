@@ -12,8 +12,8 @@ from typing import Any
 
 from .._encoding.rules import near
 from .._http.wording import any_of
-from .._values.jsontext import without
-from .._values.parts import Opaque, Part, Reasoning, Text
+from .._values.jsontext import only_objects, without
+from .._values.parts import Opaque, Part, Reasoning, Text, opaque_of
 from .._values.request import Message, Request
 from .fitted import Fitted
 from .refusal import Refusal
@@ -70,9 +70,7 @@ def _adjustment(digests: Iterator[str]) -> str:
 def _pointed_at(refusal: Refusal) -> list[Any]:
     """Find what the message names by its id, or by a path such as `messages.3.content.0`."""
     history, names = refusal.history(), {*re.findall(r"[\w-]+", refusal.message)}
-    items = [
-        item for item in history if isinstance(item, dict) and str(item.get("id", "")) in names
-    ]
+    items = [each for each in only_objects(history) if str(each.get("id", "")) in names]
     path = r"\b(?:messages|input|contents)[.\[](\d{1,6})(?:\]?\.\w{1,12}[.\[](\d{1,6}))?"
     if (place := re.search(path, refusal.message)) and int(place[1]) < len(history):
         item = history[int(place[1])]
@@ -103,11 +101,10 @@ def _digests_in(value: object) -> Iterator[str]:
 
 
 def _signed_data(part: Part) -> Mapping[str, Any]:
-    """An opaque part of content, such as a compaction, must stay even if it is refused."""
+    """Return the data whose signatures may be left out. Content, such as a compaction, stays."""
     if isinstance(part, Opaque):
         return {key: part.data[key] for key in _FIELDS_OF_A_MESSAGE if key in part.data}
-    opaque = getattr(part, "opaque", None)
-    return opaque.data if opaque else {}
+    return opaque.data if (opaque := opaque_of(part)) else {}
 
 
 def _without(digests: set[str], message: Message) -> Message:

@@ -32,9 +32,7 @@ class StopFinder:
             return self._release(0 if isinstance(event, PartCompleted) else len(self._held))
         held = self._held = self._held + event.text
         # The stop that ends first wins, so the result does not depend on how the text was cut.
-        matches = [
-            (at + len(stop), at, stop) for stop in self._stops if (at := held.find(stop)) >= 0
-        ]
+        matches = [(at + len(s), at, s) for s in self._stops if (at := held.find(s)) >= 0]
         if matches:
             _, start, self.found = min(matches)
             return self._release(start)
@@ -46,7 +44,7 @@ class StopFinder:
         return [] if self.found is not None else self._release(len(self._held))
 
     def _release(self, size: int) -> list[Event]:
-        """Let go of `size` characters, and of the events up to the first that is then held."""
+        """Release `size` characters of text, and the other events up to the text that remains."""
         self._held, self.length = self._held[size:], self.length + size
         released: list[Event] = []
         while self._waiting:

@@ -7,7 +7,6 @@ enforced wherever it can be said in the subset. One that was not does not become
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from .._encoding.schemas import (
@@ -22,6 +21,11 @@ from .._encoding.schemas import (
 from .._values.jsontext import Object, serialise, without
 from .._values.request import Schema, Tool
 from .fitted import Fitted
+
+ADJUSTMENTS = (
+    *("tool_schema", "tool_keywords", "single_types", "inline_references"),
+    *("strict", "strict_where_possible", "no_strict"),
+)
 
 _UNIONS = ("oneOf", "anyOf", "allOf")
 _NOT_AT_A_ROOT = (*_UNIONS, "$ref", "enum", "const", "not")
@@ -39,6 +43,23 @@ _MAX_GROWTH, _MAX_DEPTH = 20, 40  # of a schema whose references are inlined
 
 class _Open(Exception):
     """The schema allows properties that it does not name, which no strict mode can say."""
+
+
+def adjust(fitted: Fitted, name: str, parameter: str, protocol: str) -> Fitted:
+    """Make one of the `ADJUSTMENTS`."""
+    match name:
+        case "tool_schema":
+            return _with_plain_tools(fitted, protocol)
+        case "tool_keywords":
+            return _without_keywords(fitted, parameter.split(","))
+        case "single_types":
+            return _with_tools(fitted, lambda tool: _each(tool.parameters, _types_as_union))
+        case "inline_references":
+            return _with_tools(fitted, lambda tool: _inlined(tool.parameters))
+        case "no_strict":
+            tools = (replace(t, strict=False) if t.strict else t for t in fitted.request.tools)
+            return fitted.changed("strict", tools=tuple(tools))
+    return fit_strict(fitted, protocol, may_give_up=name == "strict_where_possible")
 
 
 def fit_strict(fitted: Fitted, protocol: str, may_give_up: bool = True) -> Fitted:
@@ -98,11 +119,8 @@ def _in_subset(schema: Mapping[str, Any], protocol: str, may_add_null: bool) -> 
         kinds = kind if isinstance(kind := inner.get("type"), list) else [kind]
         if "object" not in kinds and "properties" not in inner:
             return inner
-        if (
-            inner.get("additionalProperties")
-            or inner.get("additionalProperties") == {}
-            or "patternProperties" in inner
-        ):
+        others = inner.get("additionalProperties")
+        if others or others == {} or "patternProperties" in inner:
             raise _Open
         properties = inner.get("properties", {} if "additionalProperties" in inner else None)
         if not isinstance(properties, dict):
@@ -128,16 +146,14 @@ def _in_subset(schema: Mapping[str, Any], protocol: str, may_add_null: bool) -> 
 
 def _has_several_objects(schema: Mapping[str, Any]) -> bool:
     """Say whether a value must fit several lists of properties. Closed, they would allow none."""
-    inner = [each for key in _UNIONS for each in _members(schema, key)]
-    has_both = "properties" in schema and any(
-        isinstance(e, dict) and "properties" in e for e in inner
-    )
-    return has_both or len(_members(schema, "allOf")) > 1
+    if len(_members(schema, "allOf")) > 1:
+        return True
+    inner = (each for each in _members(schema, *_UNIONS) if isinstance(each, dict))
+    return "properties" in schema and any("properties" in each for each in inner)
 
 
 def _required(schema: Mapping[str, Any]) -> set[str]:
-    names = schema.get("required")
-    return {name for name in names if isinstance(name, str)} if isinstance(names, list) else set()
+    return {name for name in _members(schema, "required") if isinstance(name, str)}
 
 
 def without_nulls(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
@@ -158,12 +174,6 @@ def without_nulls(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
     }
 
 
-def _without_strict(fitted: Fitted, protocol: str) -> Fitted:
-    request = fitted.request
-    tools = tuple(replace(tool, strict=False) if tool.strict else tool for tool in request.tools)
-    return fitted.changed("strict", tools=tools)
-
-
 def _with_plain_tools(fitted: Fitted, protocol: str) -> Fitted:
     """Give each tool a plain object at the root of its schema, which is all that most accept."""
     origin = fitted.request.origin
@@ -179,7 +189,7 @@ def _with_plain_tools(fitted: Fitted, protocol: str) -> Fitted:
     return _with_tools(fitted, plain)
 
 
-def without_keywords(fitted: Fitted, keywords: list[str]) -> Fitted:
+def _without_keywords(fitted: Fitted, keywords: list[str]) -> Fitted:
     """Move keywords into the descriptions, in each tool that is not strict."""
 
     def moved(schema: Object) -> Mapping[str, Any]:
@@ -190,19 +200,10 @@ def without_keywords(fitted: Fitted, keywords: list[str]) -> Fitted:
     return _with_tools(fitted, lambda t: t.parameters if t.strict else _each(t.parameters, moved))
 
 
-def _with_single_types(fitted: Fitted, protocol: str) -> Fitted:
-    """Say a list of types as a union."""
-
-    def as_union(schema: Object) -> Object:
-        if isinstance(schema.get("type"), list) and "anyOf" not in schema:
-            schema["anyOf"] = [{"type": kind} for kind in schema.pop("type")]
-        return schema
-
-    return _with_tools(fitted, lambda tool: _each(tool.parameters, as_union))
-
-
-def _with_references_inlined(fitted: Fitted, protocol: str) -> Fitted:
-    return _with_tools(fitted, lambda tool: _inlined(tool.parameters))
+def _types_as_union(schema: Object) -> Object:
+    if isinstance(schema.get("type"), list) and "anyOf" not in schema:
+        schema["anyOf"] = [{"type": kind} for kind in schema.pop("type")]
+    return schema
 
 
 def _inlined(root: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -215,7 +216,7 @@ def _inlined(root: Mapping[str, Any]) -> Mapping[str, Any]:
             return schema
         if room < 0 or depth > _MAX_DEPTH:  # as any recursive schema would
             raise OverflowError
-        rest = {key: value for key, value in schema.items() if key not in ("$defs", "definitions")}
+        rest = without(schema, ("$defs", "definitions"))
         if "$ref" not in rest:
             return map_inner(rest, lambda inner: inline(inner, depth + 1))
         if not isinstance(target := _referenced(rest, root), dict):
@@ -243,9 +244,8 @@ def _each(schema: Any, change: Callable[[Object], Mapping[str, Any]]) -> Any:
 
 
 def _has_odd_root(tool: Tool) -> bool:
-    return not tool.parameters.keys().isdisjoint(_NOT_AT_A_ROOT) or isinstance(
-        tool.parameters.get("type"), list
-    )
+    root = tool.parameters
+    return isinstance(root.get("type"), list) or not root.keys().isdisjoint(_NOT_AT_A_ROOT)
 
 
 def _with_items(schema: Object) -> Object:
@@ -254,7 +254,7 @@ def _with_items(schema: Object) -> Object:
 
 
 def _as_one_object(root: Mapping[str, Any]) -> Object:
-    """The object has every branch's properties, and requires those that all alternatives do."""
+    """Merge a union into one object, which requires only what every alternative does."""
     forms: dict[str, list[Any]] = {}
     for branch in _branches(root, root):
         if isinstance(properties := branch.get("properties"), dict):
@@ -278,8 +278,7 @@ def _branches(schema: Any, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     while waiting and len(found) < _MAX_BRANCHES:
         if isinstance(branch := waiting.pop(), dict) and id(branch) not in found:
             found[id(branch)] = branch
-            inner = [each for key in _UNIONS for each in _members(branch, key)]
-            waiting += [*inner[::-1], _referenced(branch, root)]
+            waiting += [*reversed(_members(branch, *_UNIONS)), _referenced(branch, root)]
     return [*found.values()]
 
 
@@ -296,8 +295,9 @@ def _always_required(schema: Any, root: Mapping[str, Any], seen: set[int]) -> se
     return names
 
 
-def _members(schema: Mapping[str, Any], key: str) -> list[Any]:
-    return members if isinstance(members := schema.get(key), list) else []
+def _members(schema: Mapping[str, Any], *keys: str) -> list[Any]:
+    """Return the items of the lists at these keys."""
+    return [item for key in keys if isinstance(schema.get(key), list) for item in schema[key]]
 
 
 def _referenced(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
@@ -307,13 +307,3 @@ def _referenced(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
     for step in reference.split("/")[1:]:
         target = target.get(step) if isinstance(target, dict) else None
     return target
-
-
-ADJUSTMENTS: dict[str, Callable[[Fitted, str], Fitted]] = {
-    "tool_schema": _with_plain_tools,
-    "single_types": _with_single_types,
-    "inline_references": _with_references_inlined,
-    "strict": partial(fit_strict, may_give_up=False),
-    "strict_where_possible": fit_strict,
-    "no_strict": _without_strict,
-}

@@ -67,6 +67,7 @@ _UPPER_BOUND = any_of(
     r"[<>≤]|\b(at most|up to|than|or equal|exceed|above|below|between|range|limit|cap|only)",
     r"\bmax(imum)?\b(?! ?tokens)|\bsupports?\b|[\[(][01],|范围|超过|最大|大于|小于",
 )
+_AFTER_AN_UPPER_BOUND = r"[a-z ]*\b(max|limit)\w*\b(?<!s)"
 # "Expected a value >= 16" (OpenAI), "Input should be greater than or equal to 1024" (Anthropic)
 _LOWER_BOUND = (
     r"(>=|at least|minimum\D{0,12}|(must|should) be (greater|larger|more) than\D{0,30})\W*\Z"
@@ -127,7 +128,7 @@ def mark_overflow(error: Error, request: Request) -> None:
 
 
 def may_name_a_limit(error: Error) -> bool:
-    """Errors about a rate or a quota count tokens too, but a lower limit is no cure for them."""
+    """Say whether a change to the request could cure the error. None cures a rate or a quota."""
     return error.kind in ("invalid_request", "context_overflow", "server") or (
         error.kind == "unavailable" and error.status == 500
     )
@@ -139,13 +140,10 @@ def _with_plain_numbers(message: str) -> str:
     text = re.sub(r"\b(code|status|http)\W{1,3}\d+|<\d{3}>", "", text)
     if "invalid params" in text:  # MiniMax ends with its code: "invalid params, ... (2013)"
         text = re.sub(r"\(\d{4}\)", "", text)
-    text = re.sub(r"\b([01])(?:-|\.\.=?)(?=\d{3})", r"[\1, ", text)
-    text = re.sub(
-        r"(?<=[a-z])[:=](?=\d)|(?<=[^\x00-\x7f])(?=\w)|(?<=\w)(?=[^\x00-\x7f])",
-        " ",
-        text,
-        flags=re.ASCII,
-    )
+    text = re.sub(r"\b([01])(?:-|\.\.=?)(?=\d{3})", r"[\1, ", text)  # a range: "1-8192"
+    text = re.sub(r"(?<=[a-z])[:=](?=\d)", " ", text)
+    # Chinese has no spaces around a number.
+    text = re.sub(r"(?a)(?<=[^\x00-\x7f])(?=\w)|(?<=\w)(?=[^\x00-\x7f])", " ", text)
     return re.sub(r"\b(\d{1,4})k\b", r"\g<1>000", text)
 
 
@@ -158,9 +156,7 @@ def _upper_bounds(text: str) -> Iterator[int]:
     """Yield the most that each number allows, if the text beside it makes it an upper bound."""
     for found in re.finditer(rf"(?=\d\d){_NUMBER}", text):
         before, after = text[max(found.start() - 60, 0) : found.start()], text[found.end() :][:20]
-        is_bound = re.search(_UPPER_BOUND, before) or re.match(
-            r"[a-z ]*\b(max|limit)\w*\b(?<!s)", after
-        )
+        is_bound = re.search(_UPPER_BOUND, before) or re.match(_AFTER_AN_UPPER_BOUND, after)
         if is_bound and not re.search(_LOWER_BOUND, before):
             # "from 1 (inclusive) to 65537 (exclusive)" (Vertex), "lower than 8192" (Bedrock)
             is_exclusive = (
