@@ -5,9 +5,11 @@ every property required, and Anthropic accepts hardly any bound. A schema that w
 enforced wherever it can be said in the subset. One that was not does not become so.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 from .._encoding.schemas import (
     anthropic_takes,
@@ -160,8 +162,10 @@ def without_nulls(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
     """Take out the nulls that stand for arguments which the original schema left optional."""
     branches = _branches(schema, root) if isinstance(value, dict | list) else []
     if isinstance(value, list):
-        items = {"anyOf": [branch.get("items") for branch in branches]}
-        return [without_nulls(item, items, root) for item in value]
+        return [
+            without_nulls(item, {"anyOf": [_item_at(index, each) for each in branches]}, root)
+            for index, item in enumerate(value)
+        ]
     objects = (branch for branch in branches if isinstance(branch.get("properties"), dict))
     if not (fitting := [each for each in objects if value.keys() <= each["properties"].keys()]):
         return value
@@ -172,6 +176,12 @@ def without_nulls(value: Any, schema: Any, root: Mapping[str, Any]) -> Any:
         for name, item in value.items()
         if item is not None or name in required
     }
+
+
+def _item_at(index: int, array: Mapping[str, Any]) -> Any:
+    """Return the schema of an array's item. A tuple has one for each position."""
+    prefix = array.get("prefixItems")
+    return prefix[index] if isinstance(prefix, list) and index < len(prefix) else array.get("items")
 
 
 def _with_plain_tools(fitted: Fitted, protocol: str) -> Fitted:
@@ -301,9 +311,16 @@ def _members(schema: Mapping[str, Any], *keys: str) -> list[Any]:
 
 
 def _referenced(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
-    if not isinstance(reference := schema.get("$ref"), str) or not reference.startswith("#"):
+    """Return what a `$ref` points at, if it is a JSON Pointer into this schema (RFC 6901)."""
+    if not isinstance(reference := schema.get("$ref"), str):
         return None
-    target: Any = root
-    for step in reference.split("/")[1:]:
-        target = target.get(step) if isinstance(target, dict) else None
+    start, *steps = unquote(reference).split("/")
+    target: Any = root if start == "#" else None
+    for step in steps:
+        if isinstance(target, dict):
+            target = target.get(step.replace("~1", "/").replace("~0", "~"))
+        elif isinstance(target, list) and re.fullmatch("[0-9]{1,9}", step):
+            target = target[int(step)] if int(step) < len(target) else None
+        else:
+            return None
     return target

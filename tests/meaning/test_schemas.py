@@ -188,6 +188,37 @@ async def test_a_strict_tools_optional_arguments_become_nullable_and_nulls_are_t
     assert "".join(e.arguments for e in events if isinstance(e, ToolCallDelta)) == call.arguments
 
 
+ROW = object_of("id", id=TEXT, tag=TEXT)
+
+
+@pytest.mark.parametrize(
+    ("rows", "definitions"),
+    [
+        ({"prefixItems": [ROW]}, {}),
+        ({"items": {"$ref": "#/$defs/Page%3CRow%3E"}}, {"Page<Row>": ROW}),
+        ({"items": {"$ref": "#/$defs/api~1row~0"}}, {"api/row~": ROW}),
+        ({"items": {"$ref": "#/$defs/cell/anyOf/1"}}, {"cell": {"anyOf": [TEXT, ROW]}}),
+    ],
+    ids=["tuple", "percent-encoded", "escaped", "index"],
+)
+async def test_nulls_are_taken_out_wherever_the_schema_has_the_object(rows, definitions):
+    schema = object_of("rows", rows={"type": "array", **rows}) | {"$defs": definitions}
+    call = ToolCall("c", "job", json.dumps({"rows": [{"id": "a", "tag": None}]}))
+    backend = Backend("chat", needs_closed(Reply(calls=[call])))
+    answer = await backend.ask(HI.replace(tools=[Tool("job", "", schema, strict=True)]))
+    assert answer.calls[0].json() == {"rows": [{"id": "a"}]}
+
+
+async def test_a_reference_to_an_anchor_does_not_count_as_one_to_the_root():
+    schema = object_of("next", next={"$ref": "#row"}, tag=TEXT)
+    schema["$defs"] = {"row": object_of("tag", tag={"type": ["string", "null"]})}
+    schema["$defs"]["row"]["$anchor"] = "row"
+    call = ToolCall("c", "job", json.dumps({"next": {"tag": None}, "tag": None}))
+    backend = Backend("chat", needs_closed(Reply(calls=[call])))
+    answer = await backend.ask(HI.replace(tools=[Tool("job", "", schema, strict=True)]))
+    assert answer.calls[0].json() == {"next": {"tag": None}}
+
+
 async def test_only_all_gives_up_strictness_for_a_schema_that_cannot_be_closed():
     request = HI.replace(tools=[Tool("job", "", object_of(env={"type": "object"}), strict=True)])
     assert (await Backend("chat", needs_closed(None)).fail(request)).server_message == NOT_CLOSED
