@@ -4,10 +4,10 @@ A client sends what `next_request()` gives, and reports back with `accepted(resp
 `shrinks_after(error)`, until `is_done`.
 """
 
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ._encoding.body import Body
@@ -17,7 +17,7 @@ from ._http.embeddings import EmbeddingRequest
 from ._values.checks import check_name, check_number, each
 from ._values.embeddings import Embeddings
 from ._values.errors import Error
-from ._values.jsontext import present, well_formed
+from ._values.jsontext import compact, present, well_formed
 from ._values.tokens import count_words
 from ._values.usage import Usage
 
@@ -71,8 +71,7 @@ class Embedder:
             batch.append(text)
         self._request = request = self._request._replace(texts=batch)
         fields = with_defaults(present(self._api.write(request)), self._extra)
-        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
-        return self._api.url(request), Body((text.encode(errors="backslashreplace"),))
+        return self._api.url(request), Body((compact(fields).encode(errors="backslashreplace"),))
 
     def shrinks_after(self, error: Error) -> bool:
         """If the server refused the last request for its size, halve the batches and say so."""
@@ -99,9 +98,8 @@ class Embedder:
         entries, tokens = self._api.read(response)
         texts, dimensions = self._request.texts, self._request.dimensions
         if len(entries) != len(texts):
-            raise Error(
-                "protocol", f"the server sent {len(entries)} vectors for {len(texts)} texts"
-            )
+            detail = f"the server sent {len(entries)} vectors for {len(texts)} texts"
+            raise Error("protocol", detail)
         vectors = [*map(_read_vector, entries)]
         if len({*map(len, self._vectors[:1] + vectors)}) > 1:
             raise Error("protocol", "the server sent vectors of different lengths")
@@ -122,16 +120,14 @@ class Embedder:
 
 def _read_vector(entry: object) -> list[float]:
     if isinstance(entry, list) and entry and {*map(type, entry)} <= {float, int}:
-        try:
+        with suppress(OverflowError):  # an integer may be too large for a float
             if all(map(math.isfinite, entry)):
                 return [*map(float, entry)]
-        except OverflowError:
-            pass
     raise Error("protocol", "an embedding is not a list of finite numbers")
 
 
 def _shows_a_cut(texts: Iterable[str], tokens: int) -> bool:
-    """Say whether the count proves that a server which cannot be told not to cut has done so.
+    """Say whether the server's count of tokens proves that it silently cut a long text.
 
     A word takes at least one token, so a count below half the words is too low. But a count below
     what even the smallest model would have read is no real count, and proves nothing.

@@ -55,9 +55,10 @@ class Option:
 
 
 def _at(**paths: str) -> dict[str, str]:
-    """`openai` stands for both of OpenAI's protocols.
+    """Return an option's path on each protocol. Three keywords are abbreviations.
 
-    `config` is a key in Gemini's `generationConfig`, and `options` one in Ollama's `options`.
+    `openai` stands for both of OpenAI's protocols. `config` is a key in Gemini's
+    `generationConfig`, and `options` is one in Ollama's `options`.
     """
     if shared := paths.pop("openai", None):
         paths = {"chat": shared, "responses": shared, **paths}

@@ -4,7 +4,8 @@ Each protocol has a table of these rules. Such an adjustment changes only what s
 request or sent back from an earlier answer. Those that change the request itself are the same on
 every protocol, and are in `_fitting`.
 
-An adjustment is a string: its name, and perhaps a colon and a parameter.
+An adjustment is a string: its name, and perhaps a colon and a parameter. An *echo* is the opaque
+data of an earlier answer's part, which goes back to the server.
 """
 
 import re
@@ -59,7 +60,7 @@ _ACTION = "action"  # an object in a hosted tool's item, whose fields differ bet
 class Rule:
     """If a refusal's message matches `says`, and not `unless`, make the adjustment `name`.
 
-    A rule with `fields` is for those that the function finds: its adjustments are `name:field`.
+    `fields` finds the fields that the message blames. Each gets an adjustment, `name:field`.
     """
 
     name: str
@@ -119,7 +120,7 @@ def _fields_of(echo: Mapping[str, Any]) -> Iterator[str]:
 
 
 def echoed_fields_named(message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
-    """A field is named in quotes, at the end of a path, or after a word such as "field"."""
+    """Return the echoed fields that a message names in quotes, in a path, or after "field"."""
     before = r"['\"`./]|\]: |\b(?:field|parameter|property|key|argument)s?:? "
     named = re.findall(rf"(?:{before})(\w{{1,64}})\b(?![.\[]\w)", message)
     echoed = {field for echo in echoes for field in _fields_of(echo)}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from .._values.jsontext import Object
+from .._values.jsontext import Object, without
 from .._values.request import Schema, Tool
 
 # Says whether a vendor takes a keyword with this value.
@@ -29,7 +29,7 @@ _LOOKAROUND_OR_BACKREFERENCE = r"\(\?(<?[=!]|P=)|\\[1-9]"
 
 
 def openai_takes(keyword: str, value: Any) -> bool:
-    """For both of OpenAI's protocols."""
+    """Say whether strict mode takes a keyword, on both of OpenAI's protocols."""
     if keyword == "pattern":
         return not re.search(_LOOKAROUND_OR_BACKREFERENCE, str(value))
     return keyword in _BOUNDS or is_common_format(keyword, value)
@@ -48,22 +48,21 @@ def is_common_format(keyword: str, value: Any) -> bool:
 def fit(holder: Schema | Tool, takes: Takes, reshape: Reshape = dict) -> Mapping[str, Any]:
     """Return the JSON Schema to send. A bound that the vendor rejects moves to the description.
 
-    That is only for a schema made from a type, which checks the answer afterwards. Such a one is
-    strict and has a title. Any other is sent as it is, since nothing else would keep its bounds.
+    That is done only to a schema that was made from a type, since the type checks the answer
+    afterwards. Such a schema is strict and has a title. Any other is sent as it is, because
+    nothing else would enforce its bounds.
     """
     schema = holder.schema if isinstance(holder, Schema) else holder.parameters
     return with_keywords(schema, takes, reshape) if holder.strict and "title" in schema else schema
 
 
 def tool_parameters(schema: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Servers refuse a tool whose schema lacks `type` or `properties`, as many of MCP's do."""
+    """Add the `type` and `properties` that servers require, and that many MCP tools lack."""
     kind = schema.get("type")
     if kind and (kind != "object" or schema.get("properties") is not None):
         return schema
-    return {"type": None, **schema} | {
-        "type": "object",
-        "properties": schema.get("properties") or {},
-    }
+    properties = schema.get("properties") or {}
+    return {"type": "object", **without(schema, ("type",)), "properties": properties}
 
 
 def map_inner(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Object:

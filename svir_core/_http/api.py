@@ -66,7 +66,7 @@ class HttpApi:
         return None
 
     def with_advice(self, error: Error) -> Error:
-        """Add to an error what helps on this protocol, and return it."""
+        """Add this protocol's advice to an error's detail, and return the error."""
         if error.kind == "context_overflow" and self.overflow_advice not in error.detail:
             error.detail += f"; {self.overflow_advice}"
             error.args = error.kind.value, error.detail
@@ -76,12 +76,9 @@ class HttpApi:
         """Return the models on a page of the list, and the cursor of the next page if any."""
         top = page if isinstance(page, dict) else {"data": page}
         entries = top.get("data", False)
-        # Ollama sends null when it has no models.
-        if entries is None:
-            entries = []
-        if not isinstance(entries, list):
+        if not isinstance(entries, list | None):  # Ollama sends null when it has no models
             raise no_list_of_models()
-        models = [_read_model(entry) for entry in entries]
+        models = [_read_model(entry) for entry in entries or ()]
         if top.get("has_more") is not True:
             return models, None
         if not isinstance(last := top.get("last_id"), str) or not last:

@@ -50,11 +50,10 @@ class GoogleApi(HttpApi):
         return extend_url(base._replace(path=path), self.path.format(model=name), alt=self.alt)
 
     def names_a_resource(self, model: str) -> bool:
+        if re.fullmatch(f"{_FULL_NAME}|{_TUNED_NAME}", model, re.ASCII):
+            return True
         named = re.fullmatch(_OF_A_PUBLISHER, model, re.ASCII)
-        is_other_publisher = bool(named and named[1] not in ("google", "anthropic"))
-        return is_other_publisher or bool(
-            re.fullmatch(f"{_FULL_NAME}|{_TUNED_NAME}", model, re.ASCII)
-        )
+        return bool(named and named[1] not in ("google", "anthropic"))
 
     def key_header_at(self, base: SplitResult) -> str:
         vertex = re.search(_ON_VERTEX, base.path)

@@ -13,7 +13,7 @@ _BEFORE_A_MESSAGE = any_of(
     r"\b(error|said|returned|responded with):?|\bmessage=|\A",
 )
 _WRAPPED_MESSAGE = rf"""{_BEFORE_A_MESSAGE}\s?b?\\?["']"""
-# One that is never closed runs to the end. If it could fail, each quote would cost a new scan.
+# A quotation that is never closed runs to the end, or each quote mark would cost a new scan.
 _QUOTATION = r"(?<!\w)" + any_of(
     r'"(?:[^"\\]|\\.?)*+"?',
     r"'(?:[^']|(?<=\w)'(?=\w))*+'?",

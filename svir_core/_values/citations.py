@@ -103,7 +103,7 @@ def _gemini_citations(text: str, extra: _Json) -> Iterator[Citation]:
 
 
 def _span_in_bytes(segment: _Json, text: str, encoded: bytes) -> tuple[int, ...]:
-    """Gemini counts UTF-8 bytes, and leaves out a 0. A segment's own text settles any doubt."""
+    """Convert Gemini's span of UTF-8 bytes. If that is not the segment's text, search for it."""
     span = _checked(segment.get("startIndex", 0), segment.get("endIndex"), len(encoded))
     span = tuple(len(encoded[:index].decode(errors="ignore")) for index in span)
     cited = _string(segment, "text")

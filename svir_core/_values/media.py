@@ -53,7 +53,6 @@ _FILE_TYPES = IMAGE_TYPES | {
     ".webm": "video/webm",
 }
 
-SIGNATURE_BYTES = 16
 # Only signatures that decide the type. A ZIP archive, for one, may be any of many documents.
 _SIGNATURES = {
     rb"\x89PNG": "image/png",
@@ -69,25 +68,25 @@ _SIGNATURES = {
 }
 
 
-def type_by_content(data: bytes) -> str | None:
-    start = data[:SIGNATURE_BYTES]
-    matches = (kind for pattern, kind in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL))
+def _type_by_content(data: bytes) -> str | None:
+    matches = (kind for pattern, kind in _SIGNATURES.items() if re.match(pattern, data, re.DOTALL))
     return next(matches, None)
 
 
 def image_type(data: bytes, label: str) -> str:
-    """Tools often mislabel a screenshot, and servers refuse an image whose label is wrong."""
-    found = type_by_content(data)
+    """Return an image's true type, or else `label`. Servers refuse a mislabelled screenshot."""
+    found = _type_by_content(data)
     return found if found and found.startswith("image/") else label
 
 
 def document_type(start: bytes, label: str) -> str:
-    """`start` is the file, or its beginning. One of no known type may still be plain text."""
-    if label == UNKNOWN_TYPE and not type_by_content(start):
+    """Return a file's true type by its `start`, or else `label`. An unknown file may be text."""
+    found = _type_by_content(start)
+    if label == UNKNOWN_TYPE and not found:
         with suppress(UnicodeDecodeError):
             if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(start):
                 return "text/plain"
-    return type_by_content(start) or label
+    return found or label
 
 
 def type_by_name(name: str) -> str | None:

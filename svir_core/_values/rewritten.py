@@ -44,7 +44,7 @@ def without_old_text(completion: Completion, old_parts: Sequence[AnswerPart]) ->
 
 
 def may_repeat_reasoning(part: object) -> TypeGuard[Opaque]:
-    """Some chat servers repeat the reasoning in a part of its own.
+    """Say whether this is an opaque part in which a chat server may repeat the reasoning.
 
     Other opaque parts, such as a hosted tool's result, must go back to the server.
     """

@@ -76,7 +76,7 @@ _CLASSES: dict[str, type] = {}
 
 
 def stored_as(tag: str) -> Callable[[type[T]], type[T]]:
-    """Make the decorated class that of the stored objects whose `type` is `tag`."""
+    """Return a decorator that registers a class for the stored objects whose `type` is `tag`."""
 
     def register(cls: type[T]) -> type[T]:
         _CLASSES[tag] = cls
@@ -101,7 +101,7 @@ def store(value: object) -> dict[str, Any]:
 
 
 def _store(value: object) -> Any:
-    """An answer with logprobs has millions of values, so the most common kinds are tried first."""
+    # An answer with logprobs has millions of values, so the most common kinds are tried first.
     kind: type = type(value)
     if kind is str or value is None:
         return value

@@ -20,7 +20,7 @@ class _Pieces(list[str]):
 
 
 class PartialArguments:
-    """Paths may come in any order, so there is no JSON text until the call has ended."""
+    """The arguments so far. Paths may come in any order, so there is no JSON until the end."""
 
     def __init__(self) -> None:
         self._root: Object = {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._encoding.context import EncodingContext, arguments_object, attachments_as_parts, only_text
 from .._encoding.rules import CALL_IDS
 from .._values.jsontext import Object, parse_to_send, present, without
-from .._values.media import IMAGE_TYPES, PDF
+from .._values.media import PDF, type_by_url
 from .._values.parts import (
     Document,
     Image,
@@ -28,13 +28,13 @@ SIGNATURE = "thoughtSignature"
 CONTINUATION = "continuationToken"
 STAND_IN_SIGNATURE = "stand_in_signature"  # the name of an adjustment
 # The signature that Google prescribes for a tool call that Gemini did not make.
-STAND_IN = "skip_thought_signature_validator"
+_STAND_IN = "skip_thought_signature_validator"
 
 _Written = Mapping[str, Any]
 
 
 class _Call(NamedTuple):
-    """What a result needs of its call."""
+    """What a tool result needs to know of its tool call."""
 
     number: int  # in the whole history
     fields: Object  # its name, and its id if Gemini gave it one
@@ -52,11 +52,9 @@ def write_history(request: Request, context: EncodingContext) -> Object:
         messages.pop()
 
     history = _History(context)
-    if context.unchanged:
-        history.remember_calls(
-            m for kept in context.unchanged for m in messages[kept.start : kept.end]
-        )
-    instruction = history.said(system)
+    for kept in context.unchanged:
+        history.remember_calls(messages[kept.start : kept.end])
+    instruction = history.write_parts(system)
     return {
         "systemInstruction": {"parts": instruction} if instruction else None,
         "contents": context.history(messages, history.contents, opening),
@@ -65,6 +63,7 @@ def write_history(request: Request, context: EncodingContext) -> Object:
 
 
 def _continuation(message: Message, context: EncodingContext) -> object:
+    """Return the token of a paused answer, or else a false value."""
     last = message.parts[-1] if message.parts else None
     return isinstance(last, Opaque) and context.own(last).get(CONTINUATION)
 
@@ -74,43 +73,45 @@ class _History:
         self._context = context
         self._calls: dict[str, deque[_Call]] = {}  # by svir's id, which two may share
         self._call_count = 0
-        self._contents: list[Object] = []
 
     def remember_calls(self, messages: Iterable[Message]) -> None:
-        """Note the calls in messages that are not written here, whose results may be."""
-        for call in (call for message in messages for call in message.calls):
-            id = self._context.own(call.opaque).get("functionCall", {}).get("id")
-            self._calls[call.id] = deque(
-                [_Call(self._call_count, present({"name": call.name, "id": id}))]
-            )
-            self._call_count += 1
+        """Note the tool calls in messages that are not written here, since their results may be."""
+        for message in messages:
+            for call in message.calls:
+                self._calls[call.id] = deque()
+                self._remember(call, self._context.own(call.opaque).get("functionCall", {}))
+
+    def _remember(self, call: ToolCall, function: _Written) -> None:
+        fields = present({"name": call.name, "id": function.get("id")})
+        self._calls[call.id].append(_Call(self._call_count, fields))
+        self._call_count += 1
 
     def contents(self, messages: Iterable[Message]) -> list[Object]:
-        """A step's calls must be in one content, and so must its results."""
-        self._contents = []
+        """Write the messages. An answer's tool calls share one content, and so do their results."""
+        contents: list[Object] = []
+
+        def add(role: str, parts: list[_Written]) -> None:
+            if role == "model" and contents and contents[-1]["role"] == role:
+                contents[-1]["parts"] += parts
+            elif parts:  # a content without any is refused
+                contents.append({"role": role, "parts": parts})
+
         for role, group in groupby(messages, attrgetter("role")):
             run = [*group]
             if len(run) == 1 and (text := only_text(run[0])):
-                self._add("model" if role == "assistant" else "user", [{"text": text}])
+                add("model" if role == "assistant" else "user", [{"text": text}])
             elif role == "assistant":
-                self._add("model", self._answer([part for each in run for part in each.parts]))
+                add("model", self._answer([part for each in run for part in each.parts]))
             elif role == "tool":
                 for written in self._results([part for each in run for part in each.parts]):
-                    self._add("user", written)
+                    add("user", written)
             else:  # there is no role for a later system message
                 for message in run:
-                    self._add("user", self.said(message.parts))
-        return self._contents
+                    add("user", self.write_parts(message.parts))
+        return contents
 
-    def _add(self, role: str, parts: list[_Written]) -> None:
-        contents = self._contents
-        if role == "model" and contents and contents[-1]["role"] == role:
-            contents[-1]["parts"] += parts
-        elif parts:  # a content without any is refused
-            contents.append({"role": role, "parts": parts})
-
-    def said(self, parts: Iterable[Part]) -> list[_Written]:
-        """Write what a user or a system says."""
+    def write_parts(self, parts: Iterable[Part]) -> list[_Written]:
+        """Write the parts of a user's or a system's message."""
         written = (self._part(part, self._context.own(opaque_of(part))) for part in parts)
         return list(filter(None, written))
 
@@ -128,7 +129,7 @@ class _History:
             if isinstance(part, ToolCall):
                 written.append(self._call(part, echo))
                 if needs_signature and SIGNATURE not in echo:
-                    written[-1] = {**written[-1], SIGNATURE: STAND_IN}
+                    written[-1] = {**written[-1], SIGNATURE: _STAND_IN}
                 needs_signature = is_foreign  # of its own calls, Gemini signs only the first
             elif CONTINUATION not in echo:
                 written.append(self._part(part, echo))
@@ -161,15 +162,11 @@ class _History:
         return {"fileData": {"mimeType": part.media_type or usual, "fileUri": part.url}}
 
     def _call(self, call: ToolCall, echo: _Written) -> Object:
-        written = self._join(
-            {"functionCall": {"name": call.name, "args": arguments_object(call)}}, echo
-        )
-        function = written["functionCall"]
+        function = {"name": call.name, "args": arguments_object(call)}
+        written = self._join({"functionCall": function}, echo)
         if CALL_IDS in self._context.adjustments:
             function.pop("id", None)
-        fields = present({"name": call.name, "id": function.get("id")})
-        self._calls[call.id].append(_Call(self._call_count, fields))
-        self._call_count += 1
+        self._remember(call, function)
         return written
 
     def _results(self, parts: Sequence[Part]) -> tuple[list[_Written], list[_Written]]:
@@ -185,13 +182,13 @@ class _History:
             function = response["functionResponse"]
             function["response"] = _response(result, is_json="response" in function)
             if "parts" in function:  # which only the newer models take
-                function["parts"] = [*function["parts"], *self.said(result.attachments)]
+                function["parts"] = [*function["parts"], *self.write_parts(result.attachments)]
             elif result.attachments:
                 attached += attachments_as_parts(result, f"{result.call_id} ({function['name']})")
             written.append(response)
         if len(results) < len(parts):
-            written += self.said(part for part in parts if isinstance(part, Opaque))
-        return written, self.said(attached) if attached else []
+            written += self.write_parts(part for part in parts if isinstance(part, Opaque))
+        return written, self.write_parts(attached) if attached else []
 
     def _call_of(self, result: ToolResult) -> _Call:
         calls = self._calls.get(result.call_id)
@@ -203,22 +200,21 @@ class _History:
         """Add opaque data, also inside the object that holds the part's content."""
         if not own:
             return fields
-        inner = {key for key in fields if type(fields[key]) is dict}
-        for key in inner:
-            if isinstance(own.get(key), dict):
-                self._context.join(fields[key], own[key])
+        for key, inner in fields.items():
+            if type(inner) is dict and isinstance(own.get(key), dict):
+                self._context.join(inner, own[key])
                 own = without(own, (key,))
         return self._context.join(fields, own)
 
 
 def _response(result: ToolResult, is_json: bool) -> Object:
-    """A result stays a string unless it asks otherwise: a key such as `$ref` in it is refused."""
+    """Send a result as a string unless it came as JSON, since Gemini refuses keys like `$ref`."""
     if is_json and isinstance(whole := parse_to_send(result.content), dict):
         return whole
     return {"error" if result.is_error else "output": result.content}
 
 
 def type_of_url(url: str) -> str:
-    """Gemini wants a type with a URL, and svir fetches nothing. JPEG is the likeliest."""
-    path = url.partition("#")[0].partition("?")[0]
-    return IMAGE_TYPES.get(path[path.rfind(".") :].lower(), "image/jpeg")
+    """Guess an image's type from its URL, since Gemini requires one. JPEG is the likeliest."""
+    media_type = type_by_url(url) or ""
+    return media_type if media_type.startswith("image/") else "image/jpeg"

@@ -54,9 +54,8 @@ class GoogleEmbeddings(EmbeddingApi):
         tokens = count(response, "usageMetadata", "promptTokenCount")
         if "predictions" in response:
             entries = [field(p, "embeddings", dict) or {} for p in objects(response, "predictions")]
-            tokens = (
-                sum(count(entry, "statistics", "token_count") or 0 for entry in entries) or None
-            )
+            counts = (count(entry, "statistics", "token_count") for entry in entries)
+            tokens = sum(filter(None, counts)) or None
         elif "embedding" in response:
             entries = [field(response, "embedding", dict) or {}]
         else:

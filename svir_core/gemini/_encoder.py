@@ -51,7 +51,7 @@ def _write(request: Request, context: EncodingContext) -> Object:
 
 
 def camel_case(key: str) -> str:
-    """Google accepts `snake_case` too."""
+    """Return a key in camel case. Google accepts each in `snake_case` too."""
     return re.sub(r"(?<=[a-z])_([a-z])", lambda found: found[1].upper(), key) if "_" in key else key
 
 
@@ -60,7 +60,7 @@ def _usual_spelling(key: str) -> str:
     return "responseJsonSchema" if key in ("responseSchema", "responseFormat") else key
 
 
-FORMAT = RequestFormat(
+_FORMAT = RequestFormat(
     protocol="gemini",
     write=_write,
     fixed={"stream": None, "n": None},
@@ -78,7 +78,7 @@ FORMAT = RequestFormat(
 class Encoder(BaseEncoder):
     """Turns requests into Gemini bodies. The model's name is in the URL, and not in them."""
 
-    format = FORMAT
+    format = _FORMAT
 
 
 def _generation_config(request: Request, context: EncodingContext) -> Object:
@@ -105,20 +105,16 @@ def _object_at(source: Mapping[str, Any], key: str) -> Mapping[str, Any]:
 def _thinking(
     request: Request, context: EncodingContext, extra: Mapping[str, Any]
 ) -> Object | None:
-    """A level and a budget together are refused, so one in `extra` stands for the effort."""
+    """Write the effort, unless `extra` has a level or a budget. Gemini refuses both together."""
     effort = None if REASONING_EFFORT in context.adjustments else request.reasoning_effort
     if effort is None or "thinkingLevel" in extra or "thinkingBudget" in extra:
         return None
-    as_level = takes_levels(request.model) and THINKING_BUDGET not in context.adjustments
-    config = thinking_config(effort, as_level)
-    return without(config, extra)
+    takes_levels = not re.search(r"gemini-[12]\.", request.model)
+    as_level = takes_levels and THINKING_BUDGET not in context.adjustments
+    return without(_thinking_config(effort, as_level), extra)
 
 
-def takes_levels(model: str) -> bool:
-    return not re.search(r"gemini-[12]\.", model)
-
-
-def thinking_config(effort: str, as_level: bool) -> Object:
+def _thinking_config(effort: str, as_level: bool) -> Object:
     if effort == "none":
         return {"thinkingBudget": 0}
     if not as_level:

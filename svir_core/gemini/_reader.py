@@ -81,7 +81,7 @@ class GeminiReader(Reader):
         return repeat if repeat and not has_others and len(event["candidates"]) == 1 else None
 
     def read_whole(self, body: Any) -> Ending | None:
-        """Without `alt=sse`, the events come as one array."""
+        """Read a whole answer, or the array in which the events come without `alt=sse`."""
         events = body if isinstance(body, list) else [body]
         if not all(isinstance(event, dict) for event in events):
             raise no_answer()
@@ -107,9 +107,7 @@ class GeminiReader(Reader):
             if token := field(answer.extra, CONTINUATION, str):
                 answer.begin_opaque({CONTINUATION: token})
             else:
-                ending.finish = (
-                    FinishReason.LENGTH
-                )  # without a token, the answer cannot be continued
+                ending.finish = FinishReason.LENGTH  # the answer cannot be continued
         return ending
 
     read_done_marker = read_end_of_input  # which some relays add
@@ -162,7 +160,7 @@ class GeminiReader(Reader):
     def _read_reason(self, candidate: Object) -> None:
         raw = field(candidate, "finishReason", str)
         if raw in _FAILURES:
-            message = clip(": ".join(filter(None, [raw, field(candidate, "finishMessage", str)])))
+            message = _message(raw, field(candidate, "finishMessage", str))
             is_by_chance = raw.startswith(("MALFORMED", "UNEXPECTED"))  # so asking again may work
             raise Error("server", _FAILURES[raw], retryable=is_by_chance, server_message=message)
         if raw and raw != "FINISH_REASON_UNSPECIFIED":
@@ -209,9 +207,13 @@ def _grown(old: Any, new: Any) -> Any:
 def _raise_if_blocked(feedback: Object) -> None:
     reason = field(feedback, "blockReason", str)
     if reason and not reason.endswith("_UNSPECIFIED"):
-        message = ": ".join(filter(None, [reason, field(feedback, "blockReasonMessage", str)]))
+        message = _message(reason, field(feedback, "blockReasonMessage", str))
         detail = "the server's filter refused the prompt"
-        raise Error("content_filter", detail, server_message=clip(message))
+        raise Error("content_filter", detail, server_message=message)
+
+
+def _message(reason: str, explanation: str | None) -> str | None:
+    return clip(f"{reason}: {explanation}" if explanation else reason)
 
 
 class Decoder(BaseDecoder):

@@ -12,7 +12,7 @@ from .._values.jsontext import Object, count, field, well_formed
 
 class _OllamaApi(HttpApi):
     def base_url(self, given: SplitResult) -> SplitResult:
-        """The URL that was used with OpenAI's protocol, which ends in `/v1`, works too."""
+        """Return the server's root, also for a URL of its OpenAI endpoint, which ends in `/v1`."""
         return given._replace(path=re.sub(r"/(v1|api(/chat)?)\Z", "", given.path.rstrip("/")))
 
     def models_url(self, base: SplitResult, cursor: str | None) -> str:

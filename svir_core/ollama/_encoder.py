@@ -91,10 +91,8 @@ def _tool(tool: Tool, context: EncodingContext) -> Object:
         "description": tool.description or None,
         "parameters": _with_objects_only(tool_parameters(tool.parameters)),
     }
-    return {
-        "type": "function",
-        "function": context.join(present(function), context.own(tool.opaque)),
-    }
+    written = context.join(present(function), context.own(tool.opaque))
+    return {"type": "function", "function": written}
 
 
 def _with_objects_only(schema: Any) -> Any:
@@ -115,7 +113,8 @@ class _History:
         self._names = {call.id: call.name for answer in answers for call in answer.calls}
 
     def write(self, messages: Sequence[Message]) -> Iterator[Mapping[str, Any]]:
-        attached: list[Part] = []  # to results, between which nothing may come
+        # Nothing may come between tool results, so their attachments follow the last of them.
+        attached: list[Part] = []
         for message in messages:
             if attached and message.role != "tool":
                 yield self._message("user", attached)
@@ -137,7 +136,7 @@ class _History:
             yield self._message("user", attached)
 
     def _message(self, role: str, parts: Sequence[Part], joint: str = "\n\n") -> Object:
-        """A message has one text, and its images in a list beside it."""
+        """Write a message, which has one text and a list of images. `joint` joins its texts."""
         context = self._context
         if len(parts) == 1 and isinstance(parts[0], Opaque) and "role" in context.own(parts[0]):
             return dict(parts[0].data)  # a whole message, in a role that svir does not have

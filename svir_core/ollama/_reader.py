@@ -33,17 +33,17 @@ FINISHES = {
     # A request without messages only loads or unloads its model.
     "load": FinishReason.STOP,
     "unload": FinishReason.STOP,
-    # Ollama has no filter, but a gateway must not pass another server's filtered answer for whole.
+    # Ollama has no filter, but a gateway has to say that another server filtered an answer.
     "content_filter": FinishReason.CONTENT_FILTER,
     "refusal": FinishReason.REFUSAL,
 }
 COUNTS = ("prompt_eval_count", "eval_count")
 _USAGE_KEYS = (*COUNTS, "total_duration", "load_duration", "prompt_eval_duration", "eval_duration")
-CONTENT_KEYS = ("content", "thinking", "images", "tool_calls")
+_CONTENT_KEYS = ("content", "thinking", "images", "tool_calls")
 
 _PLAIN_KEYS = frozenset({"model", "created_at", "message", "done"})
 _EVENT_KEYS = _PLAIN_KEYS | {"done_reason", "logprobs", *_USAGE_KEYS}
-_MESSAGE_KEYS = frozenset({"role", *CONTENT_KEYS})
+_MESSAGE_KEYS = frozenset({"role", *_CONTENT_KEYS})
 
 
 class OllamaReader(Reader):
@@ -86,7 +86,7 @@ class OllamaReader(Reader):
         messages = only_objects([event.get("message") for event in events])
         return {
             "response": latest(without(event, ("message", "logprobs")) for event in events),
-            "message": joined(without(message, CONTENT_KEYS) for message in messages),
+            "message": joined(without(message, _CONTENT_KEYS) for message in messages),
             "calls": [call for each in messages for call in only_objects(each.get("tool_calls"))],
         }
 

@@ -27,8 +27,8 @@ from .._values.parts import Document, Image, Opaque, Part, Reasoning, Text, Tool
 from .._values.request import Message, Request, Schema, Tool
 from ._tools import call_item, choice_of, declaration_of, join_declarations
 
-LOGPROBS, ENCRYPTED_REASONING = "message.output_text.logprobs", "reasoning.encrypted_content"
-_LONGEST_ID = 64  # of a call, at OpenAI
+LOGPROBS = "message.output_text.logprobs"
+_LONGEST_ID = 64  # of a tool call, at OpenAI
 _ONLY_FOR_OUTPUT = ("created_by", "parsed", "parsed_arguments")
 _EMPTY_REASONING = {
     "type": "reasoning",
@@ -70,8 +70,8 @@ def _write(request: Request, context: EncodingContext) -> Object:
         "model": request.model,
         "instructions": request.system,
         "input": context.history(request.messages, partial(_input, context)),
-        "tools": write_tools(request, context) or None,
-        "tool_choice": write_tool_choice(request, context),
+        "tools": _tools(request, context) or None,
+        "tool_choice": _tool_choice(request, context),
         "parallel_tool_calls": request.parallel_tool_calls,
         "text": _text(request.response_format),
         **context.options(request),
@@ -103,10 +103,8 @@ def _reasoning_options(request: Request, context: EncodingContext) -> Object:
     if not isinstance(own, dict):
         return {}
     wants_text = context.asks_for_thinking(request) and request.reasoning_effort != "none"
-    summary = (
-        "auto" if wants_text and own.keys().isdisjoint(("summary", "generate_summary")) else None
-    )
-    return present({"effort": context.effort(request), "summary": summary})
+    adds_summary = wants_text and own.keys().isdisjoint(("summary", "generate_summary"))
+    return present({"effort": context.effort(request), "summary": "auto" if adds_summary else None})
 
 
 def _is_stateless(context: EncodingContext) -> bool:
@@ -120,16 +118,16 @@ def _include(request: Request, context: EncodingContext) -> list[str]:
         return wanted
     is_left_out = context.is_bare or "encrypted_reasoning" in context.adjustments
     if _is_stateless(context) and not is_left_out:
-        wanted.append(ENCRYPTED_REASONING)
+        wanted.append("reasoning.encrypted_content")
     return [name for name in wanted if name not in own]
 
 
-def write_tools(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
+def _tools(request: Request, context: EncodingContext) -> list[Mapping[str, Any]]:
     search = [{"type": "web_search"}] if context.lacks_search_tool(request) else []
     return join_declarations([*(_tool(tool, context) for tool in request.tools), *search])
 
 
-def write_tool_choice(request: Request, context: EncodingContext) -> Object | str | None:
+def _tool_choice(request: Request, context: EncodingContext) -> Object | str | None:
     if not isinstance(choice := request.tool_choice, Tool):
         return choice
     return choice_of(choice.name, context.own(choice.opaque))
@@ -199,7 +197,7 @@ def _turn(parts: Sequence[Part], context: EncodingContext) -> list[Mapping[str, 
 
 
 def _with_texts_joined(items: list[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    """Text that another protocol split, around citations say, is one message."""
+    """Join the texts that another protocol split, for instance at citations, into one message."""
     for is_plain_text, run in groupby(items, _is_plain_text):
         if is_plain_text:
             yield _said("".join(item["content"] for item in run))
@@ -208,7 +206,7 @@ def _with_texts_joined(items: list[Mapping[str, Any]]) -> Iterator[Mapping[str, 
 
 
 def _said(text: str) -> Object:
-    """The type is optional, but llama.cpp rejects an assistant's message without it."""
+    """Write an assistant's plain message. The type is optional, but llama.cpp requires it."""
     return {"type": "message", "role": "assistant", "content": text}
 
 
@@ -287,10 +285,16 @@ def _output(result: ToolResult, context: EncodingContext) -> Object:
 def _message(text: str, item: Mapping[str, Any]) -> Mapping[str, Any] | None:
     if not item:
         return _said(text) if text else None
-    match item.get("content"):
-        case [*parts] if all(isinstance(part, dict) for part in parts):
-            if text == "".join(str(p.get("text") or p.get("refusal") or "") for p in parts):
-                return item
+    if text == message_text(item):
+        return item
     # The text is not the item's any more: a <think> span was taken out, or the caller changed it.
     content = [{"type": "output_text", "text": text, "annotations": []}]
     return {"type": "message", "role": "assistant", **item, "content": content}
+
+
+def message_text(item: Mapping[str, Any]) -> str | None:
+    """Return the text in a message's parts, or None if it has no list of parts."""
+    parts = item.get("content")
+    if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
+        return None
+    return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts)

@@ -23,8 +23,7 @@ CHANNELS = {
     "reasoning_text": "reasoning",
     "function_call_arguments": "function_call",
 }
-# Where a finished item keeps its text: the channel, the item's list of parts, and the key in each
-# part.
+# Where a finished item has its text: the channel, the item's list of parts, and a part's key.
 _PLACES = {
     "message": (("output_text", "content", "text"), ("refusal", "content", "refusal")),
     "reasoning": (
@@ -52,9 +51,7 @@ class Item:
         self.kind = kind
         self.ids: set[str] = set()
         self._answer = answer
-        self._is_stored = (
-            is_stored  # if the server stores the item, its id is enough to refer to it
-        )
+        self._is_stored = is_stored  # if so, its id is enough to refer to it
         self._streamed: dict[str, list[str]] = {}  # by channel, as it came
         self._restated: set[str] = set()
         self._repeated_reasoning = RepeatedReasoning()
@@ -129,9 +126,8 @@ class Item:
         self._read_id_and_name(item)
         self._read_logprobs(item)
         for channel, texts in self._texts(item).items():
-            if not self._was_streamed(text := "".join(texts)) and not self._catch_up(
-                channel, texts
-            ):
+            text = "".join(texts)
+            if not (self._was_streamed(text) or self._catch_up(channel, texts)):
                 self._reconcile(text)
         if isinstance(self.part, PendingCall):
             kept = without(kept, ("call_id", "name", "arguments"))
@@ -154,7 +150,7 @@ class Item:
             kept.pop("stored", None)
 
     def _read_logprobs(self, item: Object) -> None:
-        """They may come with the deltas, with the finished item, or only in the last event."""
+        """Read them unless they came earlier, with the deltas or with the finished item."""
         if self.kind == "message" and not self.has_logprobs:
             for content in objects(item, "content"):
                 self._answer.logprobs += (found := read_logprobs(content, "logprobs"))

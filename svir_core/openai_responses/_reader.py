@@ -10,7 +10,7 @@ omit or reuse indices, and others change ids between events. `_find` matches an 
 during the stream, and `_pair_up` matches the items of the final event.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -42,7 +42,7 @@ _RESTATEMENTS = {  # the events that repeat a channel's text, and the key that h
     "response.function_call_arguments.done": ("function_call_arguments", "arguments"),
 }
 _STATUSES = {"completed": FinishReason.STOP}
-INCOMPLETE_REASONS = {
+_INCOMPLETE_REASONS = {
     "max_output_tokens": FinishReason.LENGTH,
     "max_messages": FinishReason.LENGTH,
     "reasoning_deadline_exceeded": FinishReason.LENGTH,
@@ -58,8 +58,7 @@ class ResponsesReader(Reader):
     def __init__(self, answer: AnswerBuilder) -> None:
         super().__init__(answer)
         self._items: list[Item] = []
-        # Items by type, index and id. An index or id of None is a wildcard that finds the latest
-        # item.
+        # Items by type, index and id. An index or id of None finds the latest item with any.
         self._by_key: dict[tuple[str, int | None, str | None], Item] = {}
         self._indices: set[int | None] = set()
         self._has_opened = self._is_stored = False
@@ -92,8 +91,7 @@ class ResponsesReader(Reader):
         return None
 
     def read_whole(self, body: Any) -> Ending | None:
-        is_answer = isinstance(body, dict) and isinstance(body.get("output"), list)
-        if not is_answer:
+        if not (isinstance(body, dict) and isinstance(body.get("output"), list)):
             raise no_answer()
         self._has_opened, self._is_stored = True, body.get("store") is True
         if _has_final_status(body):
@@ -173,9 +171,7 @@ class ResponsesReader(Reader):
             item = self._begin(CHANNELS[channel], self._index(event), [id] if id else [])
         if text and item.is_done:
             raise Error("protocol", "a delta came for an item that was finished")
-        is_delivered = bool(text) and item.add(
-            channel, text or "", field(event, "summary_index", int)
-        )
+        is_delivered = text and item.add(channel, text, field(event, "summary_index", int))
         if logprobs:
             item.has_logprobs = True
             self._answer.logprobs += logprobs
@@ -224,14 +220,13 @@ class ResponsesReader(Reader):
         raw, known = status, _STATUSES
         if status == "incomplete":
             details = field(response, "incomplete_details", dict) or {}
-            raw, known = field(details, "reason", str) or status, INCOMPLETE_REASONS
+            raw, known = field(details, "reason", str) or status, _INCOMPLETE_REASONS
         finish = FinishTracker(self._answer, known)
         finish.record(finish.read(raw), raw)
         finish.read_other_fields(response, "")
         if status == "incomplete" and claims_whole(finish.reason):
-            raise Error(
-                "protocol", "the answer is incomplete, but its reason says that it finished"
-            )
+            detail = "the answer is incomplete, but its reason says that it finished"
+            raise Error("protocol", detail)
         return finish
 
     def _read_output(self, output: list[Object]) -> None:
@@ -261,21 +256,18 @@ class ResponsesReader(Reader):
         for raw in output:
             kind, item = _kind_of(raw), None
             for id in ids_of(raw):
-                same = by_id.get((kind, id))
-                if same and same in unpaired:  # two that share an id are still two
+                if (same := by_id.get((kind, id))) and same in unpaired:
                     item = same
                     del unpaired[same]
                     break
             found.append(item)
-        if not unpaired:
-            return found
-        queues: dict[str, deque[Item]] = {}
+        queues: defaultdict[str, deque[Item]] = defaultdict(deque)
         for rest in unpaired:
-            queues.setdefault(rest.kind, deque()).append(rest)
-        return [
-            item or (queue.popleft() if (queue := queues.get(raw["type"])) else None)
-            for raw, item in zip(output, found, strict=True)
-        ]
+            queues[rest.kind].append(rest)
+        for position, raw in enumerate(output):
+            if not found[position] and (queue := queues.get(raw["type"])):
+                found[position] = queue.popleft()
+        return found
 
 
 class Decoder(BaseDecoder):

@@ -12,7 +12,8 @@ from .._values.jsontext import Object, present
 from .._values.parts import ToolCall
 from .._values.request import Tool
 
-# Declarations of these types hold the one tool. The second is not sent: the input has that item.
+# The types of the wrappers around a declaration. A tool in the second is not listed in `tools`,
+# because an item of the request's input declares it.
 NAMESPACE, IN_THE_INPUT = "namespace", "additional_tools"
 
 
@@ -31,10 +32,8 @@ def declaration_of(tool: Tool, function: Object, own: Mapping[str, Any]) -> Mapp
             return own
         case {"type": "namespace", "name": name, "tools": [inner]}:
             member = declaration_of(tool, function, inner)
-            return {
-                **own,
-                "tools": [{**member, "name": tool.name.removeprefix(flat_name(name, ""))}],
-            }
+            short_name = tool.name.removeprefix(flat_name(name, ""))
+            return {**own, "tools": [{**member, "name": short_name}]}
         case {"type": "custom"}:
             return present({**own, **freeform_fields(tool)})
         case {"type": "function"} if own.get("strict") is None and not tool.strict:
@@ -50,7 +49,7 @@ def choice_of(name: str, declaration: Mapping[str, Any]) -> Object:
 
 
 def call_item(call: ToolCall, call_id: str, arguments: str, own: Mapping[str, Any]) -> Object:
-    """Write a call, whose `own` fields may give a namespace and the type of a freeform call."""
+    """Write a tool call. Its `own` fields may give it a namespace, or say that it is freeform."""
     name = call.name.removeprefix(flat_name(own.get("namespace"), ""))
     if own.get("type") != "custom_tool_call":
         return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
@@ -59,7 +58,7 @@ def call_item(call: ToolCall, call_id: str, arguments: str, own: Mapping[str, An
 
 
 def fields_of_a_call(declaration: Mapping[str, Any]) -> Object:
-    """Return what a call of the tool with this declaration has more than a plain one."""
+    """Return the namespace and the type that a call of this tool has, unless it is a plain one."""
     match declaration:
         case {"type": "additional_tools", "tools": [inner]}:
             return fields_of_a_call(inner)

@@ -9,7 +9,6 @@ A carrier comes back from the caller, who can write anything into it. So it give
 strings that its protocol's `carried` lists, and one that is damaged gives back nothing.
 """
 
-import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -17,7 +16,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._protocol_table import PROTOCOL_NAMES
-from .._values.jsontext import Object, only_objects, parse, present
+from .._values.jsontext import Object, compact, only_objects, parse, present
 from .._values.parts import AnswerPart, Opaque, Part, Reasoning, Text, ToolCall, opaque_of
 from ._role import role_named
 
@@ -97,8 +96,7 @@ def seal_summary(text: str) -> str:
 
 
 def _pack(entries: Sequence[Object]) -> str:
-    data = json.dumps(entries, separators=(",", ":"), ensure_ascii=False)
-    packed = data.encode(errors="backslashreplace")
+    packed = compact(entries).encode(errors="backslashreplace")
     # Spaces fill the last group of three bytes, so that the base64 needs no "=".
     return _MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()
 

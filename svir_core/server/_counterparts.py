@@ -25,7 +25,6 @@ _SEARCH_TOOLS = {
 }
 # The effort already says these.
 _SAID_BY_EFFORT = ("reasoning.summary", "reasoning.generate_summary")
-_GOOGLES_LABEL = re.compile(r"[a-z0-9_-]{0,63}")
 
 
 def cannot_carry(path: str, what: str = "asks for what") -> Error:
@@ -107,16 +106,13 @@ class _Translation:
             return option.values[self._target].get(next(meanings, ""))
         if option.name == "metadata" and self._target == "gemini":
             texts = (*value, *value.values()) if isinstance(value, dict) else [None]
-            is_valid = all(
-                isinstance(text, str) and _GOOGLES_LABEL.fullmatch(text) for text in texts
-            )
-            return value if is_valid else None
+            return value if all(map(_is_googles_label, texts)) else None
         if isinstance(value, str) and (bounds := option.ranges.get(self._target)):
             return value if bounds[0] <= len(value) <= bounds[1] else None
         return value
 
     def turn_on_caching(self) -> None:
-        """Callers of the other protocols expect a cache without asking, since theirs have one."""
+        """Ask Anthropic to cache a prompt that will recur. The other vendors do so unasked."""
         request = self._request
         if request.prompt_cache is not None or self._target != "messages":
             return
@@ -127,12 +123,11 @@ class _Translation:
     # Tools.
 
     def limit_tools(self) -> None:
-        """A model cannot call a tool that it is not offered."""
+        """Enforce a list of allowed tools by offering no others."""
         allowed = self._origin.allowed_tools
         if allowed and allowed.key in self._left:
-            self._take(
-                "toolConfig.functionCallingConfig" if self._source == "gemini" else allowed.key
-            )
+            is_gemini = self._source == "gemini"
+            self._take("toolConfig.functionCallingConfig" if is_gemini else allowed.key)
             names = set(allowed.names)
             tools = [tool for tool in self._request.tools if tool.name in names]
             mode: Any = allowed.mode
@@ -143,14 +138,15 @@ class _Translation:
 
         Otherwise it is dropped and named: agents declare a search on every turn, whatever the task.
         """
-        hosted = [*_each_hosted_tool(self._take("tools") or (), self._source)]
-        hosted += ({"type": "mcp_servers"} for _ in filter(None, [self._take("mcp_servers")]))
+        hosted = [*(self._take("tools") or ())]
+        if self._source == "gemini":  # where one entry may declare several
+            hosted = [{key: value} for entry in hosted for key, value in entry.items()]
+        if self._take("mcp_servers"):
+            hosted.append({"type": "mcp_servers"})
         forced = self._take("tool_choice")  # if it is here, it names a hosted tool
         if (options := self._take("web_search_options")) is not None:
             # On chat this is no tool that the model may use: the search always happens.
-            self._ask_for_search(
-                {"type": "web_search", **(options if isinstance(options, dict) else {})}
-            )
+            self._ask_for_search(options if isinstance(options, dict) else {})
         request = self._request
         if not forced and (request.tools or request.tool_choice == "none"):
             self._dropped += map(_name_of, hosted)
@@ -160,7 +156,7 @@ class _Translation:
         if demand is None and forced:
             raise cannot_carry("tool_choice")
         self._dropped += (_name_of(tool) for tool in hosted if tool is not demand)
-        if is_search_tool(demand) and demand:
+        if demand and is_search_tool(demand):
             self._ask_for_search(demand)
             if forced:  # with nothing else on offer, any protocol can force it
                 self._changes |= {"tools": (), "tool_choice": "required"}
@@ -202,6 +198,10 @@ class _Translation:
             raise cannot_carry(path)
 
 
+def _is_googles_label(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"[a-z0-9_-]{0,63}", text))
+
+
 def _paths_in(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in options.items():
         if key in CONTAINERS and isinstance(value, dict):
@@ -210,27 +210,18 @@ def _paths_in(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def _each_hosted_tool(declarations: Any, protocol: str) -> Iterator[Mapping[str, Any]]:
-    """One of Gemini's entries may declare several."""
-    for entry in declarations:
-        yield from (
-            ({key: value} for key, value in entry.items()) if protocol == "gemini" else [entry]
-        )
-
-
 def _name_of(tool: Mapping[str, Any]) -> str:
     return str(tool.get("type") or next(iter(tool), "tools"))
 
 
 def _shown(name: str) -> str:
-    """The name is the caller's text, which an error's detail may hold only if it is plain."""
+    """Return a caller's name for an error's detail, which may hold only a plain one."""
     return name if re.fullmatch(r"\w{1,64}", name, re.ASCII) else "of an unknown type"
 
 
 def _is_named_by(choice: object, tool: Mapping[str, Any]) -> bool:
     if not isinstance(choice, dict):
         return False
-    is_same_kind = choice.get("type") == tool.get("type") or (
-        is_search_tool(choice) and is_search_tool(tool)
-    )
+    are_searches = is_search_tool(choice) and is_search_tool(tool)
+    is_same_kind = are_searches or choice.get("type") == tool.get("type")
     return is_same_kind or ("name" in choice and choice["name"] == tool.get("name"))

@@ -56,7 +56,7 @@ def read_input(body: Fields) -> list[str]:
 
 
 def input_tokens(asked: EmbeddingsAsked, embeddings: Embeddings) -> int:
-    """For a protocol that requires a count. It is estimated if the backend gave none."""
+    """Return the backend's count of input tokens, or an estimate if it gave none."""
     if embeddings.usage:
         return embeddings.usage.input
     return estimate_tokens(Request(asked.model).user(*asked.texts)) if asked.texts else 0

@@ -1,4 +1,4 @@
-"""From an `Error` to what a server says of it: the status table, read the other way."""
+"""Turns an `Error` into the status, the headers and the body with which a server reports it."""
 
 import math
 import re
@@ -31,7 +31,7 @@ _PLAIN_VALUE = re.compile(r"[!-~]([ -~]{0,1022}[!-~])?")
 
 
 class Failure(NamedTuple):
-    """`body` is the backend's own JSON, where the caller speaks the same protocol."""
+    """An error as a caller is told it. `body` is the backend's JSON, if their protocols match."""
 
     kind: ErrorKind
     status: int
@@ -46,7 +46,7 @@ def failure_of(error: Error, protocol: str) -> Failure:
     """Describe an error for a caller who speaks `protocol`."""
     kind = error.kind
     if kind is ErrorKind.UNSUPPORTED and error.unsent:
-        kind = ErrorKind.INVALID_REQUEST  # an encoder refused; else it is about a response
+        kind = ErrorKind.INVALID_REQUEST  # an encoder refused the request, so no backend failed
     status = _STATUS_AND_CODE.get(kind, _BAD_GATEWAY)[0]
     message = error.server_message or error.detail
     body = error.body if error.protocol == protocol else EMPTY

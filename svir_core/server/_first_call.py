@@ -12,8 +12,8 @@ class FirstCall:
 
     A model may take minutes to write a file as a tool call, and the caller should see progress. But
     some clients run a call as soon as its arguments parse, and the answer may yet fail. So the last
-    character is always kept back. Servers' dialects are repaired only at the end of the answer, so
-    arguments that look like one of those are kept back too.
+    character is always kept back. Arguments that will need a repair are kept back too, because
+    repairs are made only at the end of the answer.
     """
 
     def __init__(self, index: int) -> None:

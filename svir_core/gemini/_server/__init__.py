@@ -1,6 +1,7 @@
-"""Gemini in the server's role: `request` reads, with `contents`, and `writer` answers.
+"""Gemini in the server's role.
 
-`spelling` brings the many ways in which Google lets a body be written down to one.
+`request` reads a request, and `contents` its history. Google accepts a body in many spellings,
+which `spelling` reduces to one. `writer` writes the answer, and `embeddings` serves vectors.
 """
 
 from collections.abc import Mapping, Sequence
@@ -59,7 +60,7 @@ class _Role(ServerRole):
         return route.action == "stream"
 
     def check_other_protocol(self, request: Request) -> None:
-        """To the caller's protocol a URL is just a URL, but Google would read it from its store."""
+        """Refuse a URL that Google would read from its own store, with the backend's key."""
         for part in parts_of(request):
             url = part.url if isinstance(part, Image | Document) else None
             if url and not url.startswith("data:") and not is_public(url):

@@ -34,21 +34,19 @@ _TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 
 def read_system(body: Fields) -> list[Message]:
     parts = body.object("systemInstruction").objects("parts")
-    is_media = {"inlineData", "fileData"}.intersection  # which a system message cannot hold
-    said = [part.as_content() if is_media(part.raw) else _said(part) for part in parts]
+    # A system message cannot hold an image or a document.
+    said = [part.as_content() if _is_media(part) else _user_part(part) for part in parts]
     return [Message("system", said)] if said else []
 
 
 def read_contents(body: Fields, as_sent: list[Any]) -> list[Message]:
-    """`as_sent` is the same list in the caller's own spelling."""
+    """Read the history. `as_sent` is the same list in the caller's own spelling."""
     messages: list[Message] = []
     calls, position = _Calls(), 0
     contents = body.objects("contents", needed=True)
     for is_model, run in groupby(contents, _is_answer):
         for span in [[*run]] if is_model else [[content] for content in run]:
-            read = (
-                [Message("assistant", _answer(span, calls))] if is_model else _turn(span[0], calls)
-            )
+            read = [_answer(span, calls)] if is_model else _turn(span[0], calls)
             start, position = position, position + len(span)
             messages += body.notes.add_span(read, as_sent[start:position])
     return messages
@@ -61,16 +59,21 @@ def _is_answer(content: Fields) -> bool:
     return role == "model"
 
 
+def _is_media(part: Fields) -> bool:
+    return "inlineData" in part.raw or "fileData" in part.raw
+
+
 def _turn(content: Fields, calls: "_Calls") -> list[Message]:
+    """Read a user's content, which may hold tool results too."""
     parts = content.objects("parts")
     results = [_result(part, calls) for part in parts if "functionResponse" in part.raw]
-    said = [_said(part) for part in parts if "functionResponse" not in part.raw]
+    said = [_user_part(part) for part in parts if "functionResponse" not in part.raw]
     messages = [Message("tool", results)] if results else []
     return [*messages, Message("user", said or [""])] if said or not results else messages
 
 
 class _Calls:
-    """Gives calls the ids that they may lack, and finds the call of each result."""
+    """Gives tool calls the ids that they may lack, and finds the tool call of each result."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -83,7 +86,7 @@ class _Calls:
         self._answered.clear()
 
     def add(self, name: str, id: str | None) -> str:
-        """An id depends only on what came before, so it is the same on every turn."""
+        """Return the tool call's id. A new one depends only on its place, so it never changes."""
         self._count += 1
         id = id or make_call_id(self._count, name)
         self._by_name[name].append(id)
@@ -101,12 +104,12 @@ class _Calls:
         return waiting.popleft() if waiting else None
 
 
-def _answer(contents: list[Fields], calls: _Calls) -> list[Part]:
-    """Google's SDK keeps each event of a streamed answer as a content of its own."""
+def _answer(contents: list[Fields], calls: _Calls) -> Message:
+    """Read contents as one answer, since Google's SDK keeps each streamed event as a content."""
     calls.begin_answer()
     runs: list[list[Part | Carrier]] = []  # each is one item, or the pieces of a text
     for content in contents:
-        items = [item for part in content.objects("parts") for item in _answered(part, calls)]
+        items = [item for part in content.objects("parts") for item in _model_part(part, calls)]
         for position, item in enumerate(items):
             if not position and runs and _is_plain(item) and _is_plain(runs[-1][-1]):
                 runs[-1].append(item)
@@ -115,7 +118,7 @@ def _answer(contents: list[Fields], calls: _Calls) -> list[Part]:
     items = [_joined(run) for run in runs]
     if any(isinstance(item, Carrier) for item in items):  # which has all of the reasoning
         items = [item for item in items if not _is_unsigned_thought(item)]
-    return restore(items)
+    return Message("assistant", restore(items))
 
 
 def _is_plain(item: Part | Carrier) -> bool:
@@ -132,13 +135,13 @@ def _is_unsigned_thought(item: Part | Carrier) -> bool:
     return isinstance(item, Reasoning) and not (item.opaque and SIGNATURE in item.opaque.data)
 
 
-def _answered(part: Fields, calls: _Calls) -> list[Part | Carrier]:
+def _model_part(part: Fields, calls: _Calls) -> list[Part | Carrier]:
     carriers = [Carrier(part.take(SIGNATURE))] if is_carrier(part.raw.get(SIGNATURE)) else []
     part.notes.is_made_up |= bool(carriers)
     is_thought = part.get("thought", bool)
     if "functionCall" in part.raw:
         return [*carriers, _call(part, calls)]
-    if "inlineData" in part.raw or "fileData" in part.raw:
+    if _is_media(part):
         media = part.as_hint("thought") if is_thought else _media(part)
         return [*carriers, media if isinstance(media, Image | Opaque) else part.as_content()]
     if trace := next((key for key in _TRACES if key in part.raw), None):
@@ -185,7 +188,7 @@ def _result(part: Fields, calls: _Calls) -> ToolResult | Opaque:
     )
 
 
-def _said(part: Fields) -> Part:
+def _user_part(part: Fields) -> Part:
     if "text" in part.raw:
         return Text(part.need("text", str), opaque=part.opaque())
     if trace := next((key for key in _TRACES if key in part.raw), None):
@@ -205,18 +208,17 @@ def _media(part: Fields) -> Image | Document | Opaque:
         return part.as_content()
 
     def attachment() -> Image | Document:
+        data = from_base64(text)
         if media_type.startswith("image/"):
-            return Image.from_bytes(from_base64(text), media_type=media_type, opaque=opaque)
+            return Image.from_bytes(data, media_type=media_type, opaque=opaque)
         name = UNNAMED_PDF if media_type == PDF else UNNAMED
-        return Document.from_bytes(
-            from_base64(text), name=name, media_type=media_type, opaque=opaque
-        )
+        return Document.from_bytes(data, name=name, media_type=media_type, opaque=opaque)
 
     return media_or_opaque(part, attachment)
 
 
 def stand_in(part: Opaque) -> list[Part] | None:
-    """Implement `ServerRole.stand_in`. Inline text is a text file elsewhere."""
+    """Implement `ServerRole.stand_in`. Inline data that is text becomes a text file."""
     match part.data:
         case {"thought": True}:
             return []

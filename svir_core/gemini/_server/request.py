@@ -29,7 +29,7 @@ _CHOICES = {mode: choice for choice, mode in MODES.items()}
 def read_fields(given: Fields, model: str | None) -> Request:
     given.notes.spell_key = camel_case
     body, as_sent = Fields(respelled(given.raw), given.notes), given.raw
-    if _WRAPPER in body.raw:  # as the route that counts tokens may have it
+    if _WRAPPER in body.raw:  # a `countTokens` request may wrap the request that it counts
         body = body.object(_WRAPPER)
         as_sent = next(v for k, v in as_sent.items() if camel_case(k) == _WRAPPER and v is not None)
         body.notes.unwrapped = as_sent
@@ -111,11 +111,9 @@ def _options(config: Fields, extra: Object) -> Object:
 
 
 def _format(config: Fields) -> Schema | str | None:
-    """Gemini always holds the answer to the schema, so it is strict."""
+    """Read the answer's format. Gemini always enforces a schema, so it is read as strict."""
     match config.raw.get("responseFormat"):
-        case [{"text": {"mimeType": "APPLICATION_JSON" | "application/json"}} as only] if (
-            len(only) == 1
-        ):
+        case [{"text": {"mimeType": "APPLICATION_JSON" | "application/json"}, **more}] if not more:
             holder = config.objects("responseFormat")[0].object("text")
             key, schema = _schema(holder, "schema", "schema")
         case [_, *_]:

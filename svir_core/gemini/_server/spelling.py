@@ -19,9 +19,8 @@ _OBJECTS = (
     *("toolConfig", "functionCallingConfig", "functionCall", "functionResponse"),
     *("inlineData", "fileData", "text"),
 )
-_DEEPEST = 7  # the data of a result's attachment, in a request that is to be counted
+_DEEPEST = 7  # the depth of a tool result's attachment, in the body of a `countTokens` request
 _COUNTS = r"(min|max)(Items|Length|Properties)"
-
 
 # Google's JSON may have an enum as its number, and any number as 100.0 or in quotes.
 _TYPES = ("type_unspecified", "string", "number", "integer", "boolean", "array", "object", "null")
@@ -36,6 +35,7 @@ _NUMBERS = (
 
 
 def respelled(value: Any, depth: int = 1) -> Any:
+    """Return a copy of a body in svir's own spelling, and without its null fields."""
     if not isinstance(value, dict) or depth > _DEEPEST:
         return value
     fields: Object = {}
@@ -75,7 +75,7 @@ def _enum(value: Any, names: Sequence[str]) -> Any:
 
 
 def with_plain_types(schema: Any) -> Any:
-    """Google accepts its own names for types in a JSON Schema too, and Gemini CLI sends them."""
+    """Replace Google's names for types, such as `STRING`. Gemini CLI has them in JSON Schemas."""
     if not isinstance(schema, dict):
         return schema
     plain = map_inner(schema, with_plain_types)

@@ -53,8 +53,8 @@ class Writer(WholeCallWriter):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._parts: list[Object] = []  # that no event has taken
-        self._token: object = None
+        self._parts: list[Object] = []  # those that have not been sent
+        self._token: object = None  # from which a paused answer can be continued
         self._head: Mapping[str, Any] = {}  # the backend's fields beside its candidates
         self._fields: Object = {}  # of its candidate, which go out with the next event
         self._heard_parts: list[Object] = []  # of its latest event
@@ -78,7 +78,7 @@ class Writer(WholeCallWriter):
     def _open_block(self, part: Text | Reasoning | None) -> None:
         self._is_shown = self._open_kind is Text or self._shows_thoughts
         # A signature belongs on its text. Once that has been sent, an empty part has to bear it.
-        is_signed_and_unsent = part is not None and bool(self._beside(part))
+        is_signed_and_unsent = part is not None and bool(self._own_fields(part))
         self._is_held = is_signed_and_unsent or not self._is_streaming
         self._before, self._after = around_gap(self._response([self._prose(GAP)]), "", self.framing)
         self._send_waiting_parts()
@@ -95,14 +95,15 @@ class Writer(WholeCallWriter):
             self._send_text(self._before, text, self._after)
 
     def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:
-        text, beside = part.text if self._is_held and self._is_shown else "", self._beside(part)
-        if text or beside:
-            self._write_part(beside | self._prose(text))
+        text = part.text if self._is_held and self._is_shown else ""
+        if (fields := self._own_fields(part)) or text:
+            self._write_part(fields | self._prose(text))
 
     def _prose(self, text: str) -> Object:
         return {"text": text} if self._open_kind is Text else {"thought": True, "text": text}
 
-    def _beside(self, part: Text | Reasoning) -> Object:
+    def _own_fields(self, part: Text | Reasoning) -> Object:
+        """Return what Gemini sent beside the text, such as a signature."""
         return without(self._own(part.opaque), ("thought",))
 
     def _write_own(self, data: Mapping[str, Any]) -> None:
@@ -228,7 +229,7 @@ class ArrayWriter(Writer):
 
 
 def _asks_for_thoughts(request: Request) -> bool:
-    """Google takes each name in two spellings. A request that no caller sent gets all it has."""
+    """Look for `includeThoughts` in either spelling. A program's own request always gets them."""
     if not request.origin:
         return True
     value: object = request.origin.body
@@ -242,6 +243,7 @@ def _asks_for_thoughts(request: Request) -> bool:
 
 
 def _around(key: str, fields: Object, own: Mapping[str, Any]) -> Object:
+    """Return a part that has `fields` at `key`, laid over its opaque data."""
     inner = own.get(key)
     return {**own, key: {**inner, **fields} if isinstance(inner, dict) else fields}
 
@@ -278,7 +280,7 @@ def _grounding(completion: Completion) -> Object:
 
 
 def _usage(usage: Usage) -> Object:
-    """Here the count of the answer leaves out the thoughts."""
+    """Write the usage. Gemini's count of the answer leaves out the thoughts."""
     thoughts = usage.reasoning and min(usage.reasoning, usage.output)
     counts = {
         "promptTokenCount": usage.input,

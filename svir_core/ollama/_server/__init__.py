@@ -20,7 +20,7 @@ __all__ = ["ROLE", "Writer", "read_request"]
 
 class _Embeddings(EmbeddingRole):
     def read_fields(self, body: Fields, model: str | None) -> EmbeddingsAsked:
-        if body.raw.get("truncate") is False:  # as it always is here
+        if body.raw.get("truncate") is False:  # which is what svir always sends
             body.skip("truncate")
         dimensions = body.integer("dimensions") or None
         return EmbeddingsAsked(body.name("model"), read_input(body), dimensions)
@@ -46,7 +46,7 @@ class _Role(ServerRole):
         return body.get("stream") is not False
 
     def stand_in(self, part: Opaque) -> Sequence[Part] | None:
-        """It is a whole message in a role that svir does not know, or just fields of one."""
+        """A message in an unknown role has no stand-in. A message's other fields need none."""
         return None if "role" in part.data else ()
 
     def signed_reasoning(self, text: str, signature: str) -> Reasoning:

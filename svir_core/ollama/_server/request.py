@@ -35,9 +35,9 @@ _KEYS = frozenset(
 def read_fields(body: Fields) -> Request:
     _refuse_other_spellings(body)
     refuse_several_answers(body)
-    for key in ("stream", "truncate", "shift"):  # the encoder decides these
-        if body.get(key, bool) and key != "stream":
-            body.notes.hints.append(key)
+    body.get("stream", bool)
+    # The encoder always turns these off.
+    body.notes.hints += [key for key in ("truncate", "shift") if body.get(key, bool)]
     model = body.name("model")
     system, messages = split_system(read_history(body.objects("messages"), _History().read_message))
     options = body.object("options")

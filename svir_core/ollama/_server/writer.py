@@ -60,9 +60,8 @@ class Writer(WholeCallWriter):
             self._heard_logprobs, self._sent_logprobs = [], self._sent_logprobs + len(logprobs)
             self._send(self._event({self._key: text}) | {"logprobs": logprobs})
         else:
-            self._template = self._template or around_gap(
-                self._event({self._key: GAP}), framing=self.framing
-            )
+            if not self._template:
+                self._template = around_gap(self._event({self._key: GAP}), framing=self.framing)
             self._send_text(self._template[0], text, self._template[1])
 
     def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:

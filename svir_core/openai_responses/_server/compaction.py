@@ -22,7 +22,7 @@ def compaction_item(summary: str) -> dict[str, Any]:
 
 
 def read_summary(item: Fields) -> Message:
-    """Unlike a damaged signature, a damaged summary is an error: it is all that the model has."""
+    """Read the summary. A damaged one is an error, since it is all that is left of the history."""
     if not (summary := summary_in(item.need("encrypted_content", str))):
         raise item.fault("encrypted_content", "is damaged")
     item.notes.is_made_up = True

@@ -32,7 +32,7 @@ def echo_of(request: Request) -> Object:
     origin = request.origin
     body = origin.body if origin and origin.protocol == "responses" else {}
     echo = present({key: body.get(key) for key in _DEFAULTS})
-    # A request may leave these open, but a response must say what that came to.
+    # A request may leave these null or unset, but a response must have the values that were used.
     if isinstance(text := echo.get("text"), dict):
         echo["text"] = {k: present(v) if type(v) is dict else v for k, v in present(text).items()}
     if isinstance(choice := echo.get("tool_choice"), dict) and "tools" in choice:

@@ -16,9 +16,7 @@ def with_reasoning_current(request: Request, as_read: Request) -> Request:
         return request
 
     def current(part: Part) -> Part:
-        if not (
-            isinstance(part, Reasoning) and part.opaque and part.opaque.protocol == "responses"
-        ):
+        if not (isinstance(part, Reasoning) and part.opaque) or part.opaque.protocol != "responses":
             return part
         item, key = part.opaque.data, _TEXT_OF_REASONING.get(part.source)
         own = "".join(str(each.get("text") or "") for each in only_objects(item.get(key or "")))
@@ -57,9 +55,7 @@ def with_added_tools_current(request: Request, as_read: Request) -> Request:
         if not (isinstance(part, Opaque) and _is_added(part)):
             return [part]
         entries = part.data.get("tools") or ()
-        hosted = [
-            entry for entry in entries if entry["type"] not in ("function", "custom", NAMESPACE)
-        ]
+        hosted = [each for each in entries if each["type"] not in ("function", "custom", NAMESPACE)]
         return [Opaque("responses", {**part.data, "tools": hosted})] if hosted else []
 
     messages = []

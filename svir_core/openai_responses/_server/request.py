@@ -38,15 +38,15 @@ from .writer import MADE_UP
 _MAY_REPLACE_INPUT = {"previous_response_id", "conversation", "prompt"}
 _CALLABLE = ("function", "custom")  # the types of the tools that the caller runs
 # What a hosted tool leaves in a history. The model's text follows, so other protocols can skip it.
-TRACES = (
+_TRACES = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "configuration_update", "reasoning_deadline"),
     "current_time_reminder",
 )
-# How the types end of the items that a client sends. Any other unknown item is the model's.
+# An unknown item whose type ends in one of these is the client's. Any other is the model's.
 _RESULTS = ("_output", "_response", "compaction_trigger")
 
-# What an item comes to, if anything, with the role of the message that it is, or is in.
+# An item's role, and what it was read as: a whole message, a piece of one, or nothing.
 _Read = tuple[str, Message | Part | Carrier | None]
 
 
@@ -68,8 +68,12 @@ def read_fields(body: Fields) -> Request:
     for key, fields in ("text", text), ("reasoning", reasoning):
         if others := fields.leftover():
             extra[key] = others
-    has_logprobs = _read_include(body, extra)
-    if body.raw.get("store") and any(_is_only_an_id(part) for m in messages for part in m.parts):
+    include = body.strings("include")
+    if also_included := [name for name in include if name != LOGPROBS]:
+        extra["include"] = also_included
+    # `store` is not passed on: a gateway keeps its own store, and its backend keeps nothing.
+    is_stored = body.get("store", bool)
+    if is_stored and any(_is_only_an_id(part) for m in messages for part in m.parts):
         body.notes.references.append("store")  # otherwise, the encoder takes such an id off
     request = Request(
         model,
@@ -81,18 +85,9 @@ def read_fields(body: Fields) -> Request:
         response_format=format,
         **read_options(body),
         reasoning_effort=effort,
-        logprobs=(body.integer("top_logprobs") or 0) if has_logprobs else None,
+        logprobs=(body.integer("top_logprobs") or 0) if LOGPROBS in include else None,
     )
     return with_the_rest(request, body, extra)
-
-
-def _read_include(body: Fields, extra: Object) -> bool:
-    """Say whether log probabilities are wanted, and keep what else is to be included."""
-    include = body.strings("include")
-    if others := [name for name in include if name != LOGPROBS]:
-        extra["include"] = others
-    body.get("store", bool)  # a gateway keeps its own store, and its backend keeps nothing
-    return LOGPROBS in include
 
 
 def _is_only_an_id(part: Part) -> bool:
@@ -134,12 +129,10 @@ def _tool_choice(body: Fields, tools: list[Tool], extra: Object) -> Any:
 def _allowed_by(entries: list[Fields], tools: list[Tool]) -> list[str]:
     namespaces = {entry.name("name") for entry in entries if entry.raw.get("type") == NAMESPACE}
     names = [_name_in(entry) for entry in entries if entry.raw.get("type") in _CALLABLE]
-    members = (
-        tool
-        for tool in tools
-        if tool.opaque and fields_of_a_call(tool.opaque.data).get("namespace") in namespaces
-    )
-    return names + [tool.name for tool in members]
+    for tool in tools:
+        if tool.opaque and fields_of_a_call(tool.opaque.data).get("namespace") in namespaces:
+            names.append(tool.name)
+    return names
 
 
 def _name_in(choice: Fields) -> str:
@@ -163,7 +156,7 @@ def _tools(entry: Fields, extra: Object) -> list[Tool]:
 
 
 def _members(namespace: Fields) -> Iterator[Tool]:
-    """Each tool's opaque data is a copy of the namespace that holds only that tool."""
+    """Yield a namespace's tools. Each one's opaque data is the namespace with only that tool."""
     name, members = namespace.short_name("name"), namespace.objects("tools")
     # Only the first member has these, or a small body could be copied into a huge request.
     others = present({"description": namespace.get("description", str)}) | namespace.rest()
@@ -210,7 +203,7 @@ def _added_tools(item: Fields) -> Iterator[Tool]:
 
 
 def _input(body: Fields, added: list[Tool]) -> list[Message]:
-    """Adjacent items of an answer are one message, and so are its results."""
+    """Read the history. Adjacent items of an answer become one message, and so do its results."""
     notes = body.notes
     if isinstance(body.raw.get("input"), str):
         text = body.need("input", str)
@@ -267,10 +260,9 @@ def _item(item: Fields, added: list[Tool]) -> _Read:
 
 
 def is_trace(item: Mapping[str, Any]) -> bool:
-    """An update of the tools is none, since the model would be offered the wrong ones."""
-    return item.get("type") in TRACES and not (
-        item["type"] == "configuration_update" and item.get("tools")
-    )
+    """Say whether other protocols can skip an item. They cannot skip an update of the tools."""
+    kind = item.get("type")
+    return kind in _TRACES and not (kind == "configuration_update" and item.get("tools"))
 
 
 def _identity(item: Fields) -> Object:

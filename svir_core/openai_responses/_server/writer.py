@@ -14,7 +14,9 @@ from ..._values.request import Request
 from ..._values.wire import Provenance
 from ...server._events import DONE, GAP, around_gap, url_citation, write_logprobs
 from ...server._failures import Failure, openai_error
+from ...server._pieces import tool_named
 from ...server._writer import BaseWriter
+from .._encoder import message_text
 from .._tools import call_item, fields_of_a_call
 from .echo import echo_of, with_required_fields
 from .usage import write_usage
@@ -41,6 +43,8 @@ _ACTIONS = (
 
 
 class _Channel(NamedTuple):
+    """The names under which one kind of text is streamed."""
+
     name: str  # of its deltas
     list_key: str  # where its item has the parts
     part_event: str
@@ -78,8 +82,8 @@ class Writer(BaseWriter):
         self._opening: Mapping[str, Any] = {}  # the backend's response, as it began
         self._added: dict[object, Object] = {}  # its latest item of each type, and each tool call
         self._set_aside: dict[object, int] = {}  # the index of each item that is still to be done
-        self._last_type: object = None  # of its events
-        self._has_new_summary = False  # whether it has begun one that has had no delta yet
+        self._last_type: object = None  # of the backend's latest event
+        self._has_new_summary = False  # whether the backend began a summary that has no delta yet
 
     def _hear(self, event: Object) -> None:
         self._last_type, item = event.get("type"), event.get("item")
@@ -144,7 +148,7 @@ class Writer(BaseWriter):
         return [*map(self._part, [*self._earlier_texts, last])]
 
     def _is_signed_here(self, part: Reasoning) -> bool:
-        """The ciphertext is bound to the item's id, which was not known when its deltas began."""
+        """Ciphertext is bound to its item's id, so under another id it needs a carrier."""
         own = self._own(part.opaque)
         return bool(own) and own.get("id") in (None, self._item["id"])
 
@@ -153,7 +157,7 @@ class Writer(BaseWriter):
         item = {**self._item, channel.list_key: self._parts(part.text) if self._has_part else []}
         if carrier:
             item["encrypted_content"] = carrier
-        elif isinstance(part, Reasoning) or _message_text(own) == part.text:
+        elif isinstance(part, Reasoning) or message_text(own) == part.text:
             item |= without(own, ("id", "stored"))
         if self._has_part:
             last = self._parts(part.text)[-1][channel.text_key]
@@ -173,7 +177,7 @@ class Writer(BaseWriter):
         self._event(f"{channel.part_event}.done", **self._place, part=whole)
 
     def _sets_block_aside(self) -> bool:
-        """Some backends finish an item only after the next, and the caller can do as they do."""
+        """Leave a backend's own item open, since some finish an item only after the next one."""
         if MADE_UP in self._item["id"] or self._completion:
             return False
         self._close_part("".join(self._pieces[self._first_piece :]), [])
@@ -219,11 +223,9 @@ class Writer(BaseWriter):
     # Tool calls.
 
     def _call_item(self, call: ToolCall) -> Object:
-        declared = next(
-            (tool.opaque for tool in self._request.tools if tool.name == call.name), None
-        )
+        tool = tool_named(call.name, self._request.tools)
         own = self._own(call.opaque) or without(self._added.get((call.id,), {}), ("status",))
-        own = {**fields_of_a_call(self._own(declared)), **own}
+        own = {**fields_of_a_call(self._own(tool.opaque) if tool else {}), **own}
         return {**own, **call_item(call, call.id, call.arguments, own)}
 
     def _can_stream(self, call: ToolCall) -> bool:
@@ -273,12 +275,11 @@ class Writer(BaseWriter):
             self._output.append(DONE)
 
     def _write_failure(self, failure: Failure) -> None:
-        """Codex reads the second event. The Python SDK shows the message only of the first."""
+        """Send `error` for OpenAI's Python SDK, and then `response.failed` for Codex."""
         error = openai_error(failure)["error"]
         # Codex retries a failure that has no code.
-        error["code"] = str(
-            error["code"] or ("invalid_prompt" if failure.status < 500 else "server_error")
-        )
+        usual = "invalid_prompt" if failure.status < 500 else "server_error"
+        error["code"] = str(error["code"] or usual)
         self._send({**error, "type": "error", "error": error, **self._number()}, "error")
         cause = without(error, ("type", "param"))
         self._event("failed", response=self._response("failed") | {"error": cause})
@@ -402,10 +403,3 @@ def _calls_in(items: list[Object], with_ids: bool) -> list[object]:
         for item in items
         if item.get("type") == "function_call"
     ]
-
-
-def _message_text(item: Mapping[str, Any]) -> str | None:
-    parts = item.get("content")
-    if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
-        return None
-    return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts)
