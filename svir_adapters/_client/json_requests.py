@@ -35,7 +35,7 @@ async def list_models(sender: Sender) -> list[Model]:
 
 
 async def _with_context_sizes(sender: Sender, models: list[Model], room: int) -> list[Model]:
-    """The list is of use without the sizes, so a server need not have the URL for them."""
+    """Add the sizes that some servers list at another URL. If that fails, they are left out."""
     sizes: dict[str, int | None] = {}
     if models and (url := sender.endpoint.context_sizes_url()):
         with suppress(Error):

@@ -40,9 +40,7 @@ _FLAGS = {
 def describe(error: Error, arguments: Namespace) -> str:
     # A code or a field's name would read as Python, and the server's message follows anyway.
     text = re.sub(r" \[(code|param) \S+( param \S+)?\]", "", str(error))
-    if error.kind == "attachment":  # it quotes a file's name, which must not be reworded
-        text = text.replace("read it yourself and use from_bytes", "save its content in one")
-    else:
+    if error.kind != "attachment":  # that quotes a file's name, which must not be reworded
         for python, plain in _REWORDINGS.items():
             text = re.sub(python, plain, text)
     flags = [flag for flag in _FLAGS.get(error.kind, []) if _takes(arguments, flag)]

@@ -4,7 +4,8 @@ import time
 from weakref import WeakKeyDictionary
 
 import anyio
-import anyio.lowlevel
+
+from .._native import current_loop
 
 
 class SharedClock:
@@ -27,8 +28,7 @@ class SharedClock:
         return anyio.CancelScope(deadline=due - self._offset())
 
     def _offset(self) -> float:
-        loop = anyio.lowlevel.current_token().native_token
-        if loop not in self._offsets:
+        if (loop := current_loop()) not in self._offsets:
             lead = anyio.current_time() - time.monotonic()
             if self._first_lead is None:
                 self._first_lead = lead

@@ -44,7 +44,7 @@ def models_body(route: ModelsRoute, names: Sequence[str]) -> bytes:
 
 
 def embeddings_body(route: Route, body: bytes) -> bytes:
-    """Write vectors that are the closer, the more words their texts share."""
+    """Write a vector for each text. Texts that share more words get vectors that are closer."""
     asked = route.role.embeddings.read(parse_body(body), route.model)
     texts = [re.findall(r"\w+", text.lower()) for text in asked.texts]
     vectors = [_vector(words, asked.dimensions or _DIMENSIONS) for words in texts]

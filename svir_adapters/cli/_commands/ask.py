@@ -36,7 +36,7 @@ def _ask(arguments: Namespace) -> Completion:
     request = _read_request(arguments)
     with connect(SyncClient, arguments, **_client_options(arguments)) as client:
         request = request.replace(model=choose_model(arguments, client))
-        if _prints_json(arguments):
+        if arguments.json or arguments.jsonl:
             answer = client.complete(request)
         else:
             with client.stream(request) as stream:
@@ -84,10 +84,6 @@ def _client_options(arguments: Namespace) -> Options:
     if arguments.retries:
         layers.append(Retry.transient(arguments.retries))
     return options
-
-
-def _prints_json(arguments: Namespace) -> bool:
-    return bool(arguments.json or arguments.jsonl)
 
 
 def _check_whole(answer: Completion, arguments: Namespace) -> None:

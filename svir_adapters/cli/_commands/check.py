@@ -50,9 +50,8 @@ class Row:
 def run(arguments: Namespace) -> int:
     rows = []
     with connect(SyncClient, arguments, adapt=False) as client:
-        for name, request, find_problem in _checks(
-            choose_model(arguments, client), arguments.protocol
-        ):
+        model = choose_model(arguments, client)
+        for name, request, find_problem in _checks(model, arguments.protocol):
             rows.append(row := _run_check(client, name, request, find_problem, arguments))
             if not arguments.json:
                 result(_line(row))
@@ -122,9 +121,8 @@ def _run_check(
     except Error as error:
         if error.kind == "invalid_request" and request.tool_choice:
             # Some models refuse to be forced, and still call tools well when they may choose.
-            return _run_check(
-                client, name, request.replace(tool_choice=None), find_problem, arguments
-            )
+            unforced = request.replace(tool_choice=None)
+            return _run_check(client, name, unforced, find_problem, arguments)
         row.error = error.kind.value
         row.ok = find_problem is None and error.kind == "invalid_request"
         if not row.ok:

@@ -20,10 +20,11 @@ _LATEST_FIRST = "SELECT key, length(CAST(text AS BLOB)) FROM svir_expiring ORDER
 
 
 def trim(path: str, limit: int = _LIMIT) -> None:
-    """If the file holds more than `limit` bytes, take a part of that from whoever has most.
+    """If the file holds more than `limit` bytes, delete responses of the caller who has most.
 
-    The entries of a chain expire together, a day after its last use. So a caller loses the chains
-    that it has not used for longest. What may be left of one is never continued, and goes next.
+    Those that expire first are deleted first. A conversation's responses all expire a day after its
+    last use, so a caller loses the conversations that it has not used for longest. If only a part
+    of one is deleted, the rest cannot be continued, and is the next to be deleted.
     """
     # A file that is missing or busy is left for the next time.
     with suppress(OSError, sqlite3.Error):
@@ -43,7 +44,8 @@ def _trim(database: sqlite3.Connection, limit: int) -> None:
         *_, caller, id = key.split(":")
         held[caller] += size + _OVERHEAD
         responses[caller].setdefault(id, []).append((key, size + _OVERHEAD))
-    excess = in_use - limit * 7 // 8  # more than is needed, since all of the file was read
+    # Going well below the limit makes it rare that the whole file has to be read like this.
+    excess = in_use - limit * 7 // 8
     while excess > 0 and held.total():
         [(caller, _)] = held.most_common(1)
         for key, size in responses[caller].popitem()[1]:

@@ -12,13 +12,14 @@ Later versions must read these entries. A response has two, each of which is lin
 A continuation reads only turns, so it does not pay for the tools that each response repeats. An
 item reference reads only a response, so it does not pay for the input.
 
-A turn holds only its own items, so a chain's room grows with its length and no faster. `earlier`
+A turn holds only its own items, so the size of a chain is linear in its length. `earlier`
 lists the turns just before it, oldest first, and the oldest of those lists more. A long chain is
 thus read in batches.
 
-Using a response renews it and all before it. That rewrites them, so it is done at most once in ten
-minutes. Meanwhile a new turn gets the expiry of its chain, so that they go together. If any turn is
-missing all the same, the response cannot be continued: a part of a history is never used.
+Using a response postpones its expiry, and that of all the responses before it. That rewrites their
+entries, so it is done at most once in ten minutes. A new turn gets the expiry of its chain, so that
+they expire together. If a turn is missing nevertheless, the response cannot be continued: a part of
+a history is never used.
 """
 
 import hashlib
@@ -146,7 +147,7 @@ class Shelf:
     async def retrieve(self, id: str) -> dict[str, Any]:
         turn = (await self._read(_TURN, [id])).get(id)
         if not turn or not (entry := (await self._read(_RESPONSE, [id])).get(id)):
-            raise no_such_response()
+            raise _no_such_response()
         if _is_due(turn.head["expires"]):
             await self.history(id)  # which renews it
         response, *output = map(json.loads, entry.body.split("\n"))
@@ -154,7 +155,7 @@ class Shelf:
 
     async def delete(self, id: str) -> dict[str, Any]:
         if not (await self._read(_RESPONSE, [id]) or await self._read(_TURN, [id])):
-            raise no_such_response()
+            raise _no_such_response()
         for kind in _TURN, _RESPONSE:
             if not await self._storage.delete(self._key(kind, id)):
                 raise Error("unavailable", "the store cannot be written, so nothing is deleted")
@@ -204,7 +205,7 @@ class Shelf:
         return f"svir:{kind}:{self._caller}:{id}"
 
 
-def no_such_response() -> Error:
+def _no_such_response() -> Error:
     return http_error(404, "there is no stored response with this id")
 
 

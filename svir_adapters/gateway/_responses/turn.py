@@ -59,16 +59,18 @@ class Turn:
         if is_warm_up:
             await exchange.send_at_once(_no_answer, writer, is_stream)
         elif self._is_compacting():
-            await exchange.send_at_once(
-                partial(self._compact, client, request, body), writer, is_stream
-            )
+            compact = partial(self._compact, client, request, body)
+            await exchange.send_at_once(compact, writer, is_stream)
         elif is_stream:
             await exchange.send_stream(client, request, writer)
         else:
             await exchange.send_at_once(partial(client.complete, request), writer, is_stream)
 
     async def compact(self, body: dict[str, Any]) -> None:
-        """Answer `/responses/compact` as a trigger, since the backend's route would skip layers."""
+        """Answer `/responses/compact` as a request that ends in a `compaction_trigger`.
+
+        A request to the backend's own route for compaction would pass through no layer.
+        """
         self._exchange.call.action = "compact"
         await self.expand(body)
         if not (items := [*self._earlier, *self._new]):
@@ -141,10 +143,8 @@ class Turn:
             return await self._reading.read(body)
         except Error as error:
             renumber = partial(re.sub, r"\binput\[(\d{1,9})\]", as_sent, count=1)
-            error.detail, error.param = (
-                renumber(error.detail),
-                error.param and renumber(error.param),
-            )
+            error.detail = renumber(error.detail)
+            error.param = error.param and renumber(error.param)
             raise
 
     def _is_compacting(self) -> bool:

@@ -1,7 +1,7 @@
-"""The key of a call: a hash of all that bears on its answer.
+"""The key of a request: a hash of all that bears on its answer.
 
-Users' caches outlive a release, so nothing here may change the key of a call that has one. What
-svir learns later may join the hash only where it is not at its default.
+Users' caches outlive a release, so nothing here may change the key of a request that has one. A
+new field or option may be added to the hash only where it is not at its default.
 """
 
 import dataclasses
@@ -14,15 +14,16 @@ from typing import Any, NamedTuple, TypeAlias
 import anyio.from_thread
 import anyio.to_thread
 
-from svir_core import Document, Endpoint, Error, Image, Part, Request, TextFile, ToolResult
+from svir_core import Endpoint, Error, Request, TextFile
 from svir_core._values.origin import Origin
+from svir_core._values.parts import Attachment
 from svir_core._values.request import map_attachments
+from svir_core._values.tokens import parts_of
 
-from ..._attachments import read_blocks, stamp_of
+from ..._attachments import Stamp, read_blocks, stamp_of
 from .key_form import key_form
 
-Attachment: TypeAlias = Image | Document | TextFile
-Stamps: TypeAlias = dict[str, tuple[int, ...]]  # by path: what differs once a file is written to
+Stamps: TypeAlias = dict[str, Stamp]  # by path
 
 _OPTIONS = "headers", "mode", "think", "include_usage", "lean", "adapt", "extra"
 _LONG_TEXT = 1000
@@ -46,7 +47,7 @@ class Key(NamedTuple):
 
 
 async def key_of(request: Request, endpoint: Endpoint, options: Mapping[str, Any]) -> Key:
-    has_files = any(_has_attachment(part) for message in request.messages for part in message.parts)
+    has_files = any(isinstance(part, Attachment) for part in parts_of(request))
     if has_files or (request.origin and request.origin.is_large):
         return await anyio.to_thread.run_sync(
             _key_of, request, endpoint, options, has_files, abandon_on_cancel=True
@@ -122,10 +123,6 @@ def _without_secrets(url: str) -> str:
 def _is_secret(parameter: str) -> bool:
     name = parameter.partition("=")[0]
     return name.lower().replace("-", "").replace("_", "") in _SECRET_PARAMETERS
-
-
-def _has_attachment(part: Part) -> bool:
-    return bool(part.attachments) if isinstance(part, ToolResult) else isinstance(part, Attachment)
 
 
 def _with_digests(request: Request, files: Stamps) -> Request:

@@ -94,7 +94,7 @@ class Cache(BaseLayer):
         return await _in_a_thread(partial(_from_text, text), seconds)
 
     async def _write(self, key: Key, completion: Completion, call: Call) -> None:
-        """Each step takes at most half of the time left, so no deadline costs the answer."""
+        """Each step takes at most half of the time left, so that the answer meets its deadline."""
         text: str | None
         if len(completion.logprobs) < _MANY_LOGPROBS:
             text = _to_text(completion)

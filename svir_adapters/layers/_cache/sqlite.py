@@ -139,10 +139,8 @@ def _open_to_write(path: str) -> sqlite3.Connection:
             return database
         except sqlite3.Error as error:
             # Of two that turn the log on at once, SQLite fails one without waiting.
-            if (
-                not error.sqlite_errorname.startswith("SQLITE_BUSY")
-                or time.monotonic() > give_up_at
-            ):
+            is_busy = error.sqlite_errorname.startswith("SQLITE_BUSY")
+            if not is_busy or time.monotonic() > give_up_at:
                 database.close()
                 raise
         time.sleep(0.01)

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -15,7 +15,10 @@ import anyio.to_thread
 from svir_core import Error
 from svir_core._values.checks import check, check_duration, each
 
+from ..._native import current_loop
 from .entries import KeyValueStore, entries_of
+
+T = TypeVar("T")
 
 _THREADS = 8  # for reading, and as many for writing, on each event loop
 _TOO_SLOW = "it takes too long"
@@ -55,18 +58,12 @@ class Store:
     async def get(self, key: str) -> str | None:
         """Return the text, or None if there is none. A failure is the error `unavailable`."""
         check("key", key, str)
-        return cast(str | None, await self._read(partial(self._entries.get, key)))
+        return (await self._reading.run(partial(self._entries.get, key))).result()
 
     async def get_many(self, keys: Sequence[str]) -> list[str | None]:
         """Return what `get` would for each key, in one operation."""
         work = partial(self._entries.get_many, each("keys", keys, str))
-        return cast(list[str | None], await self._read(work))
-
-    async def _read(self, work: Callable[[], object]) -> object:
-        job = await self._reading.run(work)
-        if job.failure:
-            raise Error("unavailable", f"the store cannot be read ({job.failure})")
-        return job.result
+        return (await self._reading.run(work)).result()
 
     async def set(self, key: str, text: str, *, ttl: float | None = None) -> bool:
         """Store the text, for `ttl` seconds or else for good. Return whether that succeeded."""
@@ -89,17 +86,25 @@ class Store:
             await anyio.to_thread.run_sync(close, abandon_on_cancel=True, limiter=limiter)
 
 
-class _Job:
-    """It keeps its own outcome, since a busy loop may hear of the timeout before the result."""
+class _Job(Generic[T]):
+    """One operation on the storage.
 
-    def __init__(self, work: Callable[[], object]) -> None:
+    It keeps its own outcome, because a busy loop may notice the timeout before it notices that the
+    thread has finished in time.
+    """
+
+    def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
-        self.result: object = None
         self.failure: str | None = _TOO_SLOW  # until it has ended
+
+    def result(self) -> T:
+        if self.failure:
+            raise Error("unavailable", f"the store cannot be read ({self.failure})")
+        return self._result
 
     def run(self) -> None:
         try:
-            self.result = self._work()
+            self._result = self._work()
             self.failure = None
         except Exception as error:
             # Only the name is kept, because the message may quote an entry or a password.
@@ -117,11 +122,10 @@ class _Access:
         self._threads: WeakKeyDictionary[Any, _Threads] = WeakKeyDictionary()
         self._last_failure: str | None = None
 
-    async def run(self, work: Callable[[], object]) -> _Job:
+    async def run(self, work: Callable[[], T]) -> _Job[T]:
         job = _Job(work)
         if self._can_block:
-            loop = anyio.lowlevel.current_token().native_token
-            if loop not in self._threads:
+            if (loop := current_loop()) not in self._threads:
                 self._threads[loop] = _Threads(self._timeout)
             await self._threads[loop].run(job)
         else:
@@ -151,9 +155,9 @@ class _Threads:
         self._timeout = timeout
         self._turns = anyio.Semaphore(_THREADS, fast_acquire=True)
         self._unlimited = anyio.CapacityLimiter(math.inf)  # the default one is the program's
-        self._running: dict[_Job, float] = {}  # with the time at which each is late
+        self._running: dict[_Job[Any], float] = {}  # with the time at which each is late
 
-    async def run(self, job: _Job) -> None:
+    async def run(self, job: _Job[Any]) -> None:
         # Under a deadline, half of the time is kept for whatever the caller does instead.
         time_left = max(anyio.current_effective_deadline() - anyio.current_time(), 0)
         with anyio.move_on_after(math.inf if self._timeout == math.inf else time_left / 2):
@@ -166,7 +170,7 @@ class _Threads:
                         self._work, job, due, abandon_on_cancel=True, limiter=self._unlimited
                     )
 
-    def _work(self, job: _Job, due: float) -> None:
+    def _work(self, job: _Job[Any], due: float) -> None:
         self._running[job] = due
         try:
             job.run()

@@ -12,6 +12,7 @@ from svir_core._values.checks import check_duration, check_number
 
 from ..._client.call import Call
 from ..._client.files import file_sizes
+from ..._native import current_loop
 from .._base import BaseLayer
 from .._clock import SharedClock
 from .line import Line, Waiter
@@ -63,7 +64,7 @@ class RateLimit(BaseLayer):
         self._lines: WeakKeyDictionary[object, Line] = WeakKeyDictionary()  # by event loop
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
-        line = self._lines.setdefault(anyio.lowlevel.current_token().native_token, Line())
+        line = self._lines.setdefault(current_loop(), Line())
         # A gateway's caller chooses the model's name, of any length, so only its hash is kept.
         reservation = Reservation(hash(request.model))
         waiter = line.join(reservation.model)
