@@ -47,20 +47,24 @@ async def _with_context_sizes(sender: Sender, models: list[Model], room: int) ->
 
 async def embed(sender: Sender, embedder: Embedder, retries: int) -> Embeddings:
     """Send one batch after another. Each has its own retries, so none is sent again for another."""
-    unsent, room = True, sender.limits.wire_bytes
-    while not embedder.is_done:
+    has_sent, room = False, sender.limits.wire_bytes
+
+    async def send_batch() -> None:
+        nonlocal has_sent
         url, body = embedder.next_request()
-        fetch = partial(_fetch, sender, url, body, room, "the list of embeddings")
         try:
-            value, _ = await with_retries(fetch, retries)
+            value, _ = await _fetch(sender, url, body, room, "the list of embeddings")
         except Error as error:
-            error.unsent = unsent = unsent and error.unsent
+            error.unsent &= not has_sent
             if not embedder.shrinks_after(error):
                 embedder.name_longest_text(error)
                 raise
         else:
             embedder.accepted(value)
-            unsent = False
+        has_sent = True
+
+    while not embedder.is_done:
+        await with_retries(send_batch, retries)
     return embedder.result()
 
 

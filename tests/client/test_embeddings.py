@@ -59,6 +59,12 @@ def test_a_server_with_a_lower_limit_gets_smaller_batches():
     assert embed(["a", "b"], Reply(status=413))[0].status == 413
 
 
+def test_a_batch_that_is_too_large_is_halved_at_once_even_if_the_refusal_is_retryable():
+    refusal = Reply(status=413, headers={"x-should-retry": "true", "retry-after": "0"})
+    _, requests = embed(["a", "b"], refusal, Reply())
+    assert [request.json()["input"] for request in requests] == [["a", "b"], ["a"], ["b"]]
+
+
 def test_each_protocols_request_has_its_vendors_form():
     def sent(protocol):
         _, [request] = embed(["a"], protocol=protocol, dimensions=2, extra={"x": 1})
