@@ -6,9 +6,9 @@ yields, so that a mistake in a redaction is an error and never a leak.
 """
 
 import sys
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from svir_core import (
     Completed,
@@ -30,25 +30,14 @@ from .deltas import add_up, call_deltas
 from .made import IterableSource
 from .source import Items
 
-
-class Original(Protocol):
-    """The stream that the function reads."""
-
-    headers: Sequence[tuple[str, str]]
-
-    @property
-    def partial(self) -> Partial: ...
-
-    @property
-    def opening(self) -> Provenance | None: ...
-
-    def _raised(self) -> Error | None: ...
+if TYPE_CHECKING:
+    from .events import EventStream
 
 
 class RewritingSource(IterableSource):
-    def __init__(self, iterable: AsyncIterable[Event], original: Original) -> None:
+    def __init__(self, iterable: AsyncIterable[Event], original: "EventStream") -> None:
         super().__init__(iterable, original.headers)
-        self._original = original
+        self._original = original  # the stream that the function reads
         self._original_answer: Completion | None = None
         self._original_parts: list[object] = []  # those that have been announced
         self._holds_parts = False
