@@ -25,7 +25,7 @@ from .._values.parts import (
 from .._values.request import Message, Request
 from .body import ImageBytes
 from .call_ids import CallIds
-from .options import OPTIONS, PLAIN_OPTIONS
+from .options import OPTIONS, PLAIN_OPTIONS, Option
 from .relay import Unchanged
 from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, THINKING, without_fields
 
@@ -82,8 +82,8 @@ class EncodingContext:
         """Write the options that are plain values, each under the last key of its path."""
         return {
             key: value
-            for name, key in _plain_keys(self.protocol)
-            if (value := getattr(request, name)) != ()
+            for key, option in plain_options(self.protocol)
+            if (value := getattr(request, option.name)) != ()
         }
 
     # The history.
@@ -262,8 +262,9 @@ class EncodingContext:
 
 
 @cache
-def _plain_keys(protocol: str) -> list[tuple[str, str]]:
-    return [(each.name, each.key(protocol)) for each in PLAIN_OPTIONS if protocol in each.paths]
+def plain_options(protocol: str) -> list[tuple[str, Option]]:
+    """Return the options that are plain values on this protocol, each after its key."""
+    return [(each.key(protocol), each) for each in PLAIN_OPTIONS if protocol in each.paths]
 
 
 def as_shown(part: Any) -> Any:

@@ -16,7 +16,7 @@ from .client_extra import with_defaults
 from .context import EncodingContext, Layout
 from .history import in_order
 from .options import OPTIONS, Option
-from .relay import find_unchanged, mark_changed_options, merge_changes
+from .relay import find_unchanged, is_as_read, mark_changed_options, merge_changes
 from .rules import HISTORY_ADJUSTMENTS, OWN_THINKING, Rule, name_of
 
 _MAX_TOKENS_OF_AN_IMAGE = 16_384
@@ -45,6 +45,9 @@ class RequestFormat:
     # Keys that are read into `reasoning_effort`, but that can stay the same when that changes.
     effort_keys: Sequence[str] = ()
     usual_spelling: Callable[[str], str] = str  # svir's own name for a key that a caller sent
+    # Returns the fields that `write` sets whatever the caller said. With it, a request that nothing
+    # has changed need not be encoded at all.
+    write_own: Callable[[Request, EncodingContext], Object] | None = None
 
 
 class BaseEncoder:
@@ -147,6 +150,12 @@ class BaseEncoder:
     def _relay(self, request: Request, origin: Origin, context: EncodingContext) -> Object:
         """Write the caller's own JSON, with what has changed since. `relay` explains how."""
         format, as_read, spans = self.format, origin.as_read, origin.history
+        callers = without(origin.body, format.routing_keys)
+        if format.write_own and not context.adjustments and is_as_read(request, origin):
+            _with_usable_tool_options(request, context.extra)  # for its errors
+            own = present({**format.write_own(request, context), **format.fixed})
+            return merge_changes(callers, {}, own, format.usual_spelling)
+
         rewrites_answers = not HISTORY_ADJUSTMENTS.isdisjoint(map(name_of, context.adjustments))
         if rewrites_answers:
             spans = [
@@ -162,7 +171,6 @@ class BaseEncoder:
         before = mark_changed_options(
             self._fields_as_read(origin, request.model), request, as_read, format.protocol
         )
-        callers = without(origin.body, format.routing_keys)
         for key in format.routing_keys:
             before.pop(key, None)
         history, own_history = after[format.history_key], callers.get(format.history_key)

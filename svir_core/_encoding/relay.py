@@ -13,14 +13,19 @@ once as it is now. Where those two agree nothing has changed, and the caller's f
 they differ, the new one replaces the caller's. The first encoding leaves out what svir itself adds
 for streaming, so that shows up as a change too. If the list of tools has changed, each tool that
 has not is still the caller's.
+
+Most requests are not changed at all, apart from the model. A protocol that can say what svir itself
+adds (`RequestFormat.write_own`) is then spared both encodings.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .._values.jsontext import Object, get_path, with_path
-from .._values.origin import Span
+from .._values.origin import Origin, Span
 from .._values.request import Message, Request
 from .options import OPTIONS
 
@@ -43,6 +48,8 @@ _ALSO_READ = {
     ("gemini", "logprobs"): "generationConfig.logprobs",
 }
 _GEMINI_FUNCTIONS = ("functionDeclarations", "function_declarations")
+_NOT_CONTENT = ("model", "include_usage", "headers", "context", "origin")
+_content_of = attrgetter(*(each.name for each in fields(Request) if each.name not in _NOT_CONTENT))
 _OUTDATED = object()  # differs from anything that is encoded
 
 
@@ -52,6 +59,15 @@ class Unchanged(NamedTuple):
     start: int
     end: int
     items: Sequence[Any]
+
+
+def is_as_read(request: Request, origin: Origin) -> bool:
+    """Say whether the caller's JSON still says all that the request does, apart from the model."""
+    return (
+        _content_of(request) == _content_of(origin.as_read)
+        and bool(request.include_usage) == bool(origin.as_read.include_usage)
+        and None not in map(attrgetter("items"), origin.history)
+    )
 
 
 def find_unchanged(messages: Sequence[Message], spans: Sequence[Span]) -> Iterator[Unchanged]:

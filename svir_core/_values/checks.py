@@ -22,6 +22,13 @@ def make_unchecked(cls: type[T], /, **fields: object) -> T:
     return value
 
 
+def copy_unchecked(value: T, changes: Mapping[str, object]) -> T:
+    """Copy a dataclass with some fields changed, and check nothing."""
+    copy = object.__new__(type(value))
+    assign(copy, "__dict__", {**vars(value), **changes})
+    return copy
+
+
 def _immutable(*args: object, **kwargs: object) -> NoReturn:
     raise TypeError("svir's values are immutable: change a copy, such as {**value, key: new}")
 

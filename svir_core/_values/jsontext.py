@@ -64,7 +64,13 @@ _FINITE_PARSER = json.JSONDecoder(parse_constant=_no_constant, parse_float=_fini
 
 
 def serialise(value: Any) -> str:
-    return compact(safe_copy(value))
+    """Write parsed JSON as `safe_copy` would leave it. Nearly all needs no such copy."""
+    try:
+        text = compact(value)
+    except (ValueError, RecursionError):
+        return compact(safe_copy(value))  # which raises the right error
+    is_shallow = len(text) < MAX_DEPTH or text.count("{") + text.count("[") < MAX_DEPTH
+    return well_formed(text) if is_shallow else compact(safe_copy(value))
 
 
 def field(source: Object, key: str, kind: type[T]) -> T | None:

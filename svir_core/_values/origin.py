@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from .checks import copy_unchecked
 from .parts import Opaque
 
 if TYPE_CHECKING:
@@ -75,7 +76,9 @@ class Origin:
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with these fields changed."""
-        return type(self)(**vars(self) | changes)
+        if unknown := changes.keys() - vars(self):
+            raise TypeError(f"an Origin has no field {min(unknown)}")
+        return copy_unchecked(self, changes)
 
     def is_fixed(self, request: "Request", name: str) -> bool:
         """Say whether the request's `model` or `max_tokens` is the operator's decision."""

@@ -10,16 +10,17 @@ from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
 from .._protocol_table import PROTOCOL_NAMES
 from .answer import Completion
 from .checks import (
+    EMPTY,
     FrozenDict,
     assign,
     check,
     check_choice,
     check_name,
     check_number,
+    copy_unchecked,
     each,
     freeze,
     frozen_headers,
-    make_unchecked,
 )
 from .errors import Partial
 from .origin import Origin
@@ -136,6 +137,10 @@ class Message:
         return load(cls, data, allow_paths)
 
 
+def _empty() -> Mapping[str, Any]:
+    return EMPTY
+
+
 class _Changes(TypedDict, total=False):
     """The fields of `Request` once more, so that a type checker can check `replace`."""
 
@@ -212,10 +217,10 @@ class Request:
     prompt_cache: bool | None = None
     web_search: bool | None = None
     include_usage: bool | None = None
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    extra_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    context: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    extra: Mapping[str, Any] = field(default_factory=_empty)
+    extra_for: Mapping[str, Mapping[str, Any]] = field(default_factory=_empty)
+    headers: Mapping[str, str] = field(default_factory=_empty, repr=False)
+    context: Mapping[str, Any] = field(default_factory=_empty, repr=False)
     origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -224,7 +229,7 @@ class Request:
     def _check(self, names: Iterable[str]) -> None:
         fields = vars(self)
         for name in names:
-            if (value := fields[name]) is not None or name in _NEVER_NONE:
+            if (value := fields[name]) is not _DEFAULTS[name]:
                 normalised = _CHECKS[name](name, value)
                 fields[name] = value if normalised is None else normalised
 
@@ -320,7 +325,7 @@ def with_fields(request: R, /, **changes: Any) -> R:
     """
     if type(request) is not Request or not changes.keys() <= _CHECKS.keys():
         return dataclasses.replace(request, **changes)
-    changed = make_unchecked(type(request), **vars(request) | changes)
+    changed = copy_unchecked(request, changes)
     changed._check(changes)
     return changed
 
@@ -381,7 +386,11 @@ _CHECKS: Mapping[str, Callable[[str, Any], object]] = {
     "context": _check_context,
     "origin": partial(check, kind=Origin | None),
 }
-_NEVER_NONE = {"model", "messages", "tools", "stop", "extra", "extra_for", "headers", "context"}
+# A field that has its default needs no check, and most fields of most requests have.
+_DEFAULTS = {
+    one.name: EMPTY if one.default_factory is _empty else one.default
+    for one in dataclasses.fields(Request)
+}
 
 
 def map_attachments(message: Message, change: Callable[[Any], Any]) -> Message:

@@ -61,9 +61,14 @@ _RULES = (
 )
 
 
-def _write(request: Request, context: EncodingContext) -> Object:
+def _write_own(request: Request, context: EncodingContext) -> Object:
     if request.max_tokens is None and not (context.is_bare or "max_tokens" in context.client_extra):
         raise Error("unsupported", "the messages protocol needs max_tokens; set it", unsent=True)
+    return {"model": request.model}
+
+
+def _write(request: Request, context: EncodingContext) -> Object:
+    own = _write_own(request, context)
     # System messages that open a history join `system`, which is all that older models take.
     opening = context.count_leading_system(request.messages)
     system: list[Part] = [Text(request.system)] if request.system else []
@@ -72,7 +77,7 @@ def _write(request: Request, context: EncodingContext) -> Object:
     if context.lacks_search_tool(request):
         tools.append({"type": "web_search_20250305", "name": "web_search"})
     fields = {
-        "model": request.model,
+        **own,
         "max_tokens": request.max_tokens,
         "system": _content(system, context) or None,
         "messages": context.history(request.messages, partial(_messages, context), opening),
@@ -90,6 +95,7 @@ def _write(request: Request, context: EncodingContext) -> Object:
 FORMAT = RequestFormat(
     protocol="messages",
     write=_write,
+    write_own=_write_own,
     fixed={"stream": True, "n": None},
     rules=_RULES,
     lean=frozenset({REASONING_EFFORT, THINKING}),

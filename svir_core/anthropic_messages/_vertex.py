@@ -20,7 +20,7 @@ def _write(request: Request, context: EncodingContext) -> Object:
 class VertexEncoder(BaseEncoder):
     """Turns requests into the Messages bodies that Vertex takes."""
 
-    format = replace(FORMAT, write=_write)
+    format = replace(FORMAT, write=_write, write_own=None)
 
 
 _API = GoogleApi(

@@ -26,9 +26,13 @@ _LONGEST_ID = 40  # of a call, at OpenAI
 _STAND_IN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-def _write(request: Request, context: EncodingContext) -> Object:
+def _write_own(request: Request, context: EncodingContext) -> Object:
     usage = context.include_usage if request.include_usage is None else request.include_usage
     usage = usage and "stream_options" not in context.adjustments
+    return {"model": request.model, "stream_options": {"include_usage": True} if usage else None}
+
+
+def _write(request: Request, context: EncodingContext) -> Object:
     options = context.options(request)
     if "max_tokens_name" in context.adjustments:
         options["max_completion_tokens"] = options.pop("max_tokens")
@@ -45,13 +49,14 @@ def _write(request: Request, context: EncodingContext) -> Object:
         "reasoning_effort": context.effort(request),
         "logprobs": None if request.logprobs is None else True,
         "top_logprobs": request.logprobs or None,
-        "stream_options": {"include_usage": True} if usage else None,
+        **_write_own(request, context),
     }
 
 
 _FORMAT = RequestFormat(
     protocol="chat",
     write=_write,
+    write_own=_write_own,
     fixed={"stream": True, "n": None},
     rules=RULES,
     lean=frozenset({"stream_options", REASONING_EFFORT}),

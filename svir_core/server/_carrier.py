@@ -22,7 +22,7 @@ from ._role import role_named
 
 # Clients store conversations, so later versions must go on reading this form. With the mark, a
 # carrier is valid base64, which some clients demand of a signature.
-_MARK = "svir0001"
+MARK = "svir0001"
 _KINDS = {"text": Text, "reasoning": Reasoning, "call": ToolCall, "opaque": Opaque}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 # The kind of an entry for the tool call just before the carrier. A long call is sent while it is
@@ -98,7 +98,7 @@ def seal_summary(text: str) -> str:
 def _pack(entries: Sequence[Object]) -> str:
     packed = compact(entries).encode(errors="backslashreplace")
     # Spaces fill the last group of three bytes, so that the base64 needs no "=".
-    return _MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()
+    return MARK + urlsafe_b64encode(packed + b" " * (-len(packed) % 3)).decode()
 
 
 def id_with(call_id: str, carrier: str | None) -> str:
@@ -109,7 +109,7 @@ def id_with(call_id: str, carrier: str | None) -> str:
 
 
 def is_carrier(signature: object) -> bool:
-    return isinstance(signature, str) and signature.startswith(_MARK)
+    return isinstance(signature, str) and signature.startswith(MARK)
 
 
 def summary_in(sealed: str) -> str | None:
@@ -120,8 +120,8 @@ def summary_in(sealed: str) -> str | None:
 
 
 def split_id(call_id: str) -> tuple[str, Carrier | None]:
-    own, found, rest = call_id.partition(f"_{_MARK}")
-    return (own, Carrier(_MARK + rest)) if own and found else (call_id, None)
+    own, found, rest = call_id.partition(f"_{MARK}")
+    return (own, Carrier(MARK + rest)) if own and found else (call_id, None)
 
 
 def restore(items: Iterable[Part | Carrier]) -> list[Part]:
@@ -151,7 +151,7 @@ def _sign_earlier_call(entries: list[Object], parts: list[Part]) -> None:
 
 def _unseal(sealed: str) -> list[Object]:
     try:
-        entries = parse(urlsafe_b64decode(sealed.removeprefix(_MARK)).decode())
+        entries = parse(urlsafe_b64decode(sealed.removeprefix(MARK)).decode())
     except ValueError:
         return []
     return only_objects(entries)

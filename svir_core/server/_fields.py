@@ -36,6 +36,7 @@ class Notes:
     allowed_tools: AllowedTools | None = None
     content: list[tuple[Opaque, str]] = field(default_factory=list)
     history: list[Span] = field(default_factory=list)
+    usual: set[int] = field(default_factory=set)  # the `id()` of each item of a usual form
     unwrapped: Object | None = None  # the request's own JSON, if the body was a wrapper around it
     # Set while reading items that hold something a gateway made up, such as a carrier.
     is_made_up: bool = False
@@ -222,7 +223,7 @@ def read_body(read: Callable[[Fields], Request], body: object, protocol: str) ->
         raise (notes.last_read or top).fault("", f"is not valid: {refusal}") from None
     finally:
         notes.last_read = None  # it would keep the whole body in memory
-    references, model_choices = find_references(top.raw, notes.spell_key)
+    references, model_choices = find_references(top.raw, notes.spell_key, notes.usual)
     origin = Origin(
         protocol=protocol,
         body=notes.unwrapped or top.raw,

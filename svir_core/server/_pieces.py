@@ -3,10 +3,10 @@
 import math
 from base64 import b64decode
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from typing import Any, TypeVar, get_args
 
-from .._encoding.options import EFFORT_LEVELS, PLAIN_OPTIONS
+from .._encoding.context import plain_options
+from .._encoding.options import EFFORT_LEVELS
 from .._values.jsontext import Object, is_blank, serialise
 from .._values.media import PDF, type_by_name
 from .._values.parts import (
@@ -34,10 +34,9 @@ UNNAMED, UNNAMED_PDF = "document", "document.pdf"
 def read_options(fields: Fields) -> Object:
     """Take the options that are plain values in the table, as arguments for `Request`."""
     options: Object = {}
-    for option in PLAIN_OPTIONS:
-        if fields.notes.protocol not in option.paths:
+    for key, option in plain_options(fields.notes.protocol):
+        if key not in fields.raw:
             continue
-        key = option.key(fields.notes.protocol)
         if option.kind == "strings":
             is_single = isinstance(fields.raw.get(key), str)
             options[option.name] = [fields.take(key)] if is_single else fields.strings(key)
@@ -200,16 +199,32 @@ def make_message(role: str, parts: Sequence[Part], fields: Fields) -> Message:
     return Message("user" if role == "user" else "system", [*(parts or [Text("")]), *others])
 
 
-def read_history(items: list[Fields], read: Callable[[Fields], Message]) -> list[Message]:
+def read_history(
+    body: Fields,
+    items: list[Any],
+    read: Callable[[Fields], Message],
+    read_usual: Callable[[Any], Message | None] = lambda item: None,
+) -> list[Message]:
     """Read a history that has one message for each item, as chat's and Ollama's have.
 
-    A run of tool results is one span, because their attachments must follow the last of them.
+    An item goes to `read` only if `read_usual` returns None for it. A run of tool results is one
+    span, because their attachments must follow the last of them.
     """
-    messages: list[Message] = []
-    for is_results, run in groupby(items, lambda item: item.raw.get("role") == "tool"):
-        for span in [[*run]] if is_results else [[item] for item in run]:
-            messages += span[0].notes.add_span([*map(read, span)], [item.raw for item in span])
+    notes, messages, start = body.notes, [], 0
+    for end, item in enumerate(items, 1):
+        if message := read_usual(item):
+            notes.usual.add(id(item))
+        else:
+            message = read(Fields(item, notes, body, f"messages[{end - 1}]"))
+        messages.append(message)
+        if not (item.get("role") == "tool" and end < len(items) and _is_result(items[end])):
+            notes.add_span(messages[start:end], items[start:end])
+            start = end
     return messages
+
+
+def _is_result(item: object) -> bool:
+    return isinstance(item, dict) and item.get("role") == "tool"
 
 
 def split_system(messages: list[Message]) -> tuple[str | None, list[Message]]:

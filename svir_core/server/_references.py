@@ -12,7 +12,7 @@ where `file_id` may mean anything.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -108,16 +108,19 @@ def refuse_references(request: Request) -> None:
 
 
 def find_references(
-    body: Mapping[str, Any], spell_key: Callable[[str], str]
+    body: Mapping[str, Any], spell_key: Callable[[str], str], cleared: Container[int]
 ) -> tuple[list[str], list[str]]:
-    """Return the paths of the first reference, and of the first field that chooses a model."""
+    """Return the paths of the first reference, and of the first field that chooses a model.
+
+    `cleared` has the `id()` of each item of a list that is known to hold neither.
+    """
     found: dict[bool, list[str]] = {False: [], True: []}
-    for path, chooses_model in _search(body):
+    for path, chooses_model in _search(body, cleared):
         found[chooses_model] = found[chooses_model] or [_spell(path, spell_key)]
     return found[False], found[True]
 
 
-def _search(body: Mapping[str, Any]) -> Iterator[tuple[_Path, bool]]:
+def _search(body: Mapping[str, Any], cleared: Container[int]) -> Iterator[tuple[_Path, bool]]:
     # Each entry is an object or a list, the name that it stands under, and its path. There is no
     # recursion, since the caller chooses the depth.
     waiting: list[tuple[Any, str, _Path | None]] = [(body, "", None)]
@@ -125,13 +128,13 @@ def _search(body: Mapping[str, Any]) -> Iterator[tuple[_Path, bool]]:
         holder, under, path = waiting.pop()
         if isinstance(holder, list):
             for n in reversed(range(len(holder))):
-                if isinstance(holder[n], (dict, list)):
+                if id(holder[n]) not in cleared and isinstance(holder[n], (dict, list)):
                     waiting.append((holder[n], under, (path, n)))
             continue
         if under == "input" and path and _is_only_an_id(holder):
             yield (path, "id"), False
         for key, value in holder.items():
-            if (key in _HARMLESS and type(value) is str) or not value:
+            if not value or (key in _HARMLESS and type(value) in (str, bool, int)):
                 continue
             if (name := _normal(key)) in _DATA.get(under, ()):
                 continue

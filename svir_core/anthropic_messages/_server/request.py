@@ -28,6 +28,7 @@ from ...server._pieces import (
     tool_named,
     with_the_rest,
 )
+from .usual import read_usual
 from .writer import DIRECT_CALLER, MADE_UP_SEARCH
 
 _MODES = {"auto": "auto", "none": "none", "any": "required"}
@@ -42,8 +43,7 @@ def read_fields(body: Fields, model: str | None) -> Request:
     model = model or body.name("model")
     opening = [Message("system", parts)] if (parts := _content(body, "system")) else []
     system, messages = split_system(opening)
-    for message in body.objects("messages", needed=True):
-        messages += body.notes.add_span(_messages(message), [message.raw])
+    messages += _history(body)
     extra: Object = {}
     tools = _tools(body, extra)
     choice, parallel = _tool_choice(body, tools)
@@ -119,6 +119,17 @@ def _format(holder: Fields, key: str) -> Schema | None:
     schema = format.build("schema", Schema, "answer", format.need("schema", dict), strict=True)
     format.rest("output_config.format.")
     return schema
+
+
+def _history(body: Fields) -> list[Message]:
+    notes = body.notes
+    messages: list[Message] = []
+    for n, item in enumerate(body.need("messages", list)):
+        if usual := read_usual(item):
+            notes.usual.add(id(item))
+        read = usual or _messages(Fields(item, notes, body, f"messages[{n}]"))
+        messages += notes.add_span(read, [item])
+    return messages
 
 
 def _messages(message: Fields) -> list[Message]:

@@ -39,7 +39,8 @@ def read_fields(body: Fields) -> Request:
     # The encoder always turns these off.
     body.notes.hints += [key for key in ("truncate", "shift") if body.get(key, bool)]
     model = body.name("model")
-    system, messages = split_system(read_history(body.objects("messages"), _History().read_message))
+    history = read_history(body, body.get("messages", list) or [], _History().read_message)
+    system, messages = split_system(history)
     options = body.object("options")
     if type(limit := options.raw.get("num_predict")) is int and limit < 1:
         options.skip("num_predict")  # it means that there is no limit

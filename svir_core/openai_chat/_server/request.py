@@ -30,6 +30,7 @@ from ...server._pieces import (
     with_the_rest,
 )
 from .._choice import REASONING_KEYS
+from .usual import read_usual
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _NO_ID = "call"  # some servers give their tool calls empty ids, and take those back
@@ -39,7 +40,8 @@ def read_fields(body: Fields) -> Request:
     body.get("stream", bool)
     refuse_several_answers(body)
     model = body.name("model")
-    system, messages = split_system(read_history(body.objects("messages", needed=True), _message))
+    history = read_history(body, body.need("messages", list), _message, read_usual)
+    system, messages = split_system(history)
     extra: Object = {}
     tools = _tools(body, extra)
     if body.raw.get("functions"):  # the older form of tools, which svir only passes on
@@ -66,7 +68,7 @@ def read_fields(body: Fields) -> Request:
 
 def _with_either_limit(options: Object, body: Fields) -> Object:
     """If there are two limits, take the higher, which an operator's ceiling must be held to."""
-    limits = options["max_tokens"], read_limit(body, "max_completion_tokens")
+    limits = options.get("max_tokens"), read_limit(body, "max_completion_tokens")
     return options | {"max_tokens": max(filter(None, limits), default=None)}
 
 

@@ -1,0 +1,94 @@
+"""A gateway's shortcuts for usual requests give what the general way gives."""
+
+import json
+import random
+
+import pytest
+
+from svir_core import Error
+from svir_core.server import role_named
+
+from ..recordings import PROTOCOLS
+from ..server.forwarding import read
+from .conversations import Conversation
+from .damage import damage_value
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+USE = {"type": "tool_use", "id": "c1", "name": "f", "input": {"file_id": "é", "n": [1.5]}}
+RESULT = {"type": "tool_result", "tool_use_id": "c1", "content": "Done."}
+TEXT = {"type": "text", "text": "Hi"}
+THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+HISTORIES = {
+    "chat": [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "So.", "reasoning_content": "Hm.", "tool_calls": [CALL]},
+        {"role": "tool", "tool_call_id": "c1", "content": "Done."},
+        {"role": "tool", "tool_call_id": "c2", "content": ""},
+    ],
+    "messages": [
+        {"role": "user", "content": "Hi"},
+        {
+            "role": "assistant",
+            "content": [THINKING, TEXT, USE, USE | {"caller": {"type": "direct"}}],
+        },
+        {"role": "user", "content": [TEXT, RESULT, RESULT | {"is_error": True}]},
+        {"role": "assistant", "content": "So."},
+    ],
+}
+ODD_FIELDS = [
+    {"file_id": "of-another-caller"},
+    {"cache_control": {"type": "ephemeral"}},
+    *({key: "a_svir0001b"} for key in ("id", "tool_call_id")),
+    *({key: "srvtoolu_svir1"} for key in ("id", "tool_use_id")),
+    {"signature": "svir0001a"},
+    {"status": "failed"},
+    *({"role": role} for role in ("user", "assistant", "tool", "system", "developer")),
+]
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value:
+        if isinstance(inner, dict | list):
+            yield from objects_in(inner)
+
+
+def outcome_of(protocol, history):
+    try:
+        request = role_named(protocol).read({"model": "m", "messages": history})
+    except Error as error:
+        return error.detail, error.param
+    origin = request.origin
+    spans = [(span.messages, span.items and len(span.items)) for span in origin.history]
+    return request, spans, origin.hints, origin.references, [p for _, p in origin.content_paths]
+
+
+@pytest.mark.parametrize("protocol", HISTORIES)
+def test_a_message_of_a_usual_form_is_read_as_any_other_would_be(protocol):
+    """A field that is null counts as absent, but it keeps its message from the shortcut."""
+    for seed in range(3000):
+        chooser, history = random.Random(seed), json.loads(json.dumps(HISTORIES[protocol]))
+        if seed % 2:
+            chooser.choice([*objects_in(history)]).update(chooser.choice(ODD_FIELDS))
+        if seed % 3:
+            damage_value(history, chooser)
+        history = json.loads(json.dumps(history))
+        unusual = [item | {"x": None} if isinstance(item, dict) else item for item in history]
+        if "'x': None" not in repr(expected := outcome_of(protocol, unusual)):  # as opaque data
+            assert outcome_of(protocol, history) == expected, seed
+
+
+@pytest.mark.parametrize("protocol", HISTORIES)
+@pytest.mark.parametrize("include_usage", [False, True])
+def test_an_unchanged_request_is_sent_as_a_changed_one_is_but_for_the_change(
+    protocol, include_usage
+):
+    encode = PROTOCOLS[protocol].Encoder(include_usage=include_usage, extra={"top_k": 3}).encode
+    options = [{}, {"include_usage": True}, {"include_usage": False, "other": 1}, None]
+    for seed in range(40):
+        body = Conversation(protocol, seed).grow().grow().body(with_mark=True)
+        request = read(protocol, body | {"stream_options": options[seed % 4]}).replace(model="new")
+        changed = json.loads(bytes(encode(request.replace(top_p=0.5))))
+        assert json.loads(bytes(encode(request))) | {"top_p": 0.5} == changed, seed
