@@ -102,6 +102,21 @@ class EventStream(EventBuffer):
             index += 1
         return False
 
+    def take_pending(self) -> Sequence[Event]:
+        """Deliver at once events that have already arrived, which is quicker than one by one.
+
+        It never waits, and may give fewer than there are. `Completed` comes only by iterating.
+        """
+        if self._hooks.inspectors:  # they must see each event as it is delivered
+            return ()
+        events = self._events[self._delivered :]
+        if events and type(events[-1]) is Completed:
+            events.pop()
+        self._delivered += len(events)
+        if self._delivers_parts:
+            return events
+        return [event for event in events if not isinstance(event, PartCompleted)]
+
     @property
     def opening(self) -> Provenance | None:
         """Behind a gateway, how the backend opened its answer, for a `Writer`'s `keep_alive`."""

@@ -191,29 +191,31 @@ class Exchange:
             if type(event) is Completed:
                 self._note_answer(event.completion)
                 await self._push_last(writer, event)
+            elif stream.has_pending:
+                self._unsent.append(writer.push(event, *stream.take_pending()))
+                if stream.has_pending:
+                    continue
             else:
                 self._unsent.append(writer.push(event))
-            if not stream.has_pending:
-                if writer.error:  # the protocol cannot carry the answer; `_fail` sends the rest
-                    raise writer.error
-                await self._flush(is_last=writer.is_done)
+            if (is_last := writer.is_done) and writer.error:
+                raise writer.error  # the protocol cannot carry the answer; `_fail` sends the rest
+            await self._flush(is_last=is_last)
 
-    async def _flush(self, *, is_last: bool) -> None:
-        if self.response.status and not (is_last or any(self._unsent)):
-            self._unsent.clear()  # the writer is holding these events back
+    async def _flush(self, *, is_last: bool, is_keep_alive: bool = False) -> None:
+        """Write what is unsent, after the status if that has not gone yet."""
+        response, unsent = self.response, self._unsent
+        if response.status and not (is_last or any(unsent)):
+            unsent.clear()  # the writer is holding events back, or its framing has no keep-alive
             return
         if self._is_stopped:  # under a flood nothing else waits, and so nothing can be cancelled
             await anyio.lowlevel.checkpoint()
-        while self._keep_alive_sent:
+        while self._keep_alive_sent and not is_keep_alive:
             await self._keep_alive_sent.wait()
-        await self._send_unsent(is_last)
-
-    async def _send_unsent(self, is_last: bool) -> None:
-        if not self.response.status:
-            await self.response.send_status(200, self._stream_headers)
-        body = b"".join(self._unsent)
-        self._unsent.clear()
-        await self.response.send_body(body, is_last)
+        if not response.status:
+            await response.send_status(200, self._stream_headers)
+        body = b"".join(unsent)
+        unsent.clear()
+        await response.send_body(body, is_last)
 
     def _add_headers(self, adjustments: Sequence[str], of_answer: Mapping[str, str]) -> None:
         self.response.headers |= self._role.Writer.response_headers(of_answer)
@@ -266,12 +268,9 @@ class Exchange:
         if not writer or writer.is_done or response.is_writing:
             return
         self._unsent.append(writer.keep_alive(self._stream.opening if self._stream else None))
-        if response.status and not any(self._unsent):  # the framing has no keep-alive
-            self._unsent.clear()
-            return
         self._keep_alive_sent = sent = anyio.Event()
         try:
-            await self._send_unsent(is_last=False)
+            await self._flush(is_last=False, is_keep_alive=True)
         except CallerLeft:
             self._abandon("left")
         finally:

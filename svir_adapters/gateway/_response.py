@@ -44,13 +44,15 @@ class Response:
         await self._write({"type": "http.response.start", "status": status, "headers": fields})
 
     async def send_body(self, body: bytes, is_last: bool) -> None:
-        for start in range(0, len(body) or 1, _PIECE):
-            if self.is_over:
-                return
-            piece = body[start : start + _PIECE]
-            has_more = not is_last or start + _PIECE < len(body)
-            await self._write({"type": "http.response.body", "body": piece, "more_body": has_more})
-        self.is_over |= is_last
+        if len(body) > _PIECE:
+            for start in range(0, len(body), _PIECE):
+                end = start + _PIECE
+                await self.send_body(body[start:end], is_last and end >= len(body))
+        elif not self.is_over:
+            await self._write(
+                {"type": "http.response.body", "body": body, "more_body": not is_last}
+            )
+            self.is_over |= is_last
 
     async def _write(self, message: Message) -> None:
         self.is_writing, self.last_write = True, self.now()

@@ -12,6 +12,8 @@ _LABELS = ("type", "id", "role", "format")
 
 def latest(objects: Iterable[Object], depth: int = 0) -> Object:
     """Merge objects that each describe the state so far. The last value that is not null wins."""
+    if len(objects := [*objects]) == 1:
+        return dict(objects[0])
     merged = {}
     for key, values in _by_key(objects, depth).items():
         is_nested = len(values) > 1 and isinstance(values[-1], dict)

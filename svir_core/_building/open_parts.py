@@ -6,7 +6,7 @@ A `Writer` and a layer's stream accept both kinds, and this module is the one pl
 which deltas were a part's.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -35,13 +35,18 @@ class _Run:
 
 
 class OpenParts:
-    """The parts whose deltas have begun, and whose end has not been announced."""
+    """The parts whose deltas have begun, and whose end has not been announced.
+
+    latest_pieces: the texts of the run that `add` last added to. For a delta that comes right after
+        one of the same kind and id, appending to this does all that `add` would.
+    """
 
     def __init__(self) -> None:
         self._runs: dict[type, deque[_Run]] = {Text: deque(), Reasoning: deque()}
         self._latest: _Run | None = None
+        self.latest_pieces: list[str] = []
         self._next_id = 0
-        self._ended: Counter[type] = Counter()
+        self._ended: dict[type, int] = {}  # how many parts of each kind
 
     def add(self, delta: TextDelta | ReasoningDelta) -> int:
         """Record a delta, and return the id of its part.
@@ -55,12 +60,12 @@ class OpenParts:
         elif not run or label is None or label != run.label:
             runs.append(run := _Run(self._new_id(label), label))
         run.pieces.append(delta.text)
-        self._latest = run
+        self._latest, self.latest_pieces = run, run.pieces
         return run.part_id
 
     def end(self, part: Finished, label: int | None = None) -> PartEnd:
         """Record that a part has ended. Parts of one kind end in the order of their deltas."""
-        self._ended[type(part)] += 1
+        self._ended[type(part)] = self._ended.get(type(part), 0) + 1
         wanted = len(part.text) if isinstance(part, Text | Reasoning) else 0
         if not wanted or not (runs := self._runs[type(part)]):
             return PartEnd(self._new_id(label), "", is_aligned=True)
@@ -87,7 +92,7 @@ class OpenParts:
         """Yield the completion's parts, its tool calls among them, that have not yet ended."""
         ended = self._ended.copy()
         for part in completion.parts:
-            if isinstance(part, ToolCall) or not ended[type(part)]:
+            if isinstance(part, ToolCall) or not ended.get(type(part)):
                 yield part
             else:
                 ended[type(part)] -= 1

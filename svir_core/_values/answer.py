@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum, auto
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from .checks import assign, check, check_name, check_number, each, freeze, frozen_headers
@@ -198,10 +199,8 @@ class Completion:
         return load(cls, data, allow_paths)
 
 
-def content_of(completion: Completion) -> tuple[object, ...]:
-    """Return the fields that a `Wire` may repeat, apart from the usage."""
-    names = ("finish", "parts", "cut_calls", "logprobs", "id", "model", "extra")
-    return tuple(getattr(completion, name) for name in names)
+# Returns the fields of a completion that a `Wire` may repeat, apart from the usage.
+content_of = attrgetter("finish", "parts", "cut_calls", "logprobs", "id", "model", "extra")
 
 
 def image_in(part: AnswerPart) -> Image | None:

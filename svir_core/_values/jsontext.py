@@ -17,6 +17,7 @@ Object: TypeAlias = dict[str, Any]
 MAX_DEPTH = 128
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+_ALWAYS_SAFE = frozenset({int, bool, type(None)})
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
 
 
@@ -162,7 +163,7 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
     for key, item in value.items():
         # Most items are safe as they are, and recursing for each would double the time.
         kind = type(item)
-        is_safe = kind is int or (kind is str and item.isascii()) or item is None
+        is_safe = item.isascii() if kind is str else kind in _ALWAYS_SAFE
         if not (is_safe or (kind is float and math.isfinite(item))):
             item = safe_copy(item, depth + 1)
         copy[key if key.isascii() else well_formed(key)] = item

@@ -6,52 +6,77 @@ from ._choice import REASONING_KEYS
 
 # What a writer takes from the completion instead. Some servers repeat the text in the last two.
 CHUNK_CONTENT = ("choices", "usage", "obfuscation", "p")
-CHOICE_CONTENT = ("index", "delta", "finish_reason", "message", "text")
+CHOICE_CONTENT = frozenset({"index", "delta", "finish_reason", "message", "text"})
 DELTA_CONTENT = ("content", "refusal", "tool_calls", *REASONING_KEYS)
-_IN_PARTS = ("role", "images", "reasoning_details", "extra_content")
+_READ_OF_A_DELTA = {*DELTA_CONTENT, "role", "images", "reasoning_details", "extra_content"}
+TEXT_KEYS = (*REASONING_KEYS, "content", "refusal")
 _CALL_CONTENT = ("index", "id", "type", "function", "custom", "extra_content")
 
 
 def first_choice(chunk: Object) -> Object | None:
-    return next((c for c in only_objects(chunk.get("choices")) if not c.get("index")), None)
+    if isinstance(choices := chunk.get("choices"), list):
+        for choice in choices:
+            if isinstance(choice, dict) and not choice.get("index"):
+                return choice
+    return None
 
 
 def summarise(chunks: list[Object]) -> Object:
-    """Return the unread fields of the response, its choice, its message and each tool call."""
-    choices = [choice for chunk in chunks if (choice := first_choice(chunk))]
-    deltas = only_objects([choice.get("delta", choice.get("message")) for choice in choices])
-    response = latest(without(chunk, CHUNK_CONTENT) for chunk in chunks)
-    if created := next(filter(None, (chunk.get("created") for chunk in chunks)), None):
-        response["created"] = created
-    others = [without(choice, CHOICE_CONTENT) for choice in choices]
-    # A list in a choice, and in its `logprobs`, is about that chunk's tokens alone.
-    per_token = ({k: v for k, v in c.items() if type(v) is list or k == "logprobs"} for c in others)
+    """Return the unread fields of the response, its choice, its message and each tool call.
+
+    Most chunks have no unread field that the one before lacked, and so leave nothing to merge.
+    """
+    heads: list[Object] = []
+    choices: list[Object] = []
+    messages: list[Object] = []
+    calls: list[Object] = []
+    text_keys: set[str] = set()
+    created, mirrors_reasoning, has_usage_in_choice = None, False, False
+    for chunk in chunks:
+        if [head := without(chunk, CHUNK_CONTENT)] != heads[-1:]:
+            heads.append(head)
+            created = created or head.get("created")
+        if chunk.get("usage") and chunk.get("choices"):
+            has_usage_in_choice = True
+        if not (choice := first_choice(chunk)):
+            continue
+        if not CHOICE_CONTENT.issuperset(choice):
+            choices.append(without(choice, CHOICE_CONTENT))
+        if not isinstance(delta := choice.get("delta", choice.get("message")), dict):
+            continue
+        if not _READ_OF_A_DELTA.issuperset(delta):
+            messages.append(without(delta, _READ_OF_A_DELTA))
+        if "tool_calls" in delta:
+            calls += only_objects(delta["tool_calls"])
+        for key, value in delta.items():
+            if isinstance(value, str):  # even an empty one, which to a client is not null
+                text_keys.add(key)
+        if delta.get("reasoning") and delta["reasoning"] == delta.get("reasoning_content"):
+            mirrors_reasoning = True
     return {
-        "response": response,
-        "choice": latest(without(c, ("logprobs",)) for c in others) | joined(per_token),
-        "message": joined(without(delta, (*DELTA_CONTENT, *_IN_PARTS)) for delta in deltas),
-        "calls": _calls(deltas),
-        "text_keys": [
-            key for key in (*REASONING_KEYS, "content", "refusal") if _has_text(deltas, key)
-        ],
-        "mirrors_reasoning": any(
-            delta.get("reasoning") and delta["reasoning"] == delta.get("reasoning_content")
-            for delta in deltas
-        ),
-        "has_usage_in_choice": any(c.get("usage") and c.get("choices") for c in chunks),
+        "response": latest(heads) | ({"created": created} if created else {}),
+        "choice": _choice(choices) if choices else {},
+        "message": joined(messages) if messages else {},
+        "calls": _calls(calls) if calls else {},
+        "text_keys": [*filter(text_keys.__contains__, TEXT_KEYS)],
+        "mirrors_reasoning": mirrors_reasoning,
+        "has_usage_in_choice": has_usage_in_choice,
     }
 
 
-def _has_text(deltas: list[Object], key: str) -> bool:
-    """An empty string counts, since it is not the same as null to a client."""
-    return any(isinstance(delta.get(key), str) for delta in deltas)
+def _choice(choices: list[Object]) -> Object:
+    """A list in a choice, and in its `logprobs`, is about that chunk's tokens alone."""
+    per_token = (
+        {k: v for k, v in c.items() if type(v) is list or k == "logprobs"} for c in choices
+    )
+    return latest([without(choice, ("logprobs",)) for choice in choices]) | joined(per_token)
 
 
-def _calls(deltas: list[Object]) -> Object:
+def _calls(fragments: list[Object]) -> Object:
     """Return the unread fields of the tool calls, by their ids."""
     ids: dict[str, str] = {}  # by index
     pieces: dict[str, list[Object]] = {}
-    for piece in (piece for delta in deltas for piece in only_objects(delta.get("tool_calls"))):
+    for piece in fragments:
         index = str(piece.get("index"))
         if isinstance(piece.get("id"), str) and piece["id"]:
             ids[index] = piece["id"]

@@ -27,7 +27,6 @@ from .._values.answer import (
     Completion,
     Event,
     FinishReason,
-    PartCompleted,
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
@@ -75,6 +74,9 @@ class BaseWriter(BlockWriter):
         self._is_relaying = False  # the backend's own events are coming, through `_hear`
         self._is_holding = False  # all waits for `Completed`
         self._first_call: FirstCall | None = None
+        # The type and the `part_id` of the last event, if it was a delta that has been written.
+        self._run_kind: type[TextDelta | ReasoningDelta] | None = None
+        self._run_id: int | None = None
         # Commentary would spoil an answer that must be JSON.
         self._drops_commentary = bool(request.response_format) and not self._marks_commentary
         self._is_dropping = False
@@ -100,33 +102,33 @@ class BaseWriter(BlockWriter):
         If you do not ask, `push` begins with them, and can then use the backend's id and model.
         """
         self._start()
-        return self._flush()
+        return self.push()
 
-    def push(self, item: Event | Error) -> bytes:
-        """Return the bytes for an event, which may be none, or the error event for an `Error`.
+    def push(self, *items: Event | Error) -> bytes:
+        """Return the bytes for events, which may be none, or the error event for an `Error`.
 
         Text and reasoning are written as they come, and tool calls are closed with `Completed`.
         Give it the `PartCompleted` events too (`parts=True`), so that a block ends with its own
-        signature.
+        signature. Pushing several events at once gives the same bytes, and is quicker.
         """
-        if self._is_done:
-            return b""
-        try:
-            if (provenance := getattr(item, "_provenance", None)) is not None:
-                self._follow(provenance)
-            if type(item) is not TextDelta and type(item) is not ReasoningDelta:
-                check("item", item, _ITEM)
-                self._take(item)
-            elif not (self._is_holding or self._is_dropping):
-                if (part_id := self._open_parts.add(item)) != self._open_id:
-                    self._start()
-                    kind = Text if type(item) is TextDelta else Reasoning
-                    self._begin_block(kind, getattr(item, "source", ""))
-                    self._open_id = part_id
-                self._append(item.text)
-        except Error as error:  # the answer has what this protocol cannot say
-            self._take(error)
-        return self._flush()
+        item: Any
+        for item in items:
+            try:
+                if (
+                    type(item) is self._run_kind
+                    and item.part_id == self._run_id
+                    and getattr(item, "_provenance", None) is None
+                ):
+                    # Most events are such: they only add to the block that the one before did.
+                    self._open_parts.latest_pieces.append(item.text)
+                    self._append(item.text)
+                elif not self._is_done:
+                    self._take(item)
+            except Error as error:  # the answer has what this protocol cannot say
+                self._take(error)
+        data = "".join(self._output).encode()
+        self._output.clear()
+        return data
 
     def keep_alive(self, opening: Provenance | None = None) -> bytes:
         """Return what tells the client, and proxies on the way, that a quiet stream is alive.
@@ -135,7 +137,7 @@ class BaseWriter(BlockWriter):
         """
         if not self._is_done:
             self._write_keep_alive(opening)
-        return self._flush()
+        return self.push()
 
     def whole(self, completion: Completion) -> bytes:
         """Return the JSON of a whole answer, for a request that asked for no stream.
@@ -247,11 +249,6 @@ class BaseWriter(BlockWriter):
 
     # While the answer arrives.
 
-    def _flush(self) -> bytes:
-        data = "".join(self._output).encode()
-        self._output.clear()
-        return data
-
     def _start(self) -> None:
         if not self._has_started:
             self._has_started = True
@@ -274,23 +271,39 @@ class BaseWriter(BlockWriter):
             self._hear(event)
 
     def _take(self, item: Event | Error) -> None:
-        if isinstance(item, Completed):
+        self._run_kind = None
+        if (provenance := getattr(item, "_provenance", None)) is not None:
+            self._follow(provenance)
+        if isinstance(item, ToolCallDelta):
+            if not (self._provenance and self._provenance.is_whole):
+                self._add_to_call(item)
+        elif isinstance(item, (TextDelta, ReasoningDelta)):
+            if not (self._is_holding or self._is_dropping):
+                self._add_to_block(item)
+        elif isinstance(item, Completed):
             self._complete(item.completion)
         elif isinstance(item, Error):
             self._start()
             self._is_done, self._error = True, item
             self._write_failure(failure_of(item, self._protocol))
-        elif isinstance(item, ToolCallDelta):
-            if not (self._provenance and self._provenance.is_whole):
-                self._start()
-                self._add_to_call(item)
-        elif isinstance(item, PartCompleted):
+        else:
+            check("item", item, _ITEM)
             self._is_holding |= self._is_action(item.part) or self._awaits_sources(item.part)
             if not (self._is_holding or (self._drops_commentary and is_commentary(item.part))):
                 self._start()
                 self._end_part(item.part)
 
+    def _add_to_block(self, delta: TextDelta | ReasoningDelta) -> None:
+        if (part_id := self._open_parts.add(delta)) != self._open_id:
+            self._start()
+            kind = Text if isinstance(delta, TextDelta) else Reasoning
+            self._begin_block(kind, getattr(delta, "source", ""))
+            self._open_id = part_id
+        self._append(delta.text)
+        self._run_kind, self._run_id = type(delta), delta.part_id
+
     def _add_to_call(self, delta: ToolCallDelta) -> None:
+        self._start()
         self._pass_held_delta()
         if not self._is_holding:
             self._is_holding, self._first_call = True, FirstCall(delta.index)

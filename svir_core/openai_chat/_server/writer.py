@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._encoding.freeform import freeform_input
 from ..._values.answer import Completion, FinishReason
+from ..._values.checks import EMPTY
 from ..._values.jsontext import Object, only_objects, parse, present, without
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.request import Request
@@ -20,13 +21,15 @@ from .._calls import AFTER_INPUT, CUSTOM
 from .._choice import REASONING_KEYS
 from .._echo import DETAIL_TEXTS
 from .._reader import FINISHES
-from .._summary import CHOICE_CONTENT, CHUNK_CONTENT, DELTA_CONTENT, first_choice
+from .._summary import CHOICE_CONTENT, CHUNK_CONTENT, DELTA_CONTENT, TEXT_KEYS, first_choice
 
 # A finish that chat lacks is written as the nearest one that does not look like a whole answer.
 _FINISH_REASONS = {finish: raw for raw, finish in FINISHES.items()} | {
     FinishReason.REFUSAL: "content_filter",
     FinishReason.PAUSED: "length",
 }
+# OpenAI's SDK cannot join annotations, so they go out together at the end.
+_SENT_APART = {*DELTA_CONTENT, "annotations"}
 # Stands for the text in a template. It is random, so that no field of a backend's can be the same.
 _GAP = os.urandom(16).hex()
 
@@ -39,7 +42,7 @@ class Writer(BaseWriter):
     """
 
     # A chat backend may put fields of its own in every chunk, such as the ids of the tokens. So
-    # each of its chunks becomes one of the caller's. The chunk waits in `_heard` until it is clear
+    # each of its chunks becomes one of the caller's. Its choice waits in `_heard` until it is clear
     # whether a delta brings text for it, and it then serves as the template for the deltas after
     # it. An answer that is written all at once has the same fields in its `Wire`, merged.
 
@@ -63,43 +66,48 @@ class Writer(BaseWriter):
 
     def _hear(self, event: Object) -> None:
         self._send_heard()
-        if first_choice(event):
-            self._head, self._heard = without(event, CHUNK_CONTENT), event
+        if choice := first_choice(event):
+            self._head, self._heard = without(event, CHUNK_CONTENT), choice
             self._start()
         elif event.get("choices") == [] and not (self._has_started or event.get("usage")):
             self._send(event)  # such as Azure's report on the prompt
 
     def _send_heard(self) -> None:
-        """Send the chunk that is waiting, for which no text came, if it has anything else."""
+        """Send the choice that is waiting, for which no text came, if it has anything else."""
         if self._heard is None:
             return
         known = len(self._sent_keys)
-        chunk, self._repeated = self._relayed(None), ""
-        choice = chunk["choices"][0]
-        if any(choice["delta"].values()) or any(without(choice, ("delta",)).values()):
-            self._repeated = event_text(chunk)
+        fields, delta = self._take_heard(None)
+        self._repeated = ""
+        if any(delta.values()) or any(fields.values()):
+            self._repeated = event_text(self._chunk(delta, fields))
             self._output.append(self._repeated)
         elif len(self._sent_keys) > known:
-            self._send(chunk)
+            self._send(self._chunk(delta, fields))
 
-    def _relayed(self, text: str | None) -> Object:
-        """Take the chunk that is waiting, without its content, and with a gap where `text` was."""
-        choice = first_choice(self._heard or {}) or {}
-        self._heard = None
+    def _take_heard(self, text: str | None) -> tuple[Object, Object]:
+        """Return the fields and the delta of the choice that is waiting, without its content.
+
+        There is a gap wherever `text` was.
+        """
+        choice, self._heard = self._heard or {}, None
         sent = choice["delta"] if isinstance(choice.get("delta"), dict) else {}
-        delta = without(sent, DELTA_CONTENT)
-        delta.pop("annotations", None)  # OpenAI's SDK cannot join them, so they go out together
-        # Clients tell an empty string from null.
-        delta |= {key: "" for key in DELTA_CONTENT if sent.get(key) == "" and key != "tool_calls"}
-        if "role" not in self._sent_keys:
+        delta, had_role = {}, "role" in self._sent_keys
+        for key, value in sent.items():
+            # Clients tell an empty string from null, so that is passed on.
+            if key not in _SENT_APART or (value == "" and key in TEXT_KEYS):
+                delta[key] = value
+                if value or value == "":
+                    self._sent_keys.add(key)
+        if not had_role:
             delta["role"] = delta.get("role") or "assistant"
-        self._sent_keys.update(key for key, value in delta.items() if value or value == "")
+            self._sent_keys.add("role")
         if text is not None:
             delta |= self._gaps(sent, text)
-        rest = without(choice, CHOICE_CONTENT)
+        fields = {} if CHOICE_CONTENT.issuperset(choice) else without(choice, CHOICE_CONTENT)
         if "text" in choice:  # where some servers repeat the delta
-            rest["text"] = _GAP if text and choice["text"] == text else ""
-        return self._envelope([{**rest, "index": 0, "delta": delta, "finish_reason": None}])
+            fields["text"] = _GAP if text and choice["text"] == text else ""
+        return fields, delta
 
     def _gaps(self, sent: Object, text: str) -> Object:
         """Return the fields of a delta that hold the text. Servers repeat reasoning in several."""
@@ -136,13 +144,14 @@ class Writer(BaseWriter):
         if self._open_kind is Reasoning:
             self._key = self._source if self._source in REASONING_KEYS else REASONING_KEYS[0]
             return
-        heard = (first_choice(self._heard or {}) or {}).get("delta")
+        heard = (self._heard or {}).get("delta")
         is_refusal = self._finish is FinishReason.REFUSAL or (heard and heard.get("refusal"))
         self._key = "refusal" if is_refusal and "content" not in self._texts else "content"
 
     def _write_delta(self, text: str) -> None:
         if self._heard is not None and not self._completion:
-            self._template = event_text(self._relayed(text)).split(f'"{_GAP}"')
+            fields, delta = self._take_heard(text)
+            self._template = event_text(self._chunk(delta, fields)).split(f'"{_GAP}"')
         elif not self._template:
             self._send_heard()
             if self._source == "reasoning_details" and self._source in self._sent_keys:
@@ -299,8 +308,8 @@ class Writer(BaseWriter):
             "choices": choices,
         }
 
-    def _chunk(self, delta: Object) -> Object:
-        return self._envelope([{"index": 0, "delta": delta, "finish_reason": None}])
+    def _chunk(self, delta: Object, fields: Mapping[str, Any] = EMPTY) -> Object:
+        return self._envelope([{**fields, "index": 0, "delta": delta, "finish_reason": None}])
 
     def _send_delta(self, delta: Object) -> None:
         self._send(self._chunk(delta))
