@@ -6,14 +6,13 @@ A lenient client tells these apart by the first bytes of the body.
 
 import math
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from svir_core import Error, error_for, is_event_stream
 from svir_core._http.error_body import MAX_BODY
 from svir_core._http.framing import JSON_LINES, Framing
 from svir_core._http.status import first_bytes_say
-from svir_core._values.checks import header_dict
 from svir_core._values.jsontext import parse
 
 from .._transport.progress import Progress
@@ -29,6 +28,7 @@ class StartedResponse(NamedTuple):
 
     status: int
     headers: Sequence[tuple[str, str]]
+    fields: Mapping[str, str]  # the same headers, by their names
     reader: Reader[bytes]
     secrets: Secrets  # of the request, to be removed from any error
     first_bytes: bytes = b""
@@ -37,7 +37,7 @@ class StartedResponse(NamedTuple):
 
 def may_be_an_answer(started: StartedResponse, framing: Framing) -> bool:
     """Return whether the response would count as a stream if it had the right Content-Type."""
-    relabelled = header_dict(started.headers) | {"content-type": framing.media_type}
+    relabelled = {**started.fields, "content-type": framing.media_type}
     return is_event_stream(started.status, relabelled)
 
 

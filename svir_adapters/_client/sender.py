@@ -22,7 +22,7 @@ from svir_core._fitting.memory import Memory
 from svir_core._http.error_body import MAX_BODY
 from svir_core._http.status import add_headers
 from svir_core._prepare import adapt_level, fit_request
-from svir_core._values.checks import Headers, check
+from svir_core._values.checks import Headers, check, frozen_headers
 
 from .._streams import ByteStream, EventStream
 from .._streams.deadline import Deadline
@@ -146,7 +146,7 @@ class Sender:
         self, request: Request, started: StartedResponse, fitted: Fitted
     ) -> ResponseSource:
         decoder = self.make_decoder(
-            max_tokens=fitted.request.max_tokens, headers=started.headers, **self._relaying(request)
+            max_tokens=fitted.request.max_tokens, headers=started.fields, **self._relaying(request)
         )
         decoder._hide_changes(fitted.request, self.encoder.extra)
         secrets = started.secrets
@@ -274,16 +274,14 @@ class Sender:
                 progress,
             )
             response = await idle.wait(partial(self.transport.send, request), progress)
+            received = secrets.scrub_headers(response.headers)
             started = StartedResponse(
-                response.status,
-                secrets.scrub_headers(response.headers),
-                reader_of(response),
-                secrets,
+                response.status, received, frozen_headers(received), reader_of(response), secrets
             )
             progress.note_bytes()
             if not is_stream and 200 <= started.status < 300:
                 return started
-            if is_event_stream(started.status, started.headers, self._framing):
+            if is_event_stream(started.status, started.fields, self._framing):
                 return started
             if sniff_limit and may_be_an_answer(started, self._framing):
                 started = await self._sniff(started, progress, sniff_limit)
@@ -304,7 +302,7 @@ class Sender:
 
     async def _error_of(self, started: StartedResponse, progress: Progress) -> Error:
         """The status is known, so nothing that happens to the body may hide it or hold it up."""
-        status, headers, reader, secrets, first_bytes, _ = started
+        status, headers, _, reader, secrets, first_bytes, _ = started
         body = bytearray(first_bytes)
 
         def make_error() -> Error:

@@ -1,4 +1,4 @@
-"""Two checks on a connection that aiohttp does not make itself.
+"""aiohttp's connections, with two checks that it does not make itself.
 
 A server may write to an idle connection, for instance a 408 before it closes it. aiohttp would
 take those stray bytes for the response to the next request, so a reused connection is checked
@@ -12,6 +12,7 @@ import asyncio
 import select
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -21,6 +22,32 @@ from aiohttp.client_proto import ResponseHandler
 from .._transport.base import MAX_HEADER_BYTES, Attempt
 
 _used: WeakSet[ResponseHandler] = WeakSet()  # the connections that have carried a request
+
+
+class Connector(aiohttp.TCPConnector):
+    """Makes connections that resume reading only if they have paused.
+
+    aiohttp resumes after every HTTP chunk that is read, and a stream has a chunk for each token.
+    That is a third of its work on one. `_factory` is private; if it is ever renamed, this class
+    will merely have no effect.
+    """
+
+    def __init__(self, keepalive_timeout: float) -> None:
+        super().__init__(limit=0, keepalive_timeout=keepalive_timeout)
+        self._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
+
+
+class _Handler(ResponseHandler):
+    _has_paused = False
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._has_paused:
+            self._has_paused = False
+            super().resume_reading(resume_parser)
 
 
 class CheckedResponse(aiohttp.ClientResponse):

@@ -25,7 +25,7 @@ from .._transport.base import (
     forget_frames,
 )
 from .._transport.reading import Reader, silence
-from ._connection import CheckedResponse, Upload, abort
+from ._connection import CheckedResponse, Connector, Upload, abort
 
 
 class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
@@ -59,7 +59,7 @@ class AiohttpTransport(BaseTransport[aiohttp.ClientSession]):
         if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
             raise Error("config", "AiohttpTransport runs on asyncio; on trio, choose another")
         return self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            connector=Connector(IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             response_class=CheckedResponse,
         )
@@ -255,8 +255,8 @@ async def _close(response: aiohttp.ClientResponse, transport: asyncio.Transport 
 def _unread(content: aiohttp.StreamReader) -> bytes:
     """Return what had arrived when the connection broke, which aiohttp would throw away.
 
-    This is the one private name of aiohttp that svir uses. Without it, those bytes are lost and
-    the stream is `truncated_stream`.
+    The method is private. If it is ever removed, those bytes are lost and the stream is
+    `truncated_stream`.
     """
     with suppress(Exception):
         return content._read_nowait(-1)

@@ -40,6 +40,8 @@ from .think import Think, ThinkSplitter
 
 Append: TypeAlias = Callable[[str], object]
 
+_POSITION, _INDEX = attrgetter("position"), attrgetter("index")
+
 
 def _draft_of(frozen: type) -> Any:
     """Return a subclass whose instances start empty and can be assigned to.
@@ -325,10 +327,10 @@ class AnswerBuilder:
         return "".join(self._last_reasoning.pieces) if self._last_reasoning else ""
 
     def sorted_parts(self) -> list[PendingPart]:
-        return sorted(self.parts, key=attrgetter("position"))
+        return sorted(self.parts, key=_POSITION)
 
     def sorted_calls(self) -> list[PendingCall]:
-        return sorted(self.calls, key=attrgetter("index"))
+        return sorted(self.calls, key=_INDEX)
 
     # Making the deltas of text and reasoning.
 

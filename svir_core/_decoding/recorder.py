@@ -61,7 +61,9 @@ class Recorder:
         if not self._keeps_json:
             return
         body = EMPTY
-        with suppress(Error):  # a field that is too deep to keep does not spoil the answer
+        with suppress(
+            Error, RecursionError
+        ):  # a field that is too deep to keep does not spoil the answer
             body = safe_copy(self._reader.summarise(self._events))
         wire = make_unchecked(
             Wire,

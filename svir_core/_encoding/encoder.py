@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from .._values.checks import EMPTY, check, check_number, freeze
@@ -48,6 +48,10 @@ class RequestFormat:
     # Returns the fields that `write` sets whatever the caller said. With it, a request that nothing
     # has changed need not be encoded at all.
     write_own: Callable[[Request, EncodingContext], Object] | None = None
+
+    @cached_property
+    def always_sent(self) -> Object:
+        return present(self.fixed)
 
 
 class BaseEncoder:
@@ -131,18 +135,18 @@ class BaseEncoder:
 
     def _fields(self, request: Request, context: EncodingContext) -> Object:
         format, extra = self.format, context.extra
-        _refuse_reserved(extra, format)
         request = _with_usable_tool_options(request, extra)
         _refuse_what_is_lacking(request, context)
         fields = present(format.write(request, context))
         if extra:
+            _refuse_reserved(extra, format)
             extra = without(extra, context.adjustments)
             for key in format.appended:
                 if key in fields and isinstance(extra.get(key), list):
                     fields[key] = [*fields[key], *extra.pop(key)]
             fields = _merge(fields, extra)
         if not context.is_bare:
-            fields |= present(format.fixed)
+            fields |= format.always_sent
             for key, value in context.defaults.items():
                 fields.setdefault(key, value)
         return fields
@@ -153,7 +157,7 @@ class BaseEncoder:
         callers = without(origin.body, format.routing_keys)
         if format.write_own and not context.adjustments and is_as_read(request, origin):
             _with_usable_tool_options(request, context.extra)  # for its errors
-            own = present({**format.write_own(request, context), **format.fixed})
+            own = present(format.write_own(request, context)) | format.always_sent
             return merge_changes(callers, {}, own, format.usual_spelling)
 
         rewrites_answers = not HISTORY_ADJUSTMENTS.isdisjoint(map(name_of, context.adjustments))

@@ -158,8 +158,14 @@ def each(name: str, values: Iterable[T], kind: Any, hint: str = "") -> tuple[T, 
     return items
 
 
+class _FrozenHeaders(FrozenDict):
+    """Headers that have been through `header_dict`, and need not go through it again."""
+
+
 def header_dict(headers: Headers) -> dict[str, str]:
     """Read pairs, or anything with `.items()`. A repeated name has its values joined."""
+    if type(headers) is _FrozenHeaders:
+        return dict(headers)
     joined: dict[str, str] = {}
     pairs = headers.items() if hasattr(headers, "items") else headers
     for pair in each("headers", pairs, tuple | list):
@@ -172,4 +178,6 @@ def header_dict(headers: Headers) -> dict[str, str]:
 
 
 def frozen_headers(headers: Headers) -> FrozenDict:
-    return FrozenDict(header_dict(headers)) if headers else EMPTY
+    if type(headers) is _FrozenHeaders:
+        return headers
+    return _FrozenHeaders(header_dict(headers)) if headers else EMPTY

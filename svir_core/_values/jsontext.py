@@ -159,14 +159,16 @@ def safe_copy(value: Any, depth: int = 1) -> Any:
         raise Error("response_limit", f"the response nests deeper than {MAX_DEPTH} levels")
     if kind is list:
         return FrozenList([safe_copy(item, depth + 1) for item in value] if value else ())
-    copy = {}
+    copy = dict(value)
     for key, item in value.items():
         # Most items are safe as they are, and recursing for each would double the time.
         kind = type(item)
-        is_safe = item.isascii() if kind is str else kind in _ALWAYS_SAFE
-        if not (is_safe or (kind is float and math.isfinite(item))):
-            item = safe_copy(item, depth + 1)
-        copy[key if key.isascii() else well_formed(key)] = item
+        if kind in _ALWAYS_SAFE or (kind is str and item.isascii()):
+            continue
+        if not (kind is float and math.isfinite(item)):
+            copy[key] = safe_copy(item, depth + 1)
+    if not "".join(copy).isascii():
+        copy = {well_formed(key): item for key, item in copy.items()}
     return FrozenDict(copy)
 
 

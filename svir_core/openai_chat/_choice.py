@@ -40,6 +40,7 @@ class Choice:
     extra_content: Object | None = None
     extra: Mapping[str, Any] = EMPTY
     delta_extra: Mapping[str, Any] = EMPTY
+    has_extras = False  # whether it may have anything but texts and a finish reason
     is_summary = False  # of the reasoning
     # If the choice has one piece of text or reasoning, these are the keys that hold it. The fast
     # path needs them.
@@ -55,14 +56,16 @@ class Choice:
         if "content" in present:
             self._read_content(delta, answer)
         if not present <= _TEXT_KEYS:
+            self.has_extras = True
             self._read_the_rest(delta, present, answer)
         if choice.get("logprobs") is not None:
+            self.has_extras = True
             logprobs = field(choice, "logprobs", dict) or {}
             self.logprobs = read_logprobs(logprobs, "content") + read_logprobs(logprobs, "refusal")
         if choice.get("finish_reason") is not None:
             self.finish = field(choice, "finish_reason", str)
         if not CHOICE_KEYS.issuperset(choice):
-            self.extra = other_fields(choice, CHOICE_KEYS)
+            self.has_extras, self.extra = True, other_fields(choice, CHOICE_KEYS)
 
     def _read_reasoning(self, delta: Object) -> None:
         """Read the reasoning. Some servers put the same text under two keys; it counts once."""
@@ -73,7 +76,7 @@ class Choice:
                 sources.setdefault(text, key)
                 keys.append(key)
         if details := objects(delta, "reasoning_details"):
-            self.details = [_detail(entry) for entry in details]
+            self.has_extras, self.details = True, [_detail(entry) for entry in details]
             self.is_summary = not any(entry.get("text") for entry in details)
             keys += [key for entry in details for key in DETAIL_TEXTS if entry.get(key)]
             if text := _text_of(details):
@@ -132,7 +135,8 @@ class ChoicePicker:
         return picked
 
     def delta_of(self, choice: Object, has_begun: bool, has_content: bool) -> Object:
-        delta = field(choice, "delta", dict)
+        if type(delta := choice.get("delta")) is not dict:
+            delta = field(choice, "delta", dict)
         if delta or (delta is not None and has_begun):
             if delta.get("content"):
                 self._message = None

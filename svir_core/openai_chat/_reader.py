@@ -40,6 +40,7 @@ class ChatReader(Reader):
         self._finish = FinishTracker(answer, FINISHES)
         self._repeated_reasoning = RepeatedReasoning()
         self._delta_extra: Object = {}
+        self._identity: object = None  # of the last chunk, which the next mostly shares
         self._ignored: tuple[str, ...] = _PADDING  # keys that change from chunk to chunk
         self._has_begun = self._has_content = self._has_refusal = self._is_filtered = False
         # Whether the finish reason, and the usage, arrived after the last content. If a stream ends
@@ -53,7 +54,8 @@ class ChatReader(Reader):
         if not (choices or self._finish.reason or _is_prompt_report(event)):
             answer.repair(Repair.NO_CHOICES)
             return None
-        self._identify(event)
+        if (event.get("id"), event.get("model"), event.get("created")) != self._identity:
+            self._identify(event)
         answer.extra |= other_fields(event, _CHUNK_KEYS)
         repeat = None
         for choice in self._picker.pick(choices):
@@ -149,6 +151,8 @@ class ChatReader(Reader):
             answer.repair(Repair.CHANGED_ID)
             self._ignored += ("id",)
         created = chunk.get("created")
+        is_plain = created is None or type(created) is int
+        self._identity = (chunk.get("id"), chunk.get("model"), created) if is_plain else None
         if answer.created is None:
             if created and type(created) in (int, float, str):
                 answer.created = created
@@ -214,7 +218,8 @@ class ChatReader(Reader):
                 answer.add_refusal(None, choice.refusal)
             for piece in pieces:
                 repeat = self._add_piece(piece)
-        has_other_content |= self._store_extras(choice)
+        if choice.has_extras:
+            has_other_content |= self._store_extras(choice)
         # The fast path takes only a chunk that does nothing but add one string.
         if not repeat or has_other_content or len(choice.texts) + len(pieces) > 1:
             return None
