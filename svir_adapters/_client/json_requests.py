@@ -9,7 +9,7 @@ from svir_core._embedder import Embedder
 from svir_core._http.error_body import is_failure
 from svir_core._values.jsontext import parse
 
-from .backoff import with_retries
+from .._retrying import with_retries
 from .secrets import Secrets
 from .sender import Sender
 

@@ -12,6 +12,7 @@ from svir_adapters import Client, EventStream
 from svir_adapters.layers import Call, Concurrency, Retry
 from svir_core import Embeddings, Error, Model, Request
 
+from .._retrying import with_retries
 from ..layers._failover import Failover, Target, for_another_server
 from ._asgi import http_error
 from ._calls import CallRecord, current_call
@@ -146,7 +147,9 @@ class _RouteClient(Client):
         texts, targets = [*texts], []
         for position, (name, own_model) in enumerate(self._embedding_targets):
             once = partial(_embed, self._backends[name], own_model or model, texts, dimensions)
-            send = partial(self._retry._repeat, once)
+            send = partial(
+                with_retries, once, self._retry.retries, max_retry_after=_LONGEST_RETRY_AFTER
+            )
             targets.append(Target(position, name, model, {}, partial(_recorded, name, send)))
         return await self._embeddings.run(targets)
 
@@ -184,7 +187,7 @@ async def _embed(
 ) -> Embeddings:
     async with AsyncExitStack() as stack:
         for limit in dict.fromkeys(x for x in backend.layers if isinstance(x, Concurrency)):
-            await stack.enter_async_context(limit._slots_here())
+            await stack.enter_async_context(limit.slot())
         return await backend.embed(model, texts, dimensions=dimensions, retries=0)
 
 

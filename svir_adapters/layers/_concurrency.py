@@ -1,5 +1,6 @@
 """Limiting how many requests are in flight at once."""
 
+from contextlib import AbstractAsyncContextManager
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -48,8 +49,11 @@ class Concurrency(BaseLayer):
             self._opening.remove(task)
         return stream.on_close(slots.release)
 
+    def slot(self) -> AbstractAsyncContextManager[object]:
+        """Hold a slot for an `async with` block, around a request that passes through no layer."""
+        return self._slots_here()
+
     def _slots_here(self) -> anyio.Semaphore:
-        """A `Router` takes these for embeddings too, which pass through no layer."""
         if (loop := current_loop()) not in self._slots:
             self._slots[loop] = anyio.Semaphore(self._n)
         return self._slots[loop]

@@ -1,21 +1,16 @@
 """Sending a request again after a failure that the caller has not seen."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self, TypeVar
-
-import anyio
+from typing import Literal, Self
 
 from svir_adapters import EventStream
 from svir_core import Request
 from svir_core._values.checks import check_number
 
-from .._client.backoff import with_retries
 from .._client.call import Call
+from .._retrying import with_retries
 from ._base import BaseLayer, Until, check_until, open_and_read_ahead
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -66,19 +61,11 @@ class Retry(BaseLayer):
 
     async def __call__(self, request: Request, call_next: Call) -> EventStream:
         attempt = partial(open_and_read_ahead, call_next, request, self.until)
-        return await self._repeat(attempt, call_next.sleep)
-
-    def _repeat(
-        self,
-        attempt: Callable[[], Awaitable[T]],
-        sleep: Callable[[float], Awaitable[None]] = anyio.sleep,
-    ) -> Awaitable[T]:
-        """A `Router` uses this for embeddings too, which pass through no layer."""
-        return with_retries(
+        return await with_retries(
             attempt,
             self.retries,
             backoff=self.backoff,
             max_retry_after=self.max_retry_after,
             only_unsent=self.kind == "connect",
-            sleep=sleep,
+            sleep=call_next.sleep,
         )
