@@ -1,7 +1,8 @@
 """The few things for which svir calls asyncio and trio directly instead of through anyio.
 
 anyio cannot start a task outside a task group, which a finalizer or another thread has to do.
-Nor has it a timer that rings while no task waits.
+Nor has it a timer that rings while no task waits. And a task group, for the one task that waits
+for a caller to leave, would add a tenth to a gateway's work on a short request.
 
 anyio also looks up the running library at every call. With `anyio.lowlevel.current_token()`,
 `anyio.current_time` and `anyio.CancelScope` in place of `current_loop` and `timekeeping`, a short
@@ -35,9 +36,9 @@ def current_loop() -> object:
 
 def timekeeping() -> Timekeeping:
     """Return the running loop's `current_time` and `CancelScope`."""
-    if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
-        return loop.time, _scope_on_asyncio()
-    return sys.modules["trio"].current_time, sys.modules["trio"].CancelScope
+    if (trio := sys.modules.get("trio")) and trio.lowlevel.in_trio_task():
+        return trio.current_time, trio.CancelScope
+    return asyncio.get_running_loop().time, _scope_on_asyncio()
 
 
 @cache
@@ -46,23 +47,35 @@ def _scope_on_asyncio() -> type[anyio.CancelScope]:
     return type(anyio.CancelScope())
 
 
-def call_at(when: float, fn: Callable[[], None]) -> Callable[[], None]:
+def call_at(when: float, fn: Callable[[], None]) -> Callable[[], object]:
     """Call `fn` at `when`, on the running loop's clock. Return a function that cancels that.
 
     anyio has no such timer: its deadlines cancel a task, and so need a task to be waiting.
     """
     if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
         return loop.call_at(when, fn).cancel
+
+    async def wait() -> None:
+        trio = sys.modules["trio"]
+        await trio.sleep_until(when)
+        await trio.lowlevel.checkpoint_if_cancelled()  # it may have been cancelled as it woke
+        fn()
+
+    return spawn(wait)
+
+
+def spawn(work: Work) -> Callable[[], object]:
+    """Run `work()` as a task, and return a function that cancels it. It must not raise."""
+    if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
+        return _create_task(loop, work, None).cancel
     trio: Any = sys.modules["trio"]
     scope = trio.CancelScope()
 
-    async def wait() -> None:
+    async def run() -> None:
         with scope:
-            await trio.sleep_until(when)
-            if not scope.cancel_called:
-                fn()
+            await work()
 
-    trio.lowlevel.spawn_system_task(wait, context=copy_context())
+    trio.lowlevel.spawn_system_task(run, context=copy_context())
     cancel: Callable[[], None] = scope.cancel
     return cancel
 
@@ -86,8 +99,16 @@ def _start(loop: object, work: Any, context: Context) -> None:
     if sniffio := sys.modules.get("sniffio"):
         context.run(sniffio.current_async_library_cvar.set, None)
     if isinstance(loop, asyncio.AbstractEventLoop):
-        _tasks.add(task := loop.create_task(work(), context=context))
-        task.add_done_callback(_tasks.discard)
+        _create_task(loop, work, context)
     else:
         with suppress(RuntimeError):  # trio is ending
             sys.modules["trio"].lowlevel.spawn_system_task(work, context=context)
+
+
+def _create_task(
+    loop: asyncio.AbstractEventLoop, work: Any, context: Context | None
+) -> asyncio.Task[None]:
+    task: asyncio.Task[None] = loop.create_task(work(), context=context)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task

@@ -69,7 +69,7 @@ class Deadline:
 
         # While guarding. The reference is weak, or the timer would keep a dropped stream open.
         self._stream: weakref.ref[Guarded] | None = None
-        self._cancel_timer: Callable[[], None] | None = None
+        self._cancel_timer: Callable[[], object] | None = None
         self._timer_due = math.inf
 
     # Waiting.

@@ -6,8 +6,6 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
 
 import anyio
 import anyio.lowlevel
@@ -16,7 +14,7 @@ from svir_adapters import Client, EventStream
 from svir_core import Completed, Completion, Error, Repair, Request
 from svir_core.server import BaseWriter, ServerRole
 
-from .._native import call_at, current_loop, start_soon
+from .._native import call_at, spawn, timekeeping
 from ._asgi import CallerLeft, Receive, Send
 from ._calls import CallRecord, current_call, note_error
 from ._names import for_a_header, for_the_log
@@ -61,10 +59,10 @@ class Exchange:
         self._receive = receive
         self._keep_alive = keep_alive
         self._caller_timeout = caller_timeout
-        self._longest_sleep = min(keep_alive, caller_timeout)
-        self._tasks = anyio.create_task_group()
-        self._watchers = 0  # the tasks in that group which have not ended
+        self._scope = timekeeping()[1]()
         self._is_stopped = False
+        # The functions that cancel the timer and the tasks which work beside `run`, by their jobs.
+        self._helpers: dict[str, Callable[[], object]] = {}
         # Set while another task sends a keep-alive. A lock would cost time in every write.
         self._keep_alive_sent: anyio.Event | None = None
         self._writer: BaseWriter | None = None  # set while the response is a stream
@@ -74,23 +72,16 @@ class Exchange:
     async def run(self, serve: Callable[[], Awaitable[None]]) -> None:
         """Run `serve`, which answers through this exchange. If it fails, send the error."""
         token = current_call.set(self.call)
-        # Most exchanges end before their writes need watching, and a timer costs less than a task.
-        start_watching = partial(start_soon, current_loop(), self._start_watching, copy_context())
-        cancel_timer = call_at(self.response.now() + self._longest_sleep, start_watching)
+        self._check_writes()
         try:
-            async with self._tasks:
-                try:
-                    await self._serve(serve)
-                except CallerLeft:
-                    self._abandon("left")
-                self._is_stopped = True
-                # Most servers now report a disconnect, which saves cancelling the task that waits.
-                await anyio.lowlevel.checkpoint()
-                if self._watchers:
-                    self.stop()
+            with self._scope:
+                await self._serve(serve)
+        except CallerLeft:
+            self._abandon("left")
         finally:
-            self._is_stopped = True
-            cancel_timer()
+            for cancel in self._helpers.values():
+                cancel()
+            self._helpers.clear()  # they refer to this object, which holds the request
             if not self.response.is_over:  # it was stopped or cancelled for a shutdown
                 with anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
                     try:
@@ -105,7 +96,7 @@ class Exchange:
 
     def stop(self) -> None:
         self._is_stopped = True
-        self._tasks.cancel_scope.cancel()
+        self._scope.cancel()
 
     def answer_as(self, role: ServerRole) -> None:
         """Change the caller's protocol, for a path that several protocols share."""
@@ -113,8 +104,7 @@ class Exchange:
 
     def watch_caller(self) -> None:
         """From now on, stop when the caller disconnects. The body must have been read."""
-        self._watchers += 1
-        self._tasks.start_soon(self._wait_for_disconnect)
+        self._helpers["disconnect"] = spawn(self._wait_for_disconnect)
 
     # Answering.
 
@@ -200,6 +190,8 @@ class Exchange:
             if (is_last := writer.is_done) and writer.error:
                 raise writer.error  # the protocol cannot carry the answer; `_fail` sends the rest
             await self._flush(is_last=is_last)
+            if is_last:
+                return
 
     async def _flush(self, *, is_last: bool, is_keep_alive: bool = False) -> None:
         """Write what is unsent, after the status if that has not gone yet."""
@@ -237,41 +229,38 @@ class Exchange:
     # Watching the caller.
 
     async def _wait_for_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self._watchers -= 1
+        with suppress(Exception):  # a server that cannot be read from has lost the caller too
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
         self._abandon("left")
 
-    async def _start_watching(self) -> None:
-        if not self._is_stopped:
-            self._watchers += 1
-            self._tasks.start_soon(self._watch_writes)
-
-    async def _watch_writes(self) -> None:
+    def _check_writes(self) -> None:
         """Give up on a caller who has stopped reading, and keep a quiet stream alive.
 
-        A timeout around each write would cost a timer for every event. This task instead wakes
-        when one of the two could next be due, and looks at the time of the latest write.
+        A timeout around each write would cost a timer for every event. One timer instead rings
+        when either could next be due, and this then looks at the time of the latest write.
         """
-        response, longest_sleep = self.response, self._longest_sleep
-        while True:
-            waited = response.now() - response.last_write
-            left = (self._caller_timeout if response.is_writing else self._keep_alive) - waited
-            if left <= 0 and response.is_writing:
-                self._abandon("unread")
-            elif left <= 0:  # in a task of its own, since that write may block as well
-                self._tasks.start_soon(self._send_keep_alive)
-            await anyio.sleep(left if 0 < left < longest_sleep else longest_sleep)
+        response, now = self.response, self.response.now()
+        allowed = self._caller_timeout if response.is_writing else self._keep_alive
+        wait = min(self._keep_alive, self._caller_timeout)
+        if (left := response.last_write + allowed - now) > 0:
+            wait = min(wait, left)
+        elif response.is_writing:
+            self._abandon("unread")
+        elif self._writer and not self._keep_alive_sent:
+            # This is a task of its own, since that write may block as well.
+            self._helpers["keep-alive"] = spawn(self._send_keep_alive)
+        self._helpers["timer"] = call_at(now + wait, self._check_writes)
 
     async def _send_keep_alive(self) -> None:
         writer, response = self._writer, self.response
-        if not writer or writer.is_done or response.is_writing:
+        if not writer or writer.is_done or response.is_writing or self._keep_alive_sent:
             return
-        self._unsent.append(writer.keep_alive(self._stream.opening if self._stream else None))
         self._keep_alive_sent = sent = anyio.Event()
         try:
+            self._unsent.append(writer.keep_alive(self._stream.opening if self._stream else None))
             await self._flush(is_last=False, is_keep_alive=True)
-        except CallerLeft:
+        except Exception:  # however the write failed, nothing more can be written
             self._abandon("left")
         finally:
             self._keep_alive_sent = None
