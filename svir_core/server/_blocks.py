@@ -20,8 +20,9 @@ as the block closes. There are three cases:
 
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from json.encoder import encode_basestring_ascii
 from typing import Any, ClassVar
 
@@ -57,6 +58,9 @@ class BlockWriter(ABC):
         self._open_kind: type[Text] | type[Reasoning] | None = None
         self._source = ""  # of the reasoning that is open
         self._pieces: list[str] = []  # of the block that is open
+        # A subclass may set this once the open block's further deltas are to differ only in their
+        # text, which then goes between each two of these strings without a call of `_write_delta`.
+        self._template: Sequence[str] = ()
         self._prefix = ""  # what the open block has before its part's text
         self._follows_commentary = False
         self._open_id: int | None = None  # of the part whose deltas the open block holds
@@ -139,7 +143,7 @@ class BlockWriter(ABC):
         part: Text | Reasoning | None = None,
     ) -> None:
         self._close_early()
-        self._open_kind, self._source = kind, source
+        self._open_kind, self._source, self._template = kind, source, ()
         self._open_block(part)
         if kind is Text and self._follows_commentary:
             self._follows_commentary, self._prefix = False, _AFTER_COMMENTARY
@@ -149,6 +153,16 @@ class BlockWriter(ABC):
         self._pieces.append(text)
         if self._is_streaming:
             self._write_delta(text)
+
+    def _append_more(self, texts: list[str]) -> None:
+        """Add the texts of deltas that follow one of the open block's, with nothing in between."""
+        self._open_parts.latest_pieces += texts
+        if template := self._template:
+            self._pieces += texts
+            self._output += map(str.join, map(encode_basestring_ascii, texts), repeat(template))
+        else:
+            for text in texts:
+                self._append(text)
 
     def _is_only_carried(self, part: AnswerPart) -> bool:
         """Say whether a part shows nowhere in this protocol, and at most travels in a carrier."""

@@ -112,20 +112,24 @@ class BaseWriter(BlockWriter):
         signature. Pushing several events at once gives the same bytes, and is quicker.
         """
         item: Any
-        for item in items:
-            try:
+        run: list[str] = []  # the texts of deltas that only continue the one before, as most do
+        try:
+            for item in items:
                 if (
                     type(item) is self._run_kind
                     and item.part_id == self._run_id
                     and getattr(item, "_provenance", None) is None
                 ):
-                    # Most events are such: they only add to the block that the one before did.
-                    self._open_parts.latest_pieces.append(item.text)
-                    self._append(item.text)
+                    run.append(item.text)
                 elif not self._is_done:
+                    if run:
+                        self._append_more(run)
+                        run = []
                     self._take(item)
-            except Error as error:  # the answer has what this protocol cannot say
-                self._take(error)
+            if run:
+                self._append_more(run)
+        except Error as error:  # the answer has what this protocol cannot say
+            self._take(error)
         data = "".join(self._output).encode()
         self._output.clear()
         return data

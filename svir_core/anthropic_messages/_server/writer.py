@@ -105,13 +105,13 @@ class Writer(BaseWriter):
             self._start_block(start | {"signature": ""})
         delta = {"type": f"{kind}_delta", kind: GAP}
         event = {"type": _DELTA, "index": len(self._blocks), "delta": delta}
-        self._before, self._after = around_gap(event, _DELTA)
+        self._template = around_gap(event, _DELTA)
 
     def _redacts(self, part: Reasoning) -> bool:
         return not part.text and self._own(part.opaque).get("type") != "thinking"
 
     def _write_delta(self, text: str) -> None:
-        self._send_text(self._before, text, self._after)
+        self._send_text(self._template[0], text, self._template[1])
 
     def _close_block(self, part: Text | Reasoning, carrier: str | None) -> None:
         own = self._own(part.opaque)

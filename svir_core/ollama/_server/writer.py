@@ -35,7 +35,6 @@ class Writer(WholeCallWriter):
         self._texts: dict[str, list[str]] = {}  # for a whole answer, by their key in the message
         self._images: list[str] = []
         self._calls: list[Object] = []
-        self._template: tuple[str, str] | None = None
         self._head: Mapping[str, Any] = {}  # an Ollama backend's fields beside its latest message
         self._heard_logprobs: list[Any] = []  # that have not been sent
         self._sent_logprobs = 0
@@ -43,7 +42,7 @@ class Writer(WholeCallWriter):
     def _hear(self, event: Object) -> None:
         """The fields of the last event, and those inside a message, come in the answer's wire."""
         if not event.get("done"):
-            self._head, self._template = without(event, ("message", "logprobs", *COUNTS)), None
+            self._head, self._template = without(event, ("message", "logprobs", *COUNTS)), ()
             self._heard_logprobs += event.get("logprobs") or ()
 
     def _write_start(self) -> None:
@@ -53,7 +52,6 @@ class Writer(WholeCallWriter):
 
     def _open_block(self, part: Text | Reasoning | None) -> None:
         self._key = "content" if self._open_kind is Text else "thinking"
-        self._template = None
 
     def _write_delta(self, text: str) -> None:
         if logprobs := self._heard_logprobs:

@@ -58,7 +58,6 @@ class Writer(BaseWriter):
         self._own_fields: Object = {}  # of the message, from opaque parts
         self._head: Mapping[str, Any] = {}  # the backend's fields beside the choices
         self._heard: Object | None = None
-        self._template: list[str] = []  # the text goes between each two of these
         self._repeated = ""  # what the backend repeats in each chunk of a tool call
         self._sent_keys: set[str] = set()  # of the backend's own deltas
 
@@ -122,7 +121,7 @@ class Writer(BaseWriter):
         return gaps or {self._key: _GAP}
 
     def _pass_held_delta(self) -> None:
-        self._template = []
+        self._template = ()
         if self._heard is not None:
             self._send_heard()
         else:
@@ -140,7 +139,6 @@ class Writer(BaseWriter):
             self._send(chunk)
 
     def _open_block(self, part: Text | Reasoning | None) -> None:
-        self._template = []
         if self._open_kind is Reasoning:
             self._key = self._source if self._source in REASONING_KEYS else REASONING_KEYS[0]
             return
