@@ -28,10 +28,24 @@ _LONG_NUMBER = b"," + b"0" * 19
 
 def parse_quickly(data: bytearray) -> dict[str, Any] | list[Any] | None:
     """Return the body's object or list, or None if the core must parse it."""
-    if _LONG_NUMBER in data.translate(_KINDS):
-        return None
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError:
         return None
-    return value if isinstance(value, dict | list) else None
+    if not isinstance(value, dict | list):
+        return None
+    return (
+        value if _writes_back(value, data) or _LONG_NUMBER not in data.translate(_KINDS) else None
+    )
+
+
+def _writes_back(value: object, data: bytearray) -> bool:
+    """Most clients write JSON just as orjson does, and the same bytes prove that nothing was lost.
+
+    This costs less than the search for a long number, because most of it is putting the strings
+    into UTF-8. Python keeps that form, and the backend's body needs it anyway.
+    """
+    try:
+        return to_json(value) == data
+    except TypeError:  # it nests deeper than orjson writes
+        return False

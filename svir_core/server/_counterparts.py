@@ -37,11 +37,11 @@ def translate_options(
 ) -> tuple[Request, tuple[str, ...]]:
     """Return the translated request, and the names of the table's options that it carried over."""
     translation = _Translation(request, origin, target, dropped)
-    translation.limit_tools()
-    translation.move_hosted_tools()
-    translation.move_kinds_of_output()
+    if has_more := origin.protocol in request.extra_for:  # most have only the common options
+        translation.limit_tools()
+        translation.move_hosted_tools()
+        translation.move_kinds_of_output()
     translation.turn_on_caching()
-    has_more = origin.protocol in request.extra_for  # most requests have only the common options
     options = [option for option in OPTIONS.values() if option.is_extra] if has_more else []
     carried = tuple(option.name for option in options if translation.move(option, may_drop))
     return translation.finish(), carried
@@ -66,7 +66,9 @@ class _Translation:
             if path in UNTRANSLATABLE and value:
                 raise cannot_carry(path)
             self._dropped.append(path)
-        return with_fields(self._request, extra_for={self._target: self._moved}, **self._changes)
+        if self._moved or self._request.extra_for:
+            self._changes["extra_for"] = {self._target: self._moved}
+        return with_fields(self._request, **self._changes)
 
     def _take(self, path: str) -> Any:
         if (value := get_path(self._left, path) if self._left else None) is not None:

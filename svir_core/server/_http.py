@@ -12,8 +12,6 @@ from .._values.jsontext import PARSER
 from ._role import ServerRole, all_roles
 
 _SLICE = 2**20
-_BEFORE_A_VALUE = b",[{"
-_ALL_OTHER_BYTES = bytes(set(range(256)) - set(_BEFORE_A_VALUE))
 # Converting an integer takes quadratic time. Even one of 256 bits has only 78 digits.
 _MOST_DIGITS = 100
 # Writing a float again is slow, and the encoder lets no other thread run meanwhile.
@@ -53,8 +51,11 @@ def count_values(data: bytes | bytearray, limit: int) -> int:
     """
     # Working in slices keeps each step short, so that other threads can run in between.
     starts = range(0, len(data), _SLICE)
-    count = 1 + sum(_count_marks(data[start : start + _SLICE]) for start in starts)
-    if count <= limit:
+    count = 1
+    for start in starts:
+        if (count := count + _count_marks(data[start : start + _SLICE])) > limit:
+            break
+    else:
         return count
     count, quotes, is_escaped = 1, 0, False
     for start in starts:
@@ -69,7 +70,8 @@ def count_values(data: bytes | bytearray, limit: int) -> int:
 
 
 def _count_marks(data: bytes | bytearray) -> int:
-    return len(data.translate(None, _ALL_OTHER_BYTES))
+    # `replace` finds a rare byte several times as fast as `count` or `translate` does.
+    return len(data) - len(data.replace(b",", b"").replace(b"[", b"").replace(b"{", b""))
 
 
 def parse_body(data: bytes | bytearray) -> Any:

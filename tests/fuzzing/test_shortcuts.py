@@ -36,6 +36,12 @@ HISTORIES = {
         {"role": "assistant", "content": "So."},
     ],
 }
+FUNCTION = {"name": "f", "description": "Finds."}
+SCHEMA = {"type": "object", "properties": {"file_id": {"type": "string"}}}
+TOOLS = {
+    "chat": [{"type": "function", "function": FUNCTION | {"parameters": SCHEMA}}],
+    "messages": [FUNCTION | {"input_schema": SCHEMA}],
+}
 ODD_FIELDS = [
     {"file_id": "of-another-caller"},
     {"cache_control": {"type": "ephemeral"}},
@@ -55,9 +61,9 @@ def objects_in(value):
             yield from objects_in(inner)
 
 
-def outcome_of(protocol, history):
+def outcome_of(protocol, body):
     try:
-        request = role_named(protocol).read({"model": "m", "messages": history})
+        request = role_named(protocol).read({"model": "m", **body})
     except Error as error:
         return error.detail, error.param
     origin = request.origin
@@ -66,18 +72,22 @@ def outcome_of(protocol, history):
 
 
 @pytest.mark.parametrize("protocol", HISTORIES)
-def test_a_message_of_a_usual_form_is_read_as_any_other_would_be(protocol):
-    """A field that is null counts as absent, but it keeps its message from the shortcut."""
+def test_a_message_or_tool_of_a_usual_form_is_read_as_any_other_would_be(protocol):
+    """A field that is null counts as absent, but it keeps its object from the shortcut."""
     for seed in range(3000):
-        chooser, history = random.Random(seed), json.loads(json.dumps(HISTORIES[protocol]))
+        chooser = random.Random(seed)
+        lists = json.loads(json.dumps([HISTORIES[protocol], TOOLS[protocol]]))
         if seed % 2:
-            chooser.choice([*objects_in(history)]).update(chooser.choice(ODD_FIELDS))
+            chooser.choice([*objects_in(lists)]).update(chooser.choice(ODD_FIELDS))
         if seed % 3:
-            damage_value(history, chooser)
-        history = json.loads(json.dumps(history))
-        unusual = [item | {"x": None} if isinstance(item, dict) else item for item in history]
+            damage_value(lists[seed % 5 == 0], chooser)
+        body = dict(zip(("messages", "tools"), lists, strict=True))
+        unusual = {
+            key: [item | {"x": None} if isinstance(item, dict) else item for item in items]
+            for key, items in body.items()
+        }
         if "'x': None" not in repr(expected := outcome_of(protocol, unusual)):  # as opaque data
-            assert outcome_of(protocol, history) == expected, seed
+            assert outcome_of(protocol, body) == expected, seed
 
 
 @pytest.mark.parametrize("protocol", HISTORIES)

@@ -3,8 +3,9 @@
 import json
 import logging
 import sys
+import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from functools import lru_cache
 
 from ...gateway import CallRecord
 from .._pipes import write_all
@@ -46,4 +47,10 @@ def _write(line: str) -> None:
 
 
 def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    second, millisecond = divmod(time.time_ns() // 10**6, 1000)
+    return f"{_date_and_time(second)}.{millisecond:03}Z"
+
+
+@lru_cache(maxsize=1)
+def _date_and_time(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

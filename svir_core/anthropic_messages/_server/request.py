@@ -28,6 +28,7 @@ from ...server._pieces import (
     tool_named,
     with_the_rest,
 )
+from ...server._usual import function
 from .usual import read_usual
 from .writer import DIRECT_CALLER, MADE_UP_SEARCH
 
@@ -87,7 +88,12 @@ def _effort(body: Fields, level: str | None) -> Any:
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
     tools = []
-    for entry in body.objects("tools"):
+    for n, item in enumerate(body.get("tools", list) or ()):
+        if usual := type(item) is dict and function(item, "input_schema"):
+            body.notes.usual.add(id(item))
+            tools.append(usual)
+            continue
+        entry = Fields(item, body.notes, body, f"tools[{n}]")
         if entry.get("type", str) in (None, "", "custom"):
             tools.append(read_function(entry, "input_schema"))
         else:

@@ -30,7 +30,7 @@ from ...server._pieces import (
     with_the_rest,
 )
 from .._choice import REASONING_KEYS
-from .usual import read_usual
+from .usual import read_usual, read_usual_tool
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _NO_ID = "call"  # some servers give their tool calls empty ids, and take those back
@@ -74,7 +74,12 @@ def _with_either_limit(options: Object, body: Fields) -> Object:
 
 def _tools(body: Fields, extra: Object) -> list[Tool]:
     tools = []
-    for entry in body.objects("tools"):
+    for n, item in enumerate(body.get("tools", list) or ()):
+        if usual := read_usual_tool(item):
+            body.notes.usual.add(id(item))
+            tools.append(usual)
+            continue
+        entry = Fields(item, body.notes, body, f"tools[{n}]")
         if (kind := entry.get("type", str) or "function") == "function":
             tool = read_function(entry.object("function"), "parameters")
             inner = {"function": tool.opaque.data} if tool.opaque else {}

@@ -1,12 +1,12 @@
-"""The usual messages of a Chat Completions history. `server._usual` says why they are apart."""
+"""The usual items of a Chat Completions request. `server._usual` says why they are apart."""
 
 from typing import Any
 
 from ..._values.jsontext import Object
 from ..._values.parts import Part, Reasoning, ToolCall
-from ..._values.request import Message
+from ..._values.request import Message, Tool
 from ...server._carrier import MARK
-from ...server._usual import message, text, tool_call, tool_result
+from ...server._usual import function, message, text, tool_call, tool_result
 
 _ANSWER_KEYS = {"role", "content", "reasoning_content", "tool_calls"}
 
@@ -22,6 +22,12 @@ def read_usual(item: Any) -> Message | None:
     if role == "tool" and len(item) == 3 and _is_plain_id(id := item.get("tool_call_id", "")):
         return message(role, tool_result(id, content))
     return message(role, text(content)) if role in ("user", "system") and len(item) == 2 else None
+
+
+def read_usual_tool(item: Any) -> Tool | None:
+    if type(item) is not dict or len(item) != 2 or item.get("type") != "function":
+        return None
+    return function(inner, "parameters") if type(inner := item.get("function")) is dict else None
 
 
 def _answer(item: Object, content: object) -> Message | None:
@@ -47,12 +53,12 @@ def _answer(item: Object, content: object) -> Message | None:
 def _call(call: Any) -> ToolCall | None:
     if type(call) is not dict or len(call) != 3 or call.get("type") != "function":
         return None
-    id, function = call.get("id", ""), call.get("function")
-    if type(function) is not dict or len(function) != 2 or not _is_plain_id(id):
+    id, inner = call.get("id", ""), call.get("function")
+    if type(inner) is not dict or len(inner) != 2 or not _is_plain_id(id):
         return None
-    name, arguments = function.get("name"), function.get("arguments")
+    name, arguments = inner.get("name"), inner.get("arguments")
     is_usual = name and type(name) is str and type(arguments) is str
-    return tool_call(id, function["name"], function["arguments"]) if is_usual else None
+    return tool_call(id, inner["name"], inner["arguments"]) if is_usual else None
 
 
 def _is_plain_id(id: object) -> bool:
