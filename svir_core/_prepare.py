@@ -19,9 +19,9 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
     A `Client` does this by itself, just before it encodes. A caller's request on its own protocol
     is left as it is.
     """
-    adapt = adapt_level(request, adapt)
     if not (origin := request.origin):
         return fit(Fitted(request), protocol.name, adapt)
+    adapt = adapt_level(request, adapt)
     _check_model(request, protocol)
     if origin.is_fixed(request, "max_tokens") and "max_tokens" not in origin.fixed:
         # A layer has changed the limit without `replace`. Record it as the operator's now, since

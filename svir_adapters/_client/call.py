@@ -107,7 +107,8 @@ class Call:
         else:  # the request enters a client here, and closing that client must end it
             stream = await sender.open_streams.open(partial(self._run_next, request))
         stream._delivers_parts, stream._read_ahead_limit = True, sender.limits.wire_bytes
-        stream._report_to(self._deadlines)
+        if self._deadlines or stream._outer_deadlines:
+            stream._report_to(self._deadlines)
         if self._opened:
             self._opened.add(stream)
         return stream
@@ -142,7 +143,8 @@ class Call:
     async def _run_next(self, request: Request) -> EventStream:
         """Run the layer at this position, and close the streams that it has no more use for."""
         if self._position == len(self._stack.layers):
-            return await self._stack.sender.open_events(request, self._deadlines)
+            is_watched = self._opened is not None or self._until != "end"  # by a layer or a caller
+            return await self._stack.sender.open_events(request, self._deadlines, parts=is_watched)
         opened = _Opened()
         call_next = Call(self._stack, self._until, self._position + 1, self._deadlines, opened)
         try:

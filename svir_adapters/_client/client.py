@@ -128,7 +128,7 @@ class Client(Constructors):
             count_tokens=count_tokens,
             extra=_with_num_ctx(extra, num_ctx, endpoint.protocol),
         )
-        decoder = partial(endpoint.protocol.Decoder, mode, limits=limits, think=think, parts=True)
+        decoder = partial(endpoint.protocol.Decoder, mode, limits=limits, think=think)
         decoder()  # so that wrong options fail here
         idle = math.inf if idle_timeout is None else idle_timeout
         check_duration("idle_timeout", idle)

@@ -23,6 +23,7 @@ from svir_core._http.error_body import MAX_BODY
 from svir_core._http.status import add_headers
 from svir_core._prepare import adapt_level, fit_request
 from svir_core._values.checks import Headers, check, frozen_headers
+from svir_core._values.origin import Origin
 
 from .._streams import ByteStream, EventStream
 from .._streams.deadline import Deadline
@@ -62,8 +63,9 @@ class Sender:
     def __post_init__(self) -> None:
         self.open_streams = OpenStreams()
         self._memory = Memory()
-        self._framing = self.endpoint.protocol.framing
-        self._with_advice = self.endpoint.protocol.api.with_advice
+        self._protocol = self.endpoint.protocol
+        self._framing = self._protocol.framing
+        self._with_advice = self._protocol.api.with_advice
         # Most requests' headers differ only in the length, and checking the rest anew is slow.
         self._usual_headers = _HEADERS | self.endpoint.headers(b"")
         self._other_secrets: list[str] = []
@@ -87,7 +89,7 @@ class Sender:
                     await self.transport.aclose()
 
     def fit(self, request: Request) -> Fitted:
-        return fit_request(request, self.endpoint.protocol, self.adapt)
+        return fit_request(request, self._protocol, self.adapt)
 
     async def _begin(self, request: Request) -> Attempts:
         """Lay out the first attempt.
@@ -106,13 +108,15 @@ class Sender:
         return self._first_attempt(await with_true_types(request))
 
     def _first_attempt(self, request: Request) -> Attempts:
-        adapt = adapt_level(request, self.adapt)
-        attempts = Attempts(self.fit(request), self.encoder, self._memory, adapt)
+        fitted = fit_request(request, self._protocol, self.adapt)
+        attempts = Attempts(fitted, self.encoder, self._memory, adapt_level(request, self.adapt))
         attempts.lay_out()
         return attempts
 
-    async def open_events(self, request: Request, deadlines: Sequence[Deadline]) -> EventStream:
-        """Send a request, and return the stream of its answer."""
+    async def open_events(
+        self, request: Request, deadlines: Sequence[Deadline], *, parts: bool
+    ) -> EventStream:
+        """Send a request, and return the stream of its answer. `parts` is as on the decoders."""
         if self.open_streams.is_closed:  # a layer has kept its `call_next`
             raise closed_error()
         sniff_limit = 0 if self.is_strict else min(self.limits.event_bytes, self.limits.wire_bytes)
@@ -127,10 +131,10 @@ class Sender:
             again = await self._post(request, attempts, deadlines, sniff_limit, has_sent=True)
             if stream := weak_stream():
                 stream.headers, stream.adjustments = again.headers, attempts.fitted.adjustments
-            return self._source_for(request, again, attempts.fitted)
+            return self._source_for(request, again, attempts.fitted, parts)
 
         source = ResendingSource(
-            self._source_for(request, started, attempts.fitted), Resender(resend, accepted)
+            self._source_for(request, started, attempts.fitted, parts), Resender(resend, accepted)
         )
         stream = EventStream(source, started.status, started.headers, attempts.fitted.adjustments)
         weak_stream = weakref.ref(stream)  # a stream that its caller drops must close itself
@@ -143,12 +147,16 @@ class Sender:
         return self.open_streams.add(stream, source)
 
     def _source_for(
-        self, request: Request, started: StartedResponse, fitted: Fitted
+        self, request: Request, started: StartedResponse, fitted: Fitted, parts: bool
     ) -> ResponseSource:
         decoder = self.make_decoder(
-            max_tokens=fitted.request.max_tokens, headers=started.fields, **self._relaying(request)
+            max_tokens=fitted.request.max_tokens,
+            parts=parts,
+            headers=started.fields,
+            **(self._relaying(request.origin) if request.origin else {}),
         )
-        decoder._hide_changes(fitted.request, self.encoder.extra)
+        if request.origin:
+            decoder._hide_changes(fitted.request, self.encoder.extra)
         secrets = started.secrets
         return ResponseSource(
             started.reader,
@@ -159,15 +167,13 @@ class Sender:
             lambda error: secrets.scrub_error(self._with_advice(error)),
         )
 
-    def _relaying(self, request: Request) -> dict[str, str]:
+    def _relaying(self, origin: Origin) -> dict[str, str]:
         """Return the decoder's options for an answer that goes on to a gateway's caller.
 
         On one protocol `<think>` tags stay in the text, unless the operator has asked for them to
         be split off, or has a `Rewrite`, which must be able to tell reasoning from text.
         """
-        if not (origin := request.origin):
-            return {}
-        is_unchanged = origin.protocol == self.endpoint.protocol.name and not origin.is_rewritten
+        is_unchanged = origin.protocol == self._protocol.name and not origin.is_rewritten
         keeps_tags = is_unchanged and self.make_decoder.keywords["think"] == "leading"
         return {"relay_to": origin.protocol} | ({"think": "keep"} if keeps_tags else {})
 
@@ -307,7 +313,7 @@ class Sender:
 
         def make_error() -> Error:
             error = error_for(status, headers, bytes(body))
-            error.protocol = self.endpoint.protocol.name
+            error.protocol = self._protocol.name
             return error
 
         progress.status_error = lambda: secrets.scrub_error(make_error())

@@ -174,7 +174,8 @@ class EventBuffer(Stream[Event]):
             deadline.token_came(self)
         if not self._has_token:
             self._has_token = True
-            self._drop_met_deadlines()
+            if self._deadlines:
+                self._drop_met_deadlines()
 
     def _drop_met_deadlines(self) -> None:
         """A `first_token` deadline has no more to do, and would cost time in every later read."""

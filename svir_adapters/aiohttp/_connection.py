@@ -34,7 +34,8 @@ class Connector(aiohttp.TCPConnector):
 
     def __init__(self, keepalive_timeout: float) -> None:
         super().__init__(limit=0, keepalive_timeout=keepalive_timeout)
-        self._factory = partial[ResponseHandler](_Handler, loop=asyncio.get_running_loop())
+        handler: type[ResponseHandler] = _Handler
+        self._factory = partial(handler, loop=asyncio.get_running_loop())
 
 
 class _Handler(ResponseHandler):
@@ -87,12 +88,13 @@ class Upload(aiohttp.Payload):
     async def write(self, writer: Any) -> None:
         protocol, transport = writer.protocol, writer.transport
         self.transport = transport
-        self._attempt.is_reused = protocol in _used
+        self._attempt.is_reused = is_reused = protocol in _used
         try:
-            if transport is None or (protocol in _used and _has_stray_bytes(protocol, transport)):
-                self.was_stale = protocol in _used and not self._attempt.is_connected
+            if transport is None or (is_reused and _has_stray_bytes(protocol, transport)):
+                self.was_stale = is_reused and not self._attempt.is_connected
                 raise ConnectionResetError
-            _used.add(protocol)
+            if not is_reused:
+                _used.add(protocol)
             self.end()  # a caller's middleware may send the body twice
             self._guard = _HeadGuard(protocol, transport)
             async for block in self._attempt:

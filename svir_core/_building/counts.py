@@ -29,7 +29,7 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
         return None
     inputs, outputs, total = count(raw, input), count(raw, output), count(raw, "total_tokens")
     input_details = raw.get(f"{input}_details") or _other_details(raw)
-    cached = find_cached(raw, input_details)
+    cached = _find(_CACHED, input_details, raw)
     if outputs is not None:
         answer.output_tokens = outputs
     if not answer.strict and inputs is None and outputs is not None and is_senseless(raw, input):
@@ -99,11 +99,11 @@ def find_cached(raw: Object, details: object) -> int | None:
     return _find(_CACHED, details, raw)
 
 
-def _find(names: frozenset[str], *places: object) -> int | None:
+def _find(names: frozenset[str], details: object, raw: Object) -> int | None:
     """Return the first positive count under one of `names`, else 0 if one is 0, else None."""
     found = None
-    for place in places:
-        if isinstance(place, dict) and not names.isdisjoint(place):
+    for place in (details, raw) if isinstance(details, dict) else (raw,):
+        if not names.isdisjoint(place):
             for name, value in place.items():
                 if name in names and type(value) is int and value >= 0:
                     if value:

@@ -41,6 +41,11 @@ class ThinkSplitter:
         return bool(self._held or self._space)
 
     def feed(self, text: str) -> list[tuple[bool, str]]:
+        if text[:1].isalnum() and not (
+            self._splits_anywhere or self._closing_tag or self.is_holding
+        ):
+            self.is_active = self._is_leading = False  # as with nearly every answer's first delta
+            return [(False, text)]
         if self._closing_tag:
             self._span.append(text)
         text, self._held = self._held + text, ""

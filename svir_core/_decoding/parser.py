@@ -34,6 +34,8 @@ class EventParser(Parser):
             if not self._whole and (plain := framer.cut_plain(data, position)):
                 name, event, block, position = plain
                 ending = self._read_only_event(event, name, block)
+            elif not self._whole and framer.has_done_marker(data, position):
+                return self._read_done_marker()
             else:
                 began_earlier = bool(framer.held)  # so the fast path has not seen this block whole
                 block, position = framer.cut(data, position)
@@ -41,7 +43,7 @@ class EventParser(Parser):
                     ending = self._read_block(block)
             if ending:
                 return ending
-            if position < size:
+            if position < size and fast_path.has_template:
                 position = fast_path.read(data, position)
         return None
 
@@ -55,8 +57,6 @@ class EventParser(Parser):
     # Blocks that are not the usual event.
 
     def _read_block(self, block: bytes, may_be_cut: bool = False) -> Ending | None:
-        if block == b"data: [DONE]\n\n" and not self._whole:
-            return self._read_done_marker()
         if self._holds_as_json(block):
             return None
         text = self._to_text(block)

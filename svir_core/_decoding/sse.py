@@ -22,6 +22,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 # of that line, so nothing waits for an LF that may follow. If one does, the next block skips it.
 _BLANK_LINE = re.compile(rb"\n[\r\n]|\r\r")
 _COLON = ord(":")
+_DONE = b"data: [DONE]\n\n"
 _PLAIN_HEAD = re.compile(rb"(?:event: ?(?!error)([\w.]+)\r?\n)?data: ?(?=\{)")
 _scan = PARSER.scan_once  # type: ignore[attr-defined]
 
@@ -49,7 +50,7 @@ class Framer:
     The framer works on bytes, because a chunk can end inside a UTF-8 character. A comment between
     events is a block of its own, so keep-alive comments never add up to the size limit.
 
-    `cut` handles every case. `cut_plain` is a shortcut for the limit common one.
+    `cut` handles every case. `cut_plain` and `has_done_marker` are shortcuts for the common ones.
     """
 
     def __init__(self, limit: int) -> None:
@@ -88,6 +89,10 @@ class Framer:
         name = head[1].decode() if head[1] else ""
         has_last_lf = end - line_end == 3 and data.startswith(b"\n", end)  # of CR LF CR LF
         return name, event, data[start:end], end + has_last_lf
+
+    def has_done_marker(self, data: bytes, start: int) -> bool:
+        """Say whether the next block is the usual end of a Chat Completions stream."""
+        return data.startswith(_DONE, start) and not self.held and len(_DONE) <= self._limit
 
     def cut(self, data: bytes, start: int) -> tuple[bytes, int]:
         """Return the next block, empty if `data` completes none, and the position after it."""

@@ -15,6 +15,9 @@ class FileSpan:
     length: int  # on the wire
     stamp: tuple[int, ...]  # what the file was when it was measured
 
+    def __len__(self) -> int:
+        return self.length
+
 
 class ImageBytes(bytes):
     """A piece of a body that is an image, which takes far fewer tokens than its size suggests."""
@@ -35,7 +38,7 @@ class Body:
     segments: tuple[bytes | FileSpan, ...]
 
     def __len__(self) -> int:
-        return sum(len(s) if isinstance(s, bytes) else s.length for s in self.segments)
+        return sum(map(len, self.segments))
 
     def __bytes__(self) -> bytes:
         if FileSpan in map(type, self.segments):

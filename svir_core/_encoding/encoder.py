@@ -135,7 +135,8 @@ class BaseEncoder:
 
     def _fields(self, request: Request, context: EncodingContext) -> Object:
         format, extra = self.format, context.extra
-        request = _with_usable_tool_options(request, extra)
+        if request.tool_choice is not None or request.parallel_tool_calls is not None:
+            request = _with_usable_tool_options(request, extra)
         _refuse_what_is_lacking(request, context)
         fields = present(format.write(request, context))
         if extra:
@@ -156,7 +157,8 @@ class BaseEncoder:
         format, as_read, spans = self.format, origin.as_read, origin.history
         callers = without(origin.body, format.routing_keys)
         if format.write_own and not context.adjustments and is_as_read(request, origin):
-            _with_usable_tool_options(request, context.extra)  # for its errors
+            if request.tool_choice is not None:
+                _with_usable_tool_options(request, context.extra)  # for its errors
             own = present(format.write_own(request, context)) | format.always_sent
             return merge_changes(callers, {}, own, format.usual_spelling)
 
@@ -335,8 +337,6 @@ def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Req
         raise Error(
             "unsupported", "a tool call is required, but there are no tools; add one", unsent=True
         )
-    if choice is None and request.parallel_tool_calls is None:
-        return request
     return with_fields(request, tool_choice=None, parallel_tool_calls=None)
 
 

@@ -130,11 +130,12 @@ def with_path(fields: Mapping[str, Any], path: str, value: object) -> Object:
     return {**fields, key: value}
 
 
-def count(source: object, *path: str) -> int | None:
-    """Return the non-negative integer at `path`, or None if anything else is there."""
-    for key in path:
-        source = source.get(key) if isinstance(source, dict) else None
-    return source if type(source) is int and source >= 0 else None
+def count(source: object, key: str, inner_key: str | None = None) -> int | None:
+    """Return the non-negative integer under a key or two, or None if anything else is there."""
+    value = source.get(key) if isinstance(source, dict) else None
+    if inner_key:
+        return count(value, inner_key)
+    return value if type(value) is int and value >= 0 else None
 
 
 def is_blank(value: object) -> bool:

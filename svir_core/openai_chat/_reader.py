@@ -58,7 +58,7 @@ class ChatReader(Reader):
             self._identify(event)
         answer.extra |= other_fields(event, _CHUNK_KEYS)
         repeat = None
-        for choice in self._picker.pick(choices):
+        for choice in self._picker.pick(choices) if choices else ():
             repeat = self._read_choice(choice)
         if event.get("stop_reason"):
             self._finish.read_other_fields(event, "")
@@ -130,7 +130,7 @@ class ChatReader(Reader):
 
     def _read_usage(self, chunk: Object, choices: list[Object]) -> bool:
         answer = self._answer
-        raw = field(chunk, "usage", dict) if "usage" in chunk else None
+        raw = None if chunk.get("usage") is None else field(chunk, "usage", dict)
         if raw is None and not answer.strict:  # to strict mode, these are just extra keys
             for place in (chunk["x_groq"], *choices) if "x_groq" in chunk else choices:
                 if type(place) is dict and type(place.get("usage")) is dict:
@@ -307,7 +307,7 @@ class ChatReader(Reader):
 
     def _end(self) -> Ending:
         self._calls.end()
-        if claims_whole(self._finish.reason):
+        if self._answer.calls and claims_whole(self._finish.reason):
             close_custom_calls(self._answer)
         self._release_reasoning()
         self._answer.release()
