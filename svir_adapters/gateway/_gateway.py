@@ -35,6 +35,7 @@ from ._body import receive_body
 from ._calls import CallRecord
 from ._embeddings import serve_embeddings
 from ._exchange import Exchange
+from ._last_request import LAST_REQUEST
 from ._memory import BodyMemory, Charge
 from ._metrics import Metrics
 from ._reading import THREADS, Reading
@@ -73,7 +74,8 @@ class Gateway:
         process's memory. A caller sees only those that have its `cache_scope`.
     max_body: the most bytes of a request's body, decompressed and with its stored history.
     body_memory: the most bytes that all requests in progress may hold together. One caller gets
-        half. The default is 512 MiB, or four times `max_body` if that is more.
+        half. The default is 512 MiB, or four times `max_body` if that is more. A quarter as
+        much again may be kept between requests, so that an agent's history is parsed only once.
     caller_timeout: the seconds for which a caller may stop sending its body, or stop reading.
     keep_alive: the seconds after which a quiet stream gets a keep-alive. It is also the longest
         that a stream's status waits for the backend's.
@@ -114,6 +116,7 @@ class Gateway:
         self._admission = Admission(authenticate, accept_host)
         self._max_body = max_body
         self._memory = BodyMemory(body_memory)
+        self._memory_between_requests = BodyMemory(body_memory // 4)
         self._storage = open_storage(store)
         self._max_tokens = max_tokens
         self._threads = anyio.CapacityLimiter(THREADS)
@@ -238,10 +241,12 @@ class Gateway:
             raise Error("unavailable", "the gateway is shutting down", retry_after=1)
         elif route:
             _require_method(exchange, scope, "POST")
+            if last_request := scope.get(LAST_REQUEST):
+                last_request.serve(caller.key_digest, self._memory_between_requests)
             with Charge(self._memory, caller.key_digest) as charge:
-                await self._serve_route(
-                    exchange, route, receive, headers, caller, charge, connection
-                )
+                limits = self._max_body, self._max_tokens, self._threads
+                reading = Reading(route, headers, caller.context, charge, *limits, last_request)
+                await self._serve_route(exchange, reading, receive, caller, connection)
         elif scope["method"] in ("GET", "DELETE") and (
             stored := _STORED_RESPONSE.fullmatch(path_of(scope))
         ):
@@ -259,17 +264,14 @@ class Gateway:
     async def _serve_route(
         self,
         exchange: Exchange,
-        route: Route,
+        reading: Reading,
         receive: Receive,
-        headers: dict[str, str],
         caller: Caller,
-        charge: Charge,
         connection: Connection | None,
     ) -> None:
+        route, headers, charge = reading.route, reading.headers, reading.charge
         data = await receive_body(receive, headers, charge, self._max_body, self._caller_timeout)
         exchange.watch_caller()
-        limits = self._max_body, self._max_tokens, self._threads
-        reading = Reading(route, headers, caller.context, charge, *limits)
         body = await reading.parse(data)
         if route.action == "embed":
             asked = await reading.run(partial(route.role.embeddings.read, body, route.model))

@@ -11,7 +11,7 @@ orjson is several times quicker, but it differs in three ways:
   `TypeError`, and the core's encoder takes over.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -26,7 +26,12 @@ _KINDS = bytes(
 _LONG_NUMBER = b"," + b"0" * 19
 
 
-def parse_quickly(data: bytearray) -> dict[str, Any] | list[Any] | None:
+class Parsed(NamedTuple):
+    value: dict[str, Any] | list[Any]
+    is_compact: bool  # whether `to_json` gives the very bytes that it was parsed from
+
+
+def parse_quickly(data: bytes | bytearray) -> Parsed | None:
     """Return the body's object or list, or None if the core must parse it."""
     try:
         value = orjson.loads(data)
@@ -34,12 +39,12 @@ def parse_quickly(data: bytearray) -> dict[str, Any] | list[Any] | None:
         return None
     if not isinstance(value, dict | list):
         return None
-    return (
-        value if _writes_back(value, data) or _LONG_NUMBER not in data.translate(_KINDS) else None
-    )
+    if (is_compact := _writes_back(value, data)) or _LONG_NUMBER not in data.translate(_KINDS):
+        return Parsed(value, is_compact)
+    return None
 
 
-def _writes_back(value: object, data: bytearray) -> bool:
+def _writes_back(value: object, data: bytes | bytearray) -> bool:
     """Most clients write JSON just as orjson does, and the same bytes prove that nothing was lost.
 
     This costs less than the search for a long number, because most of it is putting the strings

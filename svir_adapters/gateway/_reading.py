@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import anyio.to_thread
 
 from svir_core import Request
-from svir_core.server import BaseWriter, Route, count_values, parse_body, refuse_references
+from svir_core.server import BaseWriter, Origin, Route, count_values, parse_body, refuse_references
 
 from ._asgi import http_error
 from ._json import parse_quickly, to_json
+from ._last_request import LastRequest
 from ._memory import Charge
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class Reading:
 
     max_body, max_tokens: the `Gateway`'s options.
     threads: shared by all requests.
+    last_request: that of the connection, if the server keeps one.
     """
 
     route: Route
@@ -51,9 +53,11 @@ class Reading:
     max_body: int
     max_tokens: int
     threads: anyio.CapacityLimiter
+    last_request: LastRequest | None
     _bytes: int = 0
     _values: int = 0
     _is_plain_json: bool = True  # whether orjson has read all of it, and so may write it
+    _is_kept: bool = False  # whether it is now the connection's `last_request`
 
     @property
     def room(self) -> int:
@@ -71,11 +75,18 @@ class Reading:
         # orjson lets no other thread run, and only the core limits the floats of a long body.
         value = None
         if self._bytes <= _LARGE_BYTES and self._values <= _MOST_VALUES_AT_ONCE:
-            value = parse_quickly(data)
+            value = self._parse_quickly(data, values)
         if value is None:
             self._is_plain_json = False
             value = await self.run(partial(parse_body, data))
         data.clear()
+        return value
+
+    def _parse_quickly(self, data: bytearray, values: int) -> Any:
+        if not self.last_request:
+            return (parsed := parse_quickly(data)) and parsed.value
+        value, is_kept = self.last_request.parse(data, 2 * values * BYTES_PER_VALUE)
+        self._is_kept |= is_kept
         return value
 
     async def parse_stored(self, texts: Sequence[str]) -> list[Any]:
@@ -91,7 +102,11 @@ class Reading:
         return [*await self.parse(data)]
 
     async def read(self, body: Any) -> Asked:
-        return await self.run(partial(self._read, body))
+        last = self.last_request
+        asked = await self.run(partial(self._read, body, last.origin if last else None))
+        if last and self._is_kept and (origin := asked.request.origin) and origin.usual:
+            last.origin = origin
+        return asked
 
     async def run(self, work: Callable[[], T]) -> T:
         """Do work whose cost grows with the body."""
@@ -102,9 +117,9 @@ class Reading:
     def _is_large(self) -> bool:
         return self._bytes > _LARGE_BYTES or self._values > _LARGE_VALUES
 
-    def _read(self, body: Any) -> Asked:
+    def _read(self, body: Any, earlier: Origin | None) -> Asked:
         route = self.route
-        request = route.role.read(body, route.model, self.headers)
+        request = route.role.read(body, route.model, self.headers, earlier)
         refuse_references(request)
         writer = route.writer(request)
         origin = request.origin and request.origin.replace(

@@ -6,7 +6,8 @@
 
 An app hears of a request only once its head has been parsed, and it cannot close a socket. uvicorn
 waits for a head for ever and, with its fast parser, buffers one of any size. This subclass leaves
-all parsing and writing to uvicorn, and decides only when to give up on a connection.
+all parsing and writing to uvicorn, and decides only when to give up on a connection. It also gives
+the gateway a place for each connection's last request, so that an agent's history is parsed once.
 
 uvicorn's other parser, h11, limits a head's size and ignores `Upgrade: h2c` by itself. But it costs
 the gateway a sixth more CPU for each request and each event, as `benchmarks/bodies.py` shows.
@@ -17,6 +18,8 @@ import math
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ._last_request import LAST_REQUEST, LastRequest
 
 __all__ = ["HttpProtocol"]
 
@@ -49,15 +52,18 @@ class HttpProtocol(HttpToolsProtocol):
         self._is_declining_upgrade = False
         self._unsent, self._unsent_due = 0, math.inf
         self._owner: object = self  # the protocol that has the connection
+        self._last_request = LastRequest()
         self._check_deadlines()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        self._last_request.close()
         super().connection_lost(exc)
 
     def handle_websocket_upgrade(self) -> None:
         # Another protocol takes the connection over. The timer runs on, since that one too would
         # wait for ever to close a socket that is not read.
+        self._last_request.close()
         super().handle_websocket_upgrade()
         self._owner = self.transport.get_protocol()
 
@@ -94,6 +100,7 @@ class HttpProtocol(HttpToolsProtocol):
             self.cycle.keep_alive = self._is_reading = False
             raise _StopParsing
         super().on_message_begin()
+        self.scope[LAST_REQUEST] = self._last_request  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         # `_buffered` is no measure here, since the last read may hold much of the body too.

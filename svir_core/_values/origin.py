@@ -1,7 +1,7 @@
 """Where a request came from, if a server read it from a caller."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from .checks import copy_unchecked
@@ -52,6 +52,8 @@ class Origin:
     to_json: a quicker function from the values of a backend's body to its bytes, such as
         `orjson.dumps`. It raises `TypeError` for what it cannot write exactly.
     content_paths: where each `Opaque` part of content stood in the body, for error messages.
+    usual: the messages and tools that had a simple form, by the `id()` of their JSON. Each entry is
+        that JSON and what it was read as. `ServerRole.read` uses this for its `earlier`.
     """
 
     protocol: str
@@ -70,6 +72,7 @@ class Origin:
     is_rewritten: bool = False
     to_json: Callable[[Any], bytes] | None = None
     content_paths: Sequence[tuple[Opaque, str]] = ()
+    usual: Mapping[int, tuple[object, Any]] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
         return f"<Origin {self.protocol}>"

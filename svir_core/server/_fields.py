@@ -36,12 +36,22 @@ class Notes:
     allowed_tools: AllowedTools | None = None
     content: list[tuple[Opaque, str]] = field(default_factory=list)
     history: list[Span] = field(default_factory=list)
-    usual: set[int] = field(default_factory=set)  # the `id()` of each item of a usual form
+    usual: dict[int, tuple[object, Any]] = field(default_factory=dict)
+    earlier: Mapping[int, tuple[object, Any]] = field(default_factory=dict)  # another's `usual`
     unwrapped: Object | None = None  # the request's own JSON, if the body was a wrapper around it
     # Set while reading items that hold something a gateway made up, such as a carrier.
     is_made_up: bool = False
     # If one of svir's values refuses what was read, this is the object to name in the error.
     last_read: "Fields | None" = None
+
+    def read_usual(self, item: object, read: Callable[[Any], T | None]) -> T | None:
+        """Return what `read` makes of an item if that has a usual form. See `_usual`."""
+        entry = self.earlier.get(id(item))
+        if not (entry and entry[0] is item):
+            entry = item, read(item)
+        if value := entry[1]:
+            self.usual[id(item)] = entry
+        return value
 
     def add_span(self, messages: Sequence[Message], items: Sequence[Any]) -> Sequence[Message]:
         """Record that these items of the history have just been read as these messages."""
@@ -214,9 +224,13 @@ class Fields:
             raise error from None
 
 
-def read_body(read: Callable[[Fields], Request], body: object, protocol: str) -> Request:
+def read_body(
+    read: Callable[[Fields], Request], body: object, protocol: str, earlier: Origin | None = None
+) -> Request:
     """Read a body with a protocol's function, and give the request its `origin`."""
     top = Fields(body, notes := Notes(protocol))
+    if earlier and earlier.protocol == protocol:
+        notes.earlier = earlier.usual
     try:
         request = read(top)
     except (TypeError, ValueError) as refusal:  # from one of svir's values
@@ -235,6 +249,7 @@ def read_body(read: Callable[[Fields], Request], body: object, protocol: str) ->
         demands=tuple(notes.demands),
         allowed_tools=notes.allowed_tools,
         content_paths=tuple(notes.content),
+        usual=notes.usual,
     )
     return request.replace(origin=origin)
 

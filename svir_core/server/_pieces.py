@@ -212,9 +212,7 @@ def read_history(
     """
     notes, messages, start = body.notes, [], 0
     for end, item in enumerate(items, 1):
-        if message := read_usual(item):
-            notes.usual.add(id(item))
-        else:
+        if not (message := notes.read_usual(item, read_usual)):
             message = read(Fields(item, notes, body, f"messages[{end - 1}]"))
         messages.append(message)
         if not (item.get("role") == "tool" and end < len(items) and _is_result(items[end])):

@@ -12,6 +12,7 @@ from .._values.answer import Model
 from .._values.checks import EMPTY
 from .._values.errors import Error
 from .._values.jsontext import Object
+from .._values.origin import Origin
 from .._values.parts import Opaque, Part, Reasoning
 from .._values.request import Request
 from ._embeddings import EmbeddingRole
@@ -58,15 +59,21 @@ class ServerRole(ABC):
         """Read a body. `model` is that of the route."""
 
     def read(
-        self, body: object, model: str | None = None, headers: Mapping[str, str] = EMPTY
+        self,
+        body: object,
+        model: str | None = None,
+        headers: Mapping[str, str] = EMPTY,
+        earlier: Origin | None = None,
     ) -> Request:
         """Read a parsed body into a request that has an `origin`, or raise `invalid_request`.
 
         model: the route's, where the path names it.
         headers: the caller's, with names in lower case. Those that belong to the protocol, such
             as `anthropic-beta`, become the request's `headers`.
+        earlier: the origin of an earlier request. Where this body holds the very same objects as
+            that one did, and they have not been changed, their values need not be made again.
         """
-        request = read_body(partial(self.read_fields, model=model), body, self.name)
+        request = read_body(partial(self.read_fields, model=model), body, self.name, earlier)
         passed = {name: headers[name] for name in self.passed_headers if headers.get(name)}
         for name, value in passed.items():
             if not _PLAIN_HEADER.fullmatch(value):

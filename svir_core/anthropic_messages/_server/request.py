@@ -28,8 +28,7 @@ from ...server._pieces import (
     tool_named,
     with_the_rest,
 )
-from ...server._usual import function
-from .usual import read_usual
+from .usual import read_usual, read_usual_tool
 from .writer import DIRECT_CALLER, MADE_UP_SEARCH
 
 _MODES = {"auto": "auto", "none": "none", "any": "required"}
@@ -89,8 +88,7 @@ def _effort(body: Fields, level: str | None) -> Any:
 def _tools(body: Fields, extra: Object) -> list[Tool]:
     tools = []
     for n, item in enumerate(body.get("tools", list) or ()):
-        if usual := type(item) is dict and function(item, "input_schema"):
-            body.notes.usual.add(id(item))
+        if usual := body.notes.read_usual(item, read_usual_tool):
             tools.append(usual)
             continue
         entry = Fields(item, body.notes, body, f"tools[{n}]")
@@ -131,8 +129,7 @@ def _history(body: Fields) -> list[Message]:
     notes = body.notes
     messages: list[Message] = []
     for n, item in enumerate(body.need("messages", list)):
-        if usual := read_usual(item):
-            notes.usual.add(id(item))
+        usual = notes.read_usual(item, read_usual)
         read = usual or _messages(Fields(item, notes, body, f"messages[{n}]"))
         messages += notes.add_span(read, [item])
     return messages

@@ -1,13 +1,13 @@
-"""The usual messages of a Messages history. `server._usual` says why they are apart."""
+"""The usual items of a Messages request. `server._usual` says why they are apart."""
 
 from typing import Any
 
 from ..._values.errors import Error
 from ..._values.jsontext import Object, serialise
 from ..._values.parts import Opaque, Part, Reasoning, ToolCall
-from ..._values.request import Message
+from ..._values.request import Message, Tool
 from ...server._carrier import is_carrier
-from ...server._usual import message, text, tool_call, tool_result
+from ...server._usual import function, message, text, tool_call, tool_result
 from .writer import DIRECT_CALLER, MADE_UP_SEARCH
 
 _CALLED_DIRECTLY = Opaque("messages", DIRECT_CALLER)
@@ -37,6 +37,10 @@ def read_usual(item: Any) -> list[Message] | None:
             return None
     messages = [message("tool", *results)] if results else []
     return [*messages, message(role, *others)] if others else messages
+
+
+def read_usual_tool(item: Any) -> Tool | None:
+    return function(item, "input_schema") if type(item) is dict else None
 
 
 def _result(block: Object) -> Part | None:

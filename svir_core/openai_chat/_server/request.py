@@ -75,8 +75,7 @@ def _with_either_limit(options: Object, body: Fields) -> Object:
 def _tools(body: Fields, extra: Object) -> list[Tool]:
     tools = []
     for n, item in enumerate(body.get("tools", list) or ()):
-        if usual := read_usual_tool(item):
-            body.notes.usual.add(id(item))
+        if usual := body.notes.read_usual(item, read_usual_tool):
             tools.append(usual)
             continue
         entry = Fields(item, body.notes, body, f"tools[{n}]")

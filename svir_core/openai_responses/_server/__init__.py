@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from ..._values.answer import image_in
 from ..._values.checks import EMPTY
 from ..._values.jsontext import Object
+from ..._values.origin import Origin
 from ..._values.parts import Opaque, Part, Reasoning
 from ..._values.request import Request
 from ...server._fields import Fields, own_copy
@@ -45,9 +46,13 @@ class _Role(ServerRole):
     passed_headers = ("openai-beta",)
 
     def read(
-        self, body: object, model: str | None = None, headers: Mapping[str, str] = EMPTY
+        self,
+        body: object,
+        model: str | None = None,
+        headers: Mapping[str, str] = EMPTY,
+        earlier: Origin | None = None,
     ) -> Request:
-        return super().read(with_backends_ids(body), model, headers)
+        return super().read(with_backends_ids(body), model, headers, earlier)
 
     def read_fields(self, body: Fields, model: str | None) -> Request:
         return read_fields(body)
