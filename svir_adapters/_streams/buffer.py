@@ -131,9 +131,18 @@ class EventBuffer(Stream[Event]):
             for deadline in self._deadlines:
                 deadline.read_began()
             while True:
-                items = await self._source.read()
+                items: list[Any] | None = await self._source.read()
                 if self._has_read_all:  # another task has closed the stream meanwhile
                     return
+                is_midway = self._has_token and not self._outer_deadlines
+                if is_midway and items and type(items[-1]) in DELTAS:
+                    # Nearly every read is such, and for it the steps below come down to this.
+                    for deadline in self._deadlines:
+                        if not deadline.renew():
+                            break
+                    else:
+                        self._events += items
+                        return
                 if items:
                     self._store(items)
                 if self._deadlines or self._outer_deadlines:

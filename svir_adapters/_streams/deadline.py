@@ -162,6 +162,13 @@ class Deadline:
         elif self.due < self._timer_due:  # no timer is set yet, or it has rung
             self._move_to(self.due)
 
+    def renew(self) -> bool:
+        """Note a token after the first, and say whether the answer may go on."""
+        if self.kind == "total":
+            return not self.has_passed
+        self._move_to(self._now() + self._seconds)
+        return True
+
     def allow_grace(self) -> None:
         """If the deadline passed while nobody was reading, allow time to read what has arrived."""
         self._move_to(self._now() + _GRACE_SECONDS if self.has_passed else self.due)

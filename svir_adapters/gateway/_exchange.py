@@ -75,7 +75,12 @@ class Exchange:
         self._check_writes()
         try:
             with self._scope:
-                await self._serve(serve)
+                try:
+                    await serve()
+                except CallerLeft:
+                    raise
+                except Exception as failure:
+                    await self._fail(failure if isinstance(failure, Error) else _logged(failure))
         except CallerLeft:
             self._abandon("left")
         finally:
@@ -276,19 +281,6 @@ class Exchange:
 
     # Failing.
 
-    async def _serve(self, serve: Callable[[], Awaitable[None]]) -> None:
-        try:
-            await serve()
-        except CallerLeft:
-            raise
-        except Error as error:
-            await self._fail(error)
-        except Exception as failure:  # from the operator's own function or layer
-            # Its message is not logged, because it may quote the request.
-            where = "".join(traceback.format_tb(failure.__traceback__))
-            _log.error("a request raised %s at:\n%s", type(failure).__name__, where.rstrip())
-            await self._fail(Error("config", "the gateway failed; its log says where"))
-
     async def _fail(self, error: Error) -> None:
         if self.response.is_over:
             return
@@ -308,6 +300,14 @@ class Exchange:
         self.response.is_over = False
         with suppress(CallerLeft), anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
             await self.response.send_whole(_CALLER_LEFT, {}, b"")
+
+
+def _logged(failure: Exception) -> Error:
+    """Log what the operator's own function or layer raised, and return an error for the caller."""
+    where = "".join(traceback.format_tb(failure.__traceback__))
+    # Its message is not logged, because it may quote the request.
+    _log.error("a request raised %s at:\n%s", type(failure).__name__, where.rstrip())
+    return Error("config", "the gateway failed; its log says where")
 
 
 def for_the_caller(error: Error) -> Error:

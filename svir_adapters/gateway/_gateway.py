@@ -171,12 +171,13 @@ class Gateway:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
-    async def _serve_http(
+    def _serve_http(
         self, scope: Scope, receive: Receive, send: Send, connection: Connection | None = None
-    ) -> Exchange:
+    ) -> Awaitable[Exchange]:
+        # This is no coroutine itself, because each level of those costs time for every event.
         route = _route_of(scope)
         serve = partial(self._serve, route, scope, receive, connection)
-        return await self._run(route, receive, send, serve)
+        return self._run(route, receive, send, serve)
 
     async def _run(
         self,
