@@ -121,10 +121,13 @@ class Call:
         check_choice("kind", kind, DeadlineKind)
         check_duration("seconds", seconds)
         deadline = Deadline(kind, seconds)
-        deadlines = (*self._deadlines, deadline)
-        inner = Call(self._stack, self._until, self._position, deadlines, self._opened)
-        stream = await deadline.wait(partial(inner, request))
-        stream._outer_deadlines = self._deadlines  # the new one now guards the stream instead
+        if kind == "stall" and self._position == len(self._stack.layers):
+            stream = await self(request)  # no layer can read ahead, so nothing stalls meanwhile
+        else:
+            deadlines = (*self._deadlines, deadline)
+            inner = Call(self._stack, self._until, self._position, deadlines, self._opened)
+            stream = await deadline.wait(partial(inner, request))
+            stream._outer_deadlines = self._deadlines  # the new one now guards the stream instead
         stream._guard(deadline)
         return stream
 

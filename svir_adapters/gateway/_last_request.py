@@ -44,6 +44,7 @@ class _History(NamedTuple):
     head: bytes  # the body up to the history's opening bracket
     texts: Sequence[bytes]  # each item's JSON, and a comma
     items: Sequence[Any]
+    tools: Sequence[Any]
 
 
 class LastRequest:
@@ -98,6 +99,9 @@ class LastRequest:
         if not body[last.key]:  # the cut has hidden a comma before the closing bracket
             return None
         body[last.key][:0] = last.items[:count]
+        # The tools seldom change either. Their JSON is compared, since `==` takes 1 for true.
+        if last.tools and to_json(last.tools) == to_json(body.get("tools")):
+            body["tools"] = [*last.tools]
         return parsed, last.texts[:count]
 
     def _keep(self, body: Any, texts: Sequence[bytes], size: int) -> bool:
@@ -115,7 +119,8 @@ class LastRequest:
         before = dict(takewhile(lambda field: field[0] != keys[0], body.items()))
         head = to_json({**before, keys[0]: []}).removesuffix(b"]}")
         texts = [*texts, *(to_json(item) + b"," for item in items[len(texts) :])]
-        self._history = _History(keys[0], head, texts, [*items])
+        tools = [*body["tools"]] if isinstance(body.get("tools"), list) else []
+        self._history = _History(keys[0], head, texts, [*items], tools)
         return True
 
     def _forget(self) -> None:

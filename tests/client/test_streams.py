@@ -263,3 +263,18 @@ def test_part_events_and_custom_streams_work_on_the_blocking_client(parts):
     with client, client.stream(REQUEST, parts=parts) as stream:
         kinds = [type(event) for event in stream]
     assert kinds == [TextDelta, *[PartCompleted] * parts, Completed]
+
+
+@pytest.mark.parametrize("parts", [False, True])
+@pytest.mark.parametrize("layers", [[], [Trace()]], ids=["plain", "inspected"])
+async def test_taking_pending_events_delivers_each_once_and_in_order(parts, layers):
+    client = scripted(layers=[*layers, returning(lambda: EventStream.of(ANSWER))])
+    async with client.stream(REQUEST, parts=parts) as stream:
+        expected = [event async for event in stream]
+    async with client.stream(REQUEST, parts=parts) as stream:
+        assert not stream.take_pending()
+        batches = [[event, *stream.take_pending()] async for event in stream]
+        assert stream.partial.text == ANSWER.text
+    assert [event for batch in batches for event in batch] == expected
+    assert batches[-1] == expected[-1:]
+    assert len(batches) == (len(expected) if layers else 2)

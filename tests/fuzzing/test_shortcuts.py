@@ -1,5 +1,6 @@
-"""A gateway's shortcuts for usual requests give what the general way gives."""
+"""A gateway's shortcuts for usual requests and events give what the general way gives."""
 
+import copy
 import json
 import random
 
@@ -8,8 +9,9 @@ import pytest
 from svir_core import Error
 from svir_core.server import role_named
 
-from ..recordings import PROTOCOLS
+from ..recordings import CASES, PACKAGES, PROTOCOLS
 from ..server.forwarding import read
+from ..server.relaying import BODIES
 from .conversations import Conversation
 from .damage import damage_value
 
@@ -102,3 +104,14 @@ def test_an_unchanged_request_is_sent_as_a_changed_one_is_but_for_the_change(
         request = read(protocol, body | {"stream_options": options[seed % 4]}).replace(model="new")
         changed = json.loads(bytes(encode(request.replace(top_p=0.5))))
         assert json.loads(bytes(encode(request))) | {"top_p": 0.5} == changed, seed
+
+
+@pytest.mark.parametrize("front", PROTOCOLS)
+def test_events_that_are_pushed_together_give_the_bytes_that_they_give_one_by_one(front):
+    for case in CASES:
+        request = read(front, BODIES[front])
+        decoder = PROTOCOLS[case.protocol].Decoder(parts=True, relay_to=front)
+        items = decoder.push(case.body)
+        writer = PACKAGES[front].Writer(request)
+        other = copy.deepcopy(writer)  # so that both have the same id and time
+        assert writer.push(*items) == b"".join(map(other.push, items)), case.name

@@ -62,6 +62,8 @@ def next_bodies(protocol, seed):
             del body[key][chooser.randrange(len(body[key])) :]
         if body[key] and chooser.random() < 0.3:
             chooser.choice(body[key])["x"] = chooser.choice([1, 1.0, True, {"file_id": "f"}])
+        if chooser.random() < 0.5:
+            body["tools"][0]["x"] = chooser.choice([1, 1.0, True])
         yield compact(body)
 
 
