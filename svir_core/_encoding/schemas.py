@@ -16,6 +16,14 @@ Reshape: TypeAlias = Callable[[Object], Object]
 _HOLD_ONE = ("items", "additionalProperties")
 _HOLD_A_LIST = ("anyOf", "allOf", "oneOf", "prefixItems")
 _HOLD_NAMED = ("properties", "$defs", "definitions")
+_EVERYWHERE = (
+    (
+        *(*_HOLD_ONE, "not", "if", "then", "else", "contains", "propertyNames", "contentSchema"),
+        *("additionalItems", "unevaluatedItems", "unevaluatedProperties"),
+    ),
+    (*_HOLD_A_LIST, "items"),  # which older drafts let hold a list
+    (*_HOLD_NAMED, "patternProperties", "dependentSchemas", "dependencies"),
+)
 _STRUCTURE = {
     *(*_HOLD_ONE, *_HOLD_A_LIST, *_HOLD_NAMED),
     *("type", "required", "enum", "const", "$ref", "$schema", "title", "description", "default"),
@@ -65,15 +73,22 @@ def tool_parameters(schema: Mapping[str, Any]) -> Mapping[str, Any]:
     return {"type": "object", **without(schema, ("type",)), "properties": properties}
 
 
-def map_inner(schema: Mapping[str, Any], change: Callable[[Any], Any]) -> Object:
-    """Return a schema with `change` applied to each of the schemas directly inside it."""
+def map_inner(
+    schema: Mapping[str, Any], change: Callable[[Any], Any], *, everywhere: bool = False
+) -> Object:
+    """Return a schema with `change` applied to each of the schemas directly inside it.
+
+    Those under keywords such as `not` and `if` count only with `everywhere`. That is for a change
+    which keeps a schema's meaning, since to tighten one of those would loosen the whole.
+    """
+    one, listed, named = _EVERYWHERE if everywhere else (_HOLD_ONE, _HOLD_A_LIST, _HOLD_NAMED)
     changed = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _HOLD_NAMED and isinstance(value, dict):
+        if keyword in named and isinstance(value, dict):
             changed[keyword] = {name: change(inner) for name, inner in value.items()}
-        elif keyword in _HOLD_A_LIST and isinstance(value, list):
+        elif keyword in listed and isinstance(value, list):
             changed[keyword] = [*map(change, value)]
-        elif keyword in _HOLD_ONE:
+        elif keyword in one:
             changed[keyword] = change(value)
     return changed
 

@@ -228,7 +228,7 @@ def _inlined(root: Mapping[str, Any]) -> Mapping[str, Any]:
             raise OverflowError
         rest = without(schema, ("$defs", "definitions"))
         if "$ref" not in rest:
-            return map_inner(rest, lambda inner: inline(inner, depth + 1))
+            return map_inner(rest, lambda inner: inline(inner, depth + 1), everywhere=True)
         if not isinstance(target := _referenced(rest, root), dict):
             raise LookupError
         del rest["$ref"]

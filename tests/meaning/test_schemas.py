@@ -149,6 +149,24 @@ async def test_references_are_inlined_once_they_are_refused_unless_they_are_recu
     assert len(backend.sent) == 1
 
 
+@pytest.mark.parametrize(
+    "holding",
+    [
+        *(
+            lambda inner, key=key: {key: inner}
+            for key in ("not", "if", "propertyNames", "contains")
+        ),
+        lambda inner: {"patternProperties": {"^a": inner}},
+        lambda inner: {"items": [inner]},
+    ],
+)
+async def test_inlining_leaves_no_reference_to_a_definition_that_it_has_removed(holding):
+    backend = Backend("chat", lambda body: "$defs" in json.dumps(body) and 'Unknown name "$defs"')
+    schema = object_of(to=holding({"$ref": "#/$defs/Place"})) | {"$defs": {"Place": TEXT}}
+    await backend.ask(HI.replace(tools=[Tool("job", "", schema)]))
+    assert function_of(backend.sent[-1])["parameters"] == object_of(to=holding(TEXT))
+
+
 async def test_call_ids_are_rewritten_for_a_chat_template_that_raises():
     message = "Tool call IDs should be alphanumeric strings with length 9!"
     backend = Backend("chat", lambda body: "call_1" in json.dumps(body) and message, status=500)
