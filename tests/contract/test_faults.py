@@ -193,6 +193,17 @@ async def test_whole_answer_reaches_a_slow_reader_after_an_abrupt_close(
     assert last.completion.text == "Hello" * 51
 
 
+async def test_reading_resumes_after_a_slow_reader_has_let_the_buffers_fill(setup, serve):
+    def handler(peer):
+        peer.request()
+        peer.send(STREAM_HEAD, *[framed(sse(text("x" * 2000)))] * 1000)
+        peer.send(framed(sse(chunk("stop"), DONE)), LAST_CHUNK)
+
+    async with setup.client(serve(handler).url) as client, client.stream(REQUEST) as stream:
+        await anyio.sleep(0.1)
+        assert len((await stream.completion()).text) == 2_000_000
+
+
 async def test_an_untrusted_certificate_is_unsent_and_not_retryable(setup, serve, tls):
     server = serve(Peer.serve_answers, tls.server)
     error = await failure(setup, server.url)
