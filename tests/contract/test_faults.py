@@ -201,7 +201,8 @@ async def test_reading_resumes_after_a_slow_reader_has_let_the_buffers_fill(setu
 
     async with setup.client(serve(handler).url) as client, client.stream(REQUEST) as stream:
         await anyio.sleep(0.1)
-        assert len((await stream.completion()).text) == 2_000_000
+        *_, last = [event async for event in stream]
+    assert len(last.completion.text) == 2_000_000
 
 
 async def test_an_untrusted_certificate_is_unsent_and_not_retryable(setup, serve, tls):

@@ -161,7 +161,8 @@ async def test_references_are_inlined_once_they_are_refused_unless_they_are_recu
     ],
 )
 async def test_inlining_leaves_no_reference_to_a_definition_that_it_has_removed(holding):
-    backend = Backend("chat", lambda body: "$defs" in json.dumps(body) and 'Unknown name "$defs"')
+    message = "Unknown name \"$defs\" at 'tools[0].function_declarations[0].parameters'"
+    backend = Backend("chat", lambda body: "$defs" in json.dumps(body) and message)
     schema = object_of(to=holding({"$ref": "#/$defs/Place"})) | {"$defs": {"Place": TEXT}}
     await backend.ask(HI.replace(tools=[Tool("job", "", schema)]))
     assert function_of(backend.sent[-1])["parameters"] == object_of(to=holding(TEXT))
