@@ -205,6 +205,26 @@ async def test_reading_resumes_after_a_slow_reader_has_let_the_buffers_fill(setu
     assert len(last.completion.text) == 2_000_000
 
 
+async def test_the_end_arrives_after_the_last_chunk_of_a_burst_has_filled_the_buffer(setup, serve):
+    """aiohttp pauses when it holds one chunk more than a sixteenth of its buffer's size."""
+    has_caught_up = threading.Event()
+
+    def handler(peer):
+        peer.request()
+        peer.send(STREAM_HEAD, framed(b":\n") * (2**18 // 16), HELLO)
+        has_caught_up.wait(20)
+        peer.send(HELLO, framed(sse(chunk("stop"), DONE)), LAST_CHUNK)
+        peer.wait_for_close()
+
+    client = setup.client(serve(handler).url, idle_timeout=5)
+    async with client, client.stream(REQUEST) as stream:
+        await anyio.sleep(0.1)
+        await anext(stream)
+        has_caught_up.set()
+        *_, last = [event async for event in stream]
+    assert last.completion.text == "HelloHello"
+
+
 async def test_an_untrusted_certificate_is_unsent_and_not_retryable(setup, serve, tls):
     server = serve(Peer.serve_answers, tls.server)
     error = await failure(setup, server.url)
