@@ -284,6 +284,8 @@ class Exchange:
     async def _fail(self, error: Error) -> None:
         if self.response.is_over:
             return
+        # The frames hold this object, so the request would stay in memory in a reference cycle.
+        error.__traceback__ = error.__context__ = None
         self.error = error
         note_error(self.call, error)
         while self._keep_alive_sent:  # it may be sending the status just now

@@ -50,8 +50,8 @@ class _History(NamedTuple):
 class LastRequest:
     """What one connection keeps.
 
-    origin: that of the last request whose history was kept. Whoever reads that request sets it,
-        if it has anything in `usual`.
+    origin: that of the request whose history is kept, once `keep_origin` has been given it. It
+        holds that request's whole body, so it must go when the charge for that body does.
     """
 
     def __init__(self) -> None:
@@ -83,6 +83,11 @@ class LastRequest:
         size = _COPIES * len(data) + object_bytes
         return parsed.value, is_worth_keeping and self._keep(parsed.value, texts, size)
 
+    def keep_origin(self, origin: Origin) -> None:
+        """Keep what was read from the kept history, unless the connection has closed meanwhile."""
+        if self._history and origin.usual:
+            self.origin = origin
+
     def _parse_what_is_new(self, data: bytearray) -> tuple[Parsed, Sequence[bytes]] | None:
         """Return the whole body's value, and the texts of the items that it has kept."""
         if not (last := self._history) or not data.startswith(last.head):
@@ -109,12 +114,10 @@ class LastRequest:
         keys = [key for key in _HISTORY_KEYS if key in body] if isinstance(body, dict) else []
         if not (self._charge and keys and isinstance(items := body[keys[0]], list)):
             return False
-        self._history = None
-        self._charge.release()
+        self._forget()
         try:
             self._charge.add(size)
         except Error:
-            self._forget()
             return False
         before = dict(takewhile(lambda field: field[0] != keys[0], body.items()))
         head = to_json({**before, keys[0]: []}).removesuffix(b"]}")

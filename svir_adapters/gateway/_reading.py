@@ -58,6 +58,7 @@ class Reading:
     _values: int = 0
     _is_plain_json: bool = True  # whether orjson has read all of it, and so may write it
     _is_kept: bool = False  # whether it is now the connection's `last_request`
+    _earlier: Origin | None = None  # that of the request before, until this one has been read
 
     @property
     def room(self) -> int:
@@ -85,6 +86,7 @@ class Reading:
     def _parse_quickly(self, data: bytearray, values: int) -> Any:
         if not self.last_request:
             return (parsed := parse_quickly(data)) and parsed.value
+        self._earlier = self.last_request.origin  # which `parse` may drop
         value, is_kept = self.last_request.parse(data, 2 * values * BYTES_PER_VALUE)
         self._is_kept |= is_kept
         return value
@@ -102,10 +104,10 @@ class Reading:
         return [*await self.parse(data)]
 
     async def read(self, body: Any) -> Asked:
-        last = self.last_request
-        asked = await self.run(partial(self._read, body, last.origin if last else None))
-        if last and self._is_kept and (origin := asked.request.origin) and origin.usual:
-            last.origin = origin
+        earlier, self._earlier = self._earlier, None
+        asked = await self.run(partial(self._read, body, earlier))
+        if self.last_request and self._is_kept and asked.request.origin:
+            self.last_request.keep_origin(asked.request.origin)
         return asked
 
     async def run(self, work: Callable[[], T]) -> T:

@@ -140,6 +140,24 @@ def test_a_history_is_kept_for_one_key_until_its_connection_closes(gateway, no_c
     wait_until(lambda: seen[3]() is None)
 
 
+@pytest.mark.parametrize(
+    ("protocol", "body", "status"),
+    [
+        ("chat", {"messages": [{**FIRST, "role": "nobody"}]}, 400),
+        ("chat", {"messages": [{**FIRST, "name": "unusual"}]}, 200),
+        ("responses", {"input": [FIRST]}, 200),
+    ],
+)
+def test_a_history_is_freed_when_another_takes_its_place(
+    gateway, no_cycle_collection, protocol, body, status
+):
+    served, seen = watched(gateway)
+    with connect(served) as connection:
+        post(connection, served, turn(1))
+        assert post(connection, served, compact({"model": "m", **body}), protocol)[0] == status
+        wait_until(lambda: seen[0]() is None)
+
+
 def test_connections_keep_no_more_than_their_limit_and_give_it_back(gateway):
     served, seen = watched(gateway, max_body=200_000, body_memory=800_000)
     with connect(served) as second:
