@@ -73,7 +73,8 @@ def spawn(work: Work) -> Callable[[], object]:
 
     async def run() -> None:
         with scope:
-            await work()
+            if not scope.cancel_called:  # as on asyncio, it then never starts
+                await work()
 
     trio.lowlevel.spawn_system_task(run, context=copy_context())
     cancel: Callable[[], None] = scope.cancel

@@ -61,6 +61,7 @@ class Exchange:
         self._caller_timeout = caller_timeout
         self._scope = timekeeping()[1]()
         self._is_stopped = False
+        self._abandoned_as: str | None = None  # the outcome, even if an answer comes after all
         # The functions that cancel the timer and the tasks which work beside `run`, by their jobs.
         self._helpers: dict[str, Callable[[], object]] = {}
         # Set while another task sends a keep-alive. A lock would cost time in every write.
@@ -87,7 +88,8 @@ class Exchange:
             for cancel in self._helpers.values():
                 cancel()
             self._helpers.clear()  # they refer to this object, which holds the request
-            if not self.response.is_over:  # it was stopped or cancelled for a shutdown
+            # It was stopped or cancelled for a shutdown, or a keep-alive's write has yet to end.
+            if not self.response.is_over or self._keep_alive_sent:
                 with anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
                     try:
                         await self._fail(Error("unavailable", "the gateway is shutting down"))
@@ -95,6 +97,7 @@ class Exchange:
                         self._abandon("left")
             current_call.reset(token)
             self.call.status = self.response.status
+            self.call.outcome = self._abandoned_as or self.call.outcome
             self.call.seconds = time.monotonic() - self._began
             if not self.response.status:
                 await self._answer_nobody()
@@ -237,7 +240,10 @@ class Exchange:
         with suppress(Exception):  # a server that cannot be read from has lost the caller too
             while (await self._receive())["type"] != "http.disconnect":
                 pass
-        self._abandon("left")
+        # A server also reports a disconnect once it has the whole response, and Hypercorn does so
+        # before the last write returns. Cancelling that write would leave its connection hanging.
+        if not self.response.is_ending:
+            self._abandon("left")
 
     def _check_writes(self) -> None:
         """Give up on a caller who has stopped reading, and keep a quiet stream alive.
@@ -273,23 +279,24 @@ class Exchange:
 
     def _abandon(self, outcome: str) -> None:
         """Stop the backend's request, and write nothing more."""
-        # A server also reports a disconnect once the response is complete. Stopping then would
-        # close the backend's connection, which is just being returned to its pool.
+        # Stopping after a complete response would close the backend's connection, which is just
+        # being returned to its pool.
         if not self.response.is_over:
-            self.response.is_over, self.call.outcome = True, outcome
+            self.response.is_over, self._abandoned_as = True, outcome
             self.stop()
 
     # Failing.
 
     async def _fail(self, error: Error) -> None:
-        if self.response.is_over:
-            return
         # The frames hold this object, so the request would stay in memory in a reference cycle.
         error.__traceback__ = error.__context__ = None
-        self.error = error
-        note_error(self.call, error)
+        if not self.response.is_over:
+            self.error = error
+            note_error(self.call, error)
         while self._keep_alive_sent:  # it may be sending the status just now
             await self._keep_alive_sent.wait()
+        if self.response.is_over:
+            return
         writer, self._writer = self._writer, None
         if writer and self.response.status:
             self._unsent.append(writer.push(error))
@@ -300,7 +307,8 @@ class Exchange:
     async def _answer_nobody(self) -> None:
         """Middleware around the app reports an error if there is no response at all."""
         self.response.is_over = False
-        with suppress(CallerLeft), anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
+        # A server may have taken a status whose write was cancelled, and then refuses this one.
+        with suppress(Exception), anyio.move_on_after(_SECONDS_TO_SAY_GOODBYE, shield=True):
             await self.response.send_whole(_CALLER_LEFT, {}, b"")
 
 

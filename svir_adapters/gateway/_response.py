@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import anyio
+
 from .._native import timekeeping
 from ._asgi import CallerLeft, Message, Send
 from ._calls import CallRecord
@@ -15,6 +17,7 @@ class Response:
 
     headers: sent with the status, beside those that describe the body.
     status: None until it has been sent.
+    is_ending: whether the last write has begun.
     is_over: whether nothing more will be written, because all is sent or the caller is gone.
     is_writing: whether a write is waiting for the caller to read.
     now: the event loop's clock.
@@ -26,6 +29,7 @@ class Response:
         self._call = call
         self.headers: dict[str, str] = {}
         self.status: int | None = None
+        self.is_ending = False
         self.is_over = False
         self.is_writing = False
         self.now, _ = timekeeping()
@@ -41,7 +45,11 @@ class Response:
             self.headers["x-svir-backend"] = self._call.backend
         fields = [(n.encode(), v.encode()) for n, v in {**headers, **self.headers}.items()]
         self.status = status
-        await self._write({"type": "http.response.start", "status": status, "headers": fields})
+        try:
+            await self._write({"type": "http.response.start", "status": status, "headers": fields})
+        except anyio.get_cancelled_exc_class():
+            self.status = None
+            raise
 
     async def send_body(self, body: bytes, is_last: bool) -> None:
         if len(body) > _PIECE:
@@ -49,6 +57,7 @@ class Response:
                 end = start + _PIECE
                 await self.send_body(body[start:end], is_last and end >= len(body))
         elif not self.is_over:
+            self.is_ending = is_last
             await self._write(
                 {"type": "http.response.body", "body": body, "more_body": not is_last}
             )
