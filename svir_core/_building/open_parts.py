@@ -53,7 +53,7 @@ class OpenParts:
 
         A delta without an id continues the delta before it, if that was of the same kind.
         """
-        runs, label = self._runs[Text if type(delta) is TextDelta else Reasoning], delta.part_id
+        runs, label = self._runs[Text if isinstance(delta, TextDelta) else Reasoning], delta.part_id
         run = runs[-1] if runs else None
         if run and (label is None or run.label is None) and run is self._latest:
             run.label = label if run.label is None else run.label

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from svir_core import Error
+from svir_core import Completed, Completion, Error, Text, TextDelta
 from svir_core.server import role_named
 
 from ..recordings import CASES, PACKAGES, PROTOCOLS
@@ -115,3 +115,20 @@ def test_events_that_are_pushed_together_give_the_bytes_that_they_give_one_by_on
         writer = PACKAGES[front].Writer(request)
         other = copy.deepcopy(writer)  # so that both have the same id and time
         assert writer.push(*items) == b"".join(map(other.push, items)), case.name
+
+
+@pytest.mark.parametrize("front", PROTOCOLS)
+def test_a_subclass_of_a_delta_is_written_as_the_delta_is(front):
+    class TimedDelta(TextDelta):
+        pass
+
+    end = Completed(Completion("stop", [Text("Hello")]))
+    writer = PACKAGES[front].Writer(read(front, BODIES[front]))
+    expected = copy.deepcopy(writer).push(TextDelta("Hel"), TextDelta("lo"), end)
+    assert writer.push(TimedDelta("Hel"), TimedDelta("lo"), end) == expected
+
+
+def test_arguments_that_cannot_be_written_are_named_in_a_message_of_a_usual_form():
+    answer = {"role": "assistant", "content": [USE | {"input": {"n": 10**5000}}]}
+    _, param = outcome_of("messages", {"messages": [answer]})
+    assert param == "messages[0].content[0].input"

@@ -74,7 +74,7 @@ def _call(block: Object) -> Part | None:
         return None
     try:
         arguments = serialise(input)
-    except (Error, TypeError):  # the general reader names the field
+    except (Error, TypeError, ValueError):  # the general reader names the field
         return None
     if is_direct:
         return ToolCall(id, name, arguments, opaque=_CALLED_DIRECTLY)
