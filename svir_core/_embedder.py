@@ -89,7 +89,6 @@ class Embedder:
             sizes = [*map(len, self._request.texts)]
             index = len(self._vectors) + sizes.index(max(sizes))
             error.detail += f"; the longest text of that batch is at index {index}"
-            error.args = error.kind.value, error.detail
 
     def accepted(self, response: object) -> None:
         """Take the JSON of the response to the last request, or raise if it cannot be right."""

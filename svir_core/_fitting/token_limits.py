@@ -124,7 +124,6 @@ def mark_overflow(error: Error, request: Request) -> None:
             where = f"HTTP {error.status}" if error.status else "inside the stream"
             error.kind, error.retryable = ErrorKind.CONTEXT_OVERFLOW, False
             error.detail = f"the request does not fit the model's context ({where})"
-            error.args = error.kind.value, error.detail
 
 
 def may_name_a_limit(error: Error) -> bool:

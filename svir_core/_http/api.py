@@ -69,7 +69,6 @@ class HttpApi:
         """Add this protocol's advice to an error's detail, and return the error."""
         if error.kind == "context_overflow" and self.overflow_advice not in error.detail:
             error.detail += f"; {self.overflow_advice}"
-            error.args = error.kind.value, error.detail
         return error
 
     def read_models(self, page: object) -> tuple[list[Model], str | None]:

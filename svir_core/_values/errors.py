@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .checks import EMPTY, Headers, check, frozen_headers
 from .stored import stored_as
@@ -33,6 +33,7 @@ class ErrorKind(StrEnum):
     CONFIG = auto()
 
 
+_ARGS = {"kind", "detail"}
 _RETRYABLE = {"rate_limited", "timeout", "unavailable", "transport", "truncated_stream"}
 # A server's code or parameter is shown only if it looks like an identifier, and not like a prompt.
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.\[\]-]{1,64}")
@@ -142,6 +143,14 @@ class Error(Exception):
         self.param = param
         self.partial = partial
         self.headers: Mapping[str, str] = frozen_headers(headers)
+
+    if not TYPE_CHECKING:  # or a type checker would allow an attribute of any name
+
+        def __setattr__(self, name: str, value: object) -> None:
+            """Keep `args`, which `repr` and `pickle` use, in step with `kind` and `detail`."""
+            super().__setattr__(name, value)
+            if name in _ARGS and vars(self).keys() >= _ARGS:
+                self.args = str(self.kind), self.detail
 
     def __str__(self) -> str:
         sentences = [f"{self.kind}: {self.detail}"]

@@ -212,6 +212,15 @@ def test_the_servers_error_text_is_only_in_server_message():
     assert found.request_id == "req-7"
 
 
+def test_an_errors_repr_and_args_follow_a_change_of_its_kind_and_detail():
+    error = Error(kind="server", detail="old")
+    assert error.args == ("server", "old")
+    error.detail = "new"
+    assert repr(error) == "Error('server', 'new')"
+    error.kind = Error("timeout", "").kind
+    assert pickle.loads(pickle.dumps(error)).args == error.args == ("timeout", "new")
+
+
 def test_an_error_pickles():
     original = Error("timeout", "slow", unsent=True, status=504, partial=Partial(text="a"))
     copy = pickle.loads(pickle.dumps(original))
