@@ -15,14 +15,16 @@ Each protocol's folder has a `_server` package, whose `ROLE` is its `ServerRole`
 
 `_http` finds a request's key and parses its body. The role reads the body with `_fields`, which
 notes all that only that protocol can carry, and with `_pieces`, which reads what several protocols
-spell alike. `_references` finds references to what a server stores. The notes become the request's
-`Origin`, by which `_translation` translates it for a backend of another protocol, with
-`_counterparts` for its options and `_cache_marks` for its marks.
+spell alike. `_usual` is a shortcut for the commonest messages and tools. `_references` finds
+references to what a server stores. The notes become the request's `Origin`, by which `_translation`
+translates it for a backend of another protocol, with `_counterparts` for its options and
+`_cache_marks` for its marks.
 
 An answer is written by a subclass of `BaseWriter` (`_writer`). That groups text into `_blocks`,
-passes on a long `_first_call` while it arrives, and makes bytes with `_events`. A signature for
-which the caller's protocol has no place travels in a `_carrier`. `_failures` describes an error.
-`_models` has the list of models, and `_embeddings` the requests for vectors.
+passes on a long `_first_call` while it arrives, writes the other `_tool_calls` at the end, and
+makes bytes with `_events`. A signature for which the caller's protocol has no place travels in a
+`_carrier`. `_failures` describes an error. `_models` has the list of models, and `_embeddings` the
+requests for vectors.
 """
 
 from .._fitting.answers import AnswerFilter

@@ -1,7 +1,8 @@
 """The part of writing an answer that is the same on every protocol.
 
-`BaseWriter` decides what may be written when. `_blocks` groups text into blocks, and a protocol's
-subclass supplies the bytes. These rules keep a client from acting on half an answer:
+`BaseWriter` decides what may be written when. `_blocks` groups text into blocks, `_tool_calls` lays
+the tool calls among those, and a protocol's subclass supplies the bytes. These rules keep a client
+from acting on half an answer:
 
 1. No tool call is closed before `Completed`, since agents run a call as soon as it closes. From the
    first call on, everything is held, and is then written from the completion, in its order.
@@ -18,7 +19,6 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any, ClassVar
 
 from .._encoding.context import is_search_tool
@@ -37,22 +37,22 @@ from .._values.checks import EMPTY, check
 from .._values.citations import Citation, citations_in_extra, search_queries
 from .._values.errors import Error
 from .._values.jsontext import Object, parse
-from .._values.parts import AnswerPart, Opaque, Reasoning, Text, ToolCall, make_call_id
+from .._values.parts import AnswerPart, Opaque, Reasoning, Text, ToolCall
 from .._values.repairs import Repair
 from .._values.request import Message, Request
 from .._values.tokens import estimate_tokens
 from .._values.usage import Usage
 from .._values.wire import Provenance
-from ._blocks import BlockWriter
-from ._carrier import EARLIER_CALL, outline
+from ._carrier import outline
 from ._events import to_json
 from ._failures import Failure, failure_of, passed_headers, retry_headers
 from ._first_call import FirstCall
+from ._tool_calls import ToolCallWriter, cut_calls_of
 
 _ITEM = Event | Error
 
 
-class BaseWriter(BlockWriter):
+class BaseWriter(ToolCallWriter):
     """Writes one answer. Each protocol's `Writer` is a subclass."""
 
     _id_prefix: ClassVar[str]
@@ -179,20 +179,6 @@ class BaseWriter(BlockWriter):
     def _write_start(self) -> None: ...
 
     @abstractmethod
-    def _open_call(self, call: ToolCall, carrier: str | None) -> None:
-        """The carrier must come back after all earlier text, and before this tool call."""
-
-    @abstractmethod
-    def _write_arguments(self, text: str) -> None: ...
-
-    @abstractmethod
-    def _close_call(self, call: ToolCall, is_cut: bool) -> None: ...
-
-    @abstractmethod
-    def _write_carrier(self, carrier: str) -> None:
-        """Write a carrier that no tool call follows."""
-
-    @abstractmethod
     def _write_end(self, completion: Completion) -> None: ...
 
     @abstractmethod
@@ -208,17 +194,6 @@ class BaseWriter(BlockWriter):
     @staticmethod
     @abstractmethod
     def _error_body(failure: Failure) -> Object: ...
-
-    def _can_stream(self, call: ToolCall) -> bool:
-        """Say whether this tool call can be sent before it is complete."""
-        return True
-
-    def _check_call(self, call: ToolCall) -> None:
-        """Raise if the protocol cannot say this tool call. All are checked before any is closed."""
-
-    def _text_of(self, call: ToolCall) -> str:
-        """Return what the deltas of a tool call add up to."""
-        return call.arguments
 
     def _is_action(self, part: AnswerPart) -> bool:
         """Say whether a part asks the client to act, and so must wait as a tool call does."""
@@ -352,13 +327,13 @@ class BaseWriter(BlockWriter):
             raise self._cannot_say("audio")
         for call in completion.calls:
             self._check_call(call)
-        cut_calls = _cut_calls(completion)
+        cut_calls = cut_calls_of(completion)
         parts = [*self._open_parts.unannounced(self._as_shown(completion)), *cut_calls]
         cut = cut_calls[-1] if cut_calls else None
         if not self._wire:
             self._add_sources(completion, parts)
         if (first := self._first_call) and first.opened:
-            self._close_first_call(first.opened, first.sent, parts, cut)
+            self._close_first_call(first.opened, first.sent, parts, cut, completion.finish)
         self._write_parts(self._in_writing_order(parts), cut)
         self._write_end(completion)
         self._is_done = True
@@ -388,86 +363,10 @@ class BaseWriter(BlockWriter):
             parts = [*others, Text(text)] if text else others
         return replace(completion, parts=parts)
 
-    def _close_first_call(
-        self, opened: ToolCall, sent: str, parts: list[AnswerPart], cut: ToolCall | None
-    ) -> None:
-        """Send the rest of the long tool call, and take it out of `parts`."""
-        call = next((p for p in parts if isinstance(p, ToolCall) and p.id == opened.id), None)
-        if call is None and self._finish not in (FinishReason.STOP, FinishReason.TOOL_CALLS):
-            self._close_call(replace(opened, arguments=sent), is_cut=True)
-            return
-        if call is None or call.name != opened.name or not call.arguments.startswith(sent):
-            detail = "the backend changed a tool call after a part of it had been passed on"
-            raise Error("protocol", detail, retryable=True)
-        parts.remove(call)
-        if not self._own(call.opaque) and "data" in (entry := outline(call)):
-            if not self._signs_blocks:
-                raise self._cannot_say("a signature that came after its tool call")
-            self._outline.append(entry | {"kind": EARLIER_CALL})
-        self._write_arguments(call.arguments[len(sent) :])
-        self._close_call(call, call is cut)
-
-    def _in_writing_order(self, parts: list[AnswerPart]) -> list[AnswerPart]:
-        """Keep the answer's order, except that what must travel with a tool call precedes it."""
-        calls = [n for n, part in enumerate(parts) if isinstance(part, ToolCall)]
-        if not calls:
-            return parts
-        moves_reasoning = not self._signs_blocks and any(
-            isinstance(part, Reasoning) and part.opaque and not self._own(part.opaque)
-            for part in parts[calls[-1] :]
-        )
-
-        def stays(part: AnswerPart) -> bool:
-            is_moved = moves_reasoning and isinstance(part, Reasoning)
-            return not (is_moved or self._is_only_carried(part))
-
-        return [*parts[: calls[0]], *sorted(parts[calls[0] :], key=stays)]
-
-    def _write_parts(self, parts: Sequence[AnswerPart], cut: ToolCall | None) -> None:
-        for _, group in groupby(parts, key=lambda part: isinstance(part, ToolCall)):
-            calls = []
-            for part in group:
-                if isinstance(part, ToolCall):
-                    calls.append(part)
-                else:
-                    self._end_part(part)
-            if calls:
-                self._write_calls(calls, cut)
-        self._close_early()
-        if (carrier := self._take_carrier()) and not cut:
-            self._write_carrier(carrier)
-
-    def _write_calls(self, calls: Sequence[ToolCall], cut: ToolCall | None) -> None:
-        """Write tool calls that stand in a row. One carrier serves them all."""
-        self._close_early()
-        for call in calls:
-            self._add_to_carrier(call)
-        for call in calls:
-            self._open_call(call, self._take_carrier())
-            for piece in self._in_pieces(self._text_of(call)):
-                self._write_arguments(piece)
-            self._close_call(call, call is cut)
-
 
 def _asks_for_search(request: Request) -> bool:
     tools = request.origin.body.get("tools") if request.origin else None
     return request.web_search or (isinstance(tools, list) and any(map(is_search_tool, tools)))
-
-
-def _cut_calls(completion: Completion) -> list[ToolCall]:
-    """Return the tool calls of an answer that `max_tokens` cut. The cut fell in the last.
-
-    Vendors send these, and agents tell the model that its call was too long. An earlier call that
-    is incomplete too is left out, since it would be closed.
-    """
-    if completion.finish is not FinishReason.LENGTH:
-        return []
-    last = len(completion.cut_calls) - 1
-    return [
-        ToolCall(call.id or make_call_id(completion.id, n), call.name, call.arguments)
-        for n, call in enumerate(completion.cut_calls)
-        if call.name and (n == last or isinstance(parse(call.arguments), dict))
-    ]
 
 
 def write_failure(writer: type[BaseWriter], failure: Failure) -> bytes:
