@@ -4,7 +4,7 @@ import os
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from .._values.errors import Error
@@ -25,7 +25,7 @@ from .._values.parts import (
 from .._values.request import Message, Request
 from .body import ImageBytes
 from .call_ids import CallIds
-from .options import OPTIONS, PLAIN_OPTIONS, Option
+from .options import OPTIONS, plain_options
 from .relay import Unchanged
 from .rules import CALL_IDS, ECHOED_FIELD, REASONING_EFFORT, THINKING, without_fields
 
@@ -259,12 +259,6 @@ class EncodingContext:
     @cached_property
     def _mark(self) -> str:
         return os.urandom(16).hex()  # so that no text of a request can hold it
-
-
-@cache
-def plain_options(protocol: str) -> list[tuple[str, Option]]:
-    """Return the options that are plain values on this protocol, each after its key."""
-    return [(each.key(protocol), each) for each in PLAIN_OPTIONS if protocol in each.paths]
 
 
 def as_shown(part: Any) -> Any:

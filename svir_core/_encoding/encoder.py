@@ -158,7 +158,7 @@ class BaseEncoder:
         callers = without(origin.body, format.routing_keys)
         if format.write_own and not context.adjustments and is_as_read(request, origin):
             if request.tool_choice is not None:
-                _with_usable_tool_options(request, context.extra)  # for its errors
+                _with_usable_tool_options(request, context.extra)  # it may raise
             own = present(format.write_own(request, context)) | format.always_sent
             return merge_changes(callers, {}, own, format.usual_spelling)
 
@@ -180,9 +180,10 @@ class BaseEncoder:
         for key in format.routing_keys:
             before.pop(key, None)
         history, own_history = after[format.history_key], callers.get(format.history_key)
-        is_same_single_item = [span.items for span in spans] == [history] and not isinstance(
-            own_history, list
-        )
+        # Some protocols take a history of one item without a list around it. That form stays
+        # while the item is unchanged. Any other history is taken from `after`.
+        is_listed = isinstance(own_history, list)
+        is_same_single_item = not is_listed and [span.items for span in spans] == [history]
         before[format.history_key] = history if is_same_single_item else None
         if (
             request.reasoning_effort != as_read.reasoning_effort
@@ -249,10 +250,10 @@ def _paths_of_own_options(protocol: str) -> set[str]:
 
 def _max_tokens_of(segment: bytes | FileSpan) -> int:
     if isinstance(segment, bytes):
-        size, is_image = len(segment), isinstance(segment, ImageBytes)
+        is_image = isinstance(segment, ImageBytes)
     else:
-        size, is_image = segment.length, isinstance(segment.attachment, Image)
-    return min(size, _MAX_TOKENS_OF_AN_IMAGE) if is_image else size
+        is_image = isinstance(segment.attachment, Image)
+    return min(len(segment), _MAX_TOKENS_OF_AN_IMAGE) if is_image else len(segment)
 
 
 def extra_of(request: Request, protocol: str) -> Mapping[str, Any]:

@@ -11,6 +11,7 @@ all go by this table. An option that is a plain value at a path needs nothing bu
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["count", "integer", "number", "fraction", "strings"]
@@ -221,7 +222,6 @@ _ROWS = (
     Option("prompt_cache_retention", _at(openai="prompt_cache_retention"), is_extra=True),
 )
 OPTIONS = {option.name: option for option in _ROWS}
-PLAIN_OPTIONS = tuple(option for option in _ROWS if option.kind)
 
 # Fields that shape the answer on one protocol, and that no other has. They are demands.
 UNTRANSLATABLE = frozenset(
@@ -246,3 +246,9 @@ def effort_for_budget(tokens: int) -> str:
     """Return the lowest effort that has this budget. A negative one leaves it to the model."""
     fitting = (effort for effort, budget in BUDGETS.items() if tokens <= budget)
     return "auto" if tokens < 0 else next(fitting, "high")
+
+
+@cache
+def plain_options(protocol: str) -> list[tuple[str, Option]]:
+    """Return the options that are plain values on this protocol, each paired with its key."""
+    return [(each.key(protocol), each) for each in _ROWS if each.kind and protocol in each.paths]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._values.jsontext import MAX_DEPTH, Object, parse, well_formed
+from .._values.jsontext import MAX_DEPTH, Object, as_object, parse, well_formed
 from .quotations import first_clause, without_quotations
 from .retry_after import retry_after
 
@@ -41,7 +41,7 @@ def is_failure(value: Object) -> bool:
         is_filled(value.get("error"))
         or (len(value) == 1 and value.get("error") in ({}, []))
         or value.get("error_message") not in (None, "")
-        or is_filled(_object(value.get("base_resp")).get("status_code"))
+        or is_filled(as_object(value.get("base_resp")).get("status_code"))
         or value.get("success") is False
     )
 
@@ -104,27 +104,27 @@ def _ways_to_close(text: str) -> list[str]:
 
 def read_report(value: Object | str, headers: Mapping[str, str]) -> Report:
     top = value if isinstance(value, dict) else {"message": value}
-    error = _object(top.get("error"))
+    error = as_object(top.get("error"))
     details = error.get("details")
-    details = [_object(item) for item in details] if isinstance(details, list) else []
+    details = [as_object(item) for item in details] if isinstance(details, list) else []
 
     places = [error.get("message"), *map(top.get, ("error", "message", "error_message", "detail"))]
-    places += [top.get("msg"), _object(top.get("base_resp")).get("status_msg")]
+    places += [top.get("msg"), as_object(top.get("base_resp")).get("status_msg")]
     message = next(filter(None, map(_message_text, places)), "")
-    if raw := _object(error.get("metadata")).get("raw"):
+    if raw := as_object(error.get("metadata")).get("raw"):
         message = f"{message}: {_message_text(raw)}" if message else _message_text(raw)
 
-    inner = _object(error.get("innererror") or error.get("inner_error"))
+    inner = as_object(error.get("innererror") or error.get("inner_error"))
     codes = [
         place.get(key)
-        for place in (error, top, _object(top.get("detail")), inner)
+        for place in (error, top, as_object(top.get("detail")), inner)
         for key in ("code", "type", "status", "reason", "error_type")
     ]
-    codes.append(_object(error.get("details")).get("error_code"))
+    codes.append(as_object(error.get("details")).get("error_code"))
     for detail in details:
         codes.append(detail.get("reason"))
         if isinstance(violations := detail.get("violations"), list):  # Google's spent quotas
-            codes += [_object(violation).get("quotaId") for violation in violations]
+            codes += [as_object(violation).get("quotaId") for violation in violations]
     message = well_formed(message[:MAX_BODY])
     delay = _first_string(*(place.get("retryDelay") for place in (*details, error, top)))
     return Report(
@@ -132,7 +132,7 @@ def read_report(value: Object | str, headers: Mapping[str, str]) -> Report:
         unquoted=without_quotations(message),
         codes="\n".join(_snake(str(code)[:100]) for code in codes if isinstance(code, str | int)),
         code=_own_code(error or top, details),
-        body=_object(value),
+        body=as_object(value),
         param=_first_string(error.get("param"), top.get("param")),
         request_id=_first_string(top.get("request_id")),
         retry_after=retry_after(headers, delay),
@@ -142,7 +142,7 @@ def read_report(value: Object | str, headers: Mapping[str, str]) -> Report:
 def _own_code(error: Object, details: list[Object]) -> str | None:
     """Return the most specific name. A number in `code` usually only repeats the HTTP status."""
     code = error.get("code")
-    names = [code, _object(error.get("details")).get("error_code")]
+    names = [code, as_object(error.get("details")).get("error_code")]
     names += [error.get("status"), error.get("type"), *(item.get("reason") for item in details)]
     names.append(str(code) if type(code) is int else None)
     return _first_string(*(name for name in names if name not in ("", "error")))
@@ -151,10 +151,6 @@ def _own_code(error: Object, details: list[Object]) -> str | None:
 def clip(message: str) -> str | None:
     """Truncate a server's message to the size that an `Error` keeps. Empty gives None."""
     return well_formed(message).encode()[:_MAX_MESSAGE].decode(errors="ignore") or None
-
-
-def _object(value: object) -> Object:
-    return value if isinstance(value, dict) else {}
 
 
 def _first_string(*values: object) -> str | None:

@@ -88,11 +88,18 @@ def objects(source: Object, key: str) -> list[Object]:
     """Return a field that is a list of objects."""
     items = source.get(key)
     if type(items) is not list:
-        return (items is not None and field(source, key, list)) or []
+        if items is not None:
+            field(source, key, list)  # which raises unless it is the empty string
+        return []
     for item in items:
         if type(item) is not dict:
             raise Error("protocol", f"an item of the response's `{key}` is not an object")
     return items
+
+
+def as_object(value: object) -> Object:
+    """Return the value if it is an object, and an empty object for anything else."""
+    return value if isinstance(value, dict) else {}
 
 
 def only_objects(values: object) -> list[Object]:
@@ -123,8 +130,7 @@ def with_path(fields: Mapping[str, Any], path: str, value: object) -> Object:
     """Return a copy with `value` at `path`. None removes it, and any object that is left empty."""
     key, _, rest = path.partition(".")
     if rest:
-        inner = fields.get(key)
-        value = with_path(inner if isinstance(inner, dict) else {}, rest, value) or None
+        value = with_path(as_object(fields.get(key)), rest, value) or None
     if value is None:
         return without(fields, (key,))
     return {**fields, key: value}

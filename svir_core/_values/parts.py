@@ -28,7 +28,6 @@ from .media import (
     type_by_name,
     type_by_url,
 )
-from .media import split_data_url as split_data_url
 from .stored import stored_as
 
 Detail: TypeAlias = Literal["auto", "low", "high", "original"]

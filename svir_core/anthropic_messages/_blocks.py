@@ -46,7 +46,7 @@ class Block(ABC):
         return {**safe_copy({k: v for k, v in start.items() if k not in known and v is not None})}
 
     def note_next_block(self) -> None:  # noqa: B027
-        """The next block begins. If this one is incomplete, the answer goes on without it."""
+        """Note that the next block begins. An incomplete one is then left out of the answer."""
 
     def end(self, is_cut: bool) -> bool:
         """Finish the block's part at the end of the answer, and say whether it is whole.
@@ -80,8 +80,7 @@ class OpaqueBlock(Block):
 
     def stop(self) -> None:
         super().stop()
-        if self._content:
-            self._data["content"] = well_formed("".join(self._content)) or None
+        self._join_content()
         if self.is_incomplete:
             self._part.opaque = None  # an incomplete block cannot be sent back
         elif self._input:
@@ -92,8 +91,7 @@ class OpaqueBlock(Block):
         self._answer.close(self._part)
 
     def end(self, is_cut: bool) -> bool:
-        if self._content:
-            self._data["content"] = well_formed("".join(self._content)) or None
+        self._join_content()
         if len(self._input) > self._input_read:
             text = whole_arguments(self._input, self._answer)
             if text is None:
@@ -103,6 +101,10 @@ class OpaqueBlock(Block):
                 raise Error("protocol", "the input of a server-side tool is not JSON")
             self._data["input"] = safe_copy(parsed[0])
         return True
+
+    def _join_content(self) -> None:
+        if self._content:
+            self._data["content"] = well_formed("".join(self._content)) or None
 
 
 class TextBlock(Block):

@@ -19,7 +19,7 @@ from .._encoding.rules import (
 )
 from .._encoding.schemas import described, fit, is_common_format, tool_parameters
 from .._values.errors import Error
-from .._values.jsontext import Object, present, without
+from .._values.jsontext import Object, as_object, present, without
 from .._values.request import Request, Schema, Tool
 from ._contents import STAND_IN_SIGNATURE, write_history
 
@@ -82,7 +82,7 @@ class Encoder(BaseEncoder):
 
 
 def _generation_config(request: Request, context: EncodingContext) -> Object:
-    extra = _object_at(context.extra, "generationConfig")
+    extra = as_object(context.extra.get("generationConfig"))
     if extra.get("candidateCount") not in (None, 1):
         raise Error("config", "svir streams one answer; take `candidateCount` out of extra")
     format = request.response_format
@@ -91,15 +91,11 @@ def _generation_config(request: Request, context: EncodingContext) -> Object:
         "responseLogprobs": None if request.logprobs is None else True,
         "logprobs": request.logprobs or None,
         "responseMimeType": format and JSON,
-        "thinkingConfig": _thinking(request, context, _object_at(extra, "thinkingConfig")),
+        "thinkingConfig": _thinking(request, context, as_object(extra.get("thinkingConfig"))),
     }
     if isinstance(format, Schema) and "responseSchema" not in extra:  # its older form
         config["responseJsonSchema"] = described(fit(format, _takes, _reshape), format.description)
     return present(config)
-
-
-def _object_at(source: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return value if isinstance(value := source.get(key), dict) else {}
 
 
 def _thinking(

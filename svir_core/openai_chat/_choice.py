@@ -13,7 +13,8 @@ from .._values.answer import TokenLogprob
 from .._values.checks import EMPTY
 from .._values.errors import Error
 from .._values.jsontext import Object, field, objects, other_fields, safe_copy, well_formed
-from .._values.parts import Image, split_data_url
+from .._values.media import split_data_url
+from .._values.parts import Image
 from .._values.repairs import Repair
 from ._calls import CUSTOM, Piece
 from ._echo import DETAIL_TEXTS

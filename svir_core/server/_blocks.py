@@ -32,8 +32,8 @@ from .._values.answer import image_in, is_commentary
 from .._values.citations import Citation, citations_of_part
 from .._values.errors import Error
 from .._values.jsontext import Object
-from .._values.media import UNKNOWN_TYPE
-from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, opaque_of, split_data_url
+from .._values.media import UNKNOWN_TYPE, split_data_url
+from .._values.parts import AnswerPart, Image, Opaque, Reasoning, Text, opaque_of
 from ._carrier import outline, seal
 from ._events import event_text
 

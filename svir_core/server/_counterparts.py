@@ -13,7 +13,7 @@ from .._encoding.context import is_search_tool
 from .._encoding.options import OPTIONS, UNTRANSLATABLE, Option
 from .._encoding.relay import CONTAINERS
 from .._values.errors import Error
-from .._values.jsontext import Object, get_path, with_path
+from .._values.jsontext import Object, as_object, get_path, with_path
 from .._values.origin import Origin
 from .._values.request import Request, with_fields
 
@@ -148,7 +148,7 @@ class _Translation:
         forced = self._take("tool_choice")  # if it is here, it names a hosted tool
         if (options := self._take("web_search_options")) is not None:
             # On chat this is no tool that the model may use: the search always happens.
-            self._ask_for_search(options if isinstance(options, dict) else {})
+            self._ask_for_search(as_object(options))
         request = self._request
         if not forced and (request.tools or request.tool_choice == "none"):
             self._dropped += map(_name_of, hosted)

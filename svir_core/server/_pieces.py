@@ -5,10 +5,9 @@ from base64 import b64decode
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, get_args
 
-from .._encoding.context import plain_options
-from .._encoding.options import EFFORT_LEVELS
+from .._encoding.options import EFFORT_LEVELS, plain_options
 from .._values.jsontext import Object, is_blank, serialise
-from .._values.media import PDF, type_by_name
+from .._values.media import PDF, split_data_url, type_by_name
 from .._values.parts import (
     Attachment,
     Detail,
@@ -18,7 +17,6 @@ from .._values.parts import (
     Part,
     Text,
     ToolResult,
-    split_data_url,
 )
 from .._values.request import Message, Request, Schema, Tool, ToolMode
 from ._fields import Fields

@@ -236,12 +236,10 @@ def _spell(path: _Path | None, spell_key: Callable[[str], str]) -> str:
     steps = []
     while path:
         path, step = path
-        is_plain = (
-            isinstance(step, str) and step.isascii() and step.isidentifier() and len(step) < 64
-        )
-        steps.append(
-            f"[{step}]"
-            if isinstance(step, int)
-            else f".{spell_key(str(step)) if is_plain else '*'}"
-        )
+        if isinstance(step, int):
+            steps.append(f"[{step}]")
+        elif isinstance(step, str) and step.isascii() and step.isidentifier() and len(step) < 64:
+            steps.append(f".{spell_key(step)}")
+        else:
+            steps.append(".*")
     return "".join(steps[::-1][:32]).removeprefix(".")
