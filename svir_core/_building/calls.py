@@ -136,6 +136,7 @@ def _is_cumulative(pieces: list[str]) -> bool:
 
 
 def _only_object(found: list[str]) -> str:
+    """Return the object that was sent several times, perhaps after an empty one."""
     if canonical(found[0]) == "{}":
         found = found[1:]
     if len(set(map(canonical, set(found)))) > 1:

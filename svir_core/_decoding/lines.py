@@ -61,7 +61,7 @@ class LineParser(Parser):
         return ending or self._raise_truncated()
 
     def _read_line(self, line: bytes) -> Ending | None:
-        """Only the last line of the body can lack its line feed."""
+        """Read one line. Only the last line of the body can lack its line feed."""
         is_first, is_terminated = not self._has_data, line.endswith(b"\n")
         line = line.removeprefix(BOM_UTF8) if is_first else line
         if not (text := self._to_text(line).strip()):

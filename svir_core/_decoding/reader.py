@@ -39,9 +39,8 @@ class Reader(ABC):
     """Knows what the events of one protocol mean, and tells the builder. It sees no bytes."""
 
     protocol: ClassVar[str]
-    has_unnamed_events: ClassVar[bool] = (
-        False  # if true, an `event:` name deviates from the protocol
-    )
+    # If true, an event that has an `event:` line deviates from the protocol.
+    has_unnamed_events: ClassVar[bool] = False
 
     def __init__(self, answer: AnswerBuilder) -> None:
         self._answer = answer
@@ -79,7 +78,7 @@ class Reader(ABC):
         """
 
     def _type_of(self, event: Object, name: str) -> str:
-        """Go by the `type` in the data, since some servers send no names."""
+        """Return the event's type. That in the data counts first: some servers send no names."""
         kind = event.get("type")
         if kind and type(kind) is str:
             return kind

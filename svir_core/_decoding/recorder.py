@@ -44,7 +44,7 @@ class Recorder:
         if len(made) > known:
             is_whole = isinstance(outcome, Ending) and not self._has_begun
             self._attach(made[known:], is_whole)
-        # The first event must have a provenance, so it may not come from the fast path.
+        # The fast path attaches no provenance, and the first event must have one.
         return outcome if self._has_begun or isinstance(outcome, Ending) else None
 
     def read_whole(self, body: Any) -> Ending | None:
@@ -61,9 +61,8 @@ class Recorder:
         if not self._keeps_json:
             return
         body = EMPTY
-        with suppress(
-            Error, RecursionError
-        ):  # a field that is too deep to keep does not spoil the answer
+        # A field that is too deep to keep does not spoil the answer.
+        with suppress(Error, RecursionError):
             body = safe_copy(self._reader.summarise(self._events))
         wire = make_unchecked(
             Wire,

@@ -26,8 +26,7 @@ _DONE = b"data: [DONE]\n\n"
 _PLAIN_HEAD = re.compile(rb"(?:event: ?(?!error)([\w.]+)\r?\n)?data: ?(?=\{)")
 _scan = PARSER.scan_once  # type: ignore[attr-defined]
 
-# Only unusual data needs these patterns, so they are compiled on first use to keep the import
-# quick.
+# Only unusual data needs these patterns, and compiling them here would slow the import.
 _NEXT_TOKEN = r"\s*(?:(?P<object>\{)|(?P<done>\[DONE\])|null\b|[^\n]*)"
 _MAY_FOLLOW_A_VALUE = r"[ \t]*(?:[\n{\[]|null\b)"
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'

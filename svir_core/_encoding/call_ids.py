@@ -1,4 +1,4 @@
-"""The ids under which a history's calls are sent, and their results."""
+"""The ids under which a history's tool calls and their results are sent."""
 
 import re
 
@@ -8,10 +8,11 @@ _TAKEN_EVERYWHERE = re.compile(r"[a-zA-Z0-9]{9}")
 
 
 class CallIds:
-    """Give it the calls and results in their order.
+    """Chooses the id of each tool call and result. Ask it in the order of the history.
 
     A new id depends only on what came before, so it is the same on every turn, and the server's
-    cache of the prompt holds. With `rewrite_all`, every id is unique, and of a form that all take.
+    cache of the prompt holds. With `rewrite_all`, every id is unique, and of a form that every
+    server accepts.
     """
 
     def __init__(self, rewrite_all: bool) -> None:

@@ -59,7 +59,7 @@ class EncodingContext:
         self._gaps: Layout = []
 
     def lay_out(self, fields: Object, to_json: Callable[[Any], bytes] | None = None) -> Layout:
-        """`to_json` is that of the request's `Origin`."""
+        """Write the JSON, and cut it at the attachments. `to_json` is that of the `Origin`."""
         try:
             data = _to_bytes(fields, to_json)
         except (ValueError, RecursionError):
@@ -141,7 +141,7 @@ class EncodingContext:
     # Opaque data.
 
     def own(self, opaque: Opaque | None) -> Mapping[str, Any]:
-        """Return the data that is for this protocol, which is none of another's."""
+        """Return the opaque data if it is for this protocol, and otherwise an empty object."""
         return opaque.data if opaque and opaque.protocol == self.protocol else {}
 
     def echo(self, opaque: Opaque | None) -> Mapping[str, Any]:
@@ -187,7 +187,7 @@ class EncodingContext:
         return blocks if needs_list else "\n\n".join(texts)
 
     def message(self, role: str, content: object, parts: Sequence[Part]) -> Object:
-        """An `Opaque` part without a type is no content, but has fields of its message."""
+        """Write a message. An `Opaque` part without a type holds further fields for it."""
         written = {"role": role, "content": content}
         for part in parts:
             if isinstance(part, Opaque) and "type" not in part.data:

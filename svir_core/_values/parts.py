@@ -61,8 +61,8 @@ class Opaque:
 
 _MAYBE_OPAQUE = Opaque | None
 
-# A gateway makes hundreds of texts, tool calls and results for each request. So those three first
-# test for their usual form, which is several times quicker than the checks that name a fault.
+# A history has hundreds of texts, tool calls and results. So those three classes first test for
+# their usual form, which is several times quicker than the checks that name a fault.
 
 
 @stored_as("text")

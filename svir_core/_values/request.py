@@ -124,7 +124,7 @@ class Message:
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        """The calls among its parts."""
+        """The tool calls among its parts."""
         return tuple([part for part in self.parts if isinstance(part, ToolCall)])
 
     def to_dict(self) -> dict[str, Any]:
@@ -235,7 +235,7 @@ class Request:
 
     @property
     def pending_calls(self) -> tuple[ToolCall, ...]:
-        """The last answer's calls that have no result yet. Servers refuse a request with any."""
+        """The last answer's tool calls that have no result yet, which servers would refuse."""
         answered: set[str] = set()
         for message in reversed(self.messages):
             if message.role == "assistant":
@@ -386,7 +386,7 @@ _CHECKS: Mapping[str, Callable[[str, Any], object]] = {
     "context": _check_context,
     "origin": partial(check, kind=Origin | None),
 }
-# A field that has its default needs no check, and most fields of most requests have.
+# A field that is left at its default needs no check, and most fields are.
 _DEFAULTS = {
     one.name: EMPTY if one.default_factory is _empty else one.default
     for one in dataclasses.fields(Request)

@@ -225,7 +225,7 @@ def _blocks(message: Message, context: EncodingContext) -> list[Mapping[str, Any
 
 
 def _kept_before_fallback(blocks: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """Of a model that declined, neither the thinking nor an unanswered hosted tool goes back."""
+    """Leave out the thinking of a model that declined, and its unanswered uses of hosted tools."""
     answered = {str(block.get("tool_use_id")) for block in blocks}
     return [
         block

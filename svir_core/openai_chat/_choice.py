@@ -116,7 +116,7 @@ class ChoicePicker:
         self._message: Object | None = None  # the one that was read in place of a delta
 
     def pick(self, choices: list[Object]) -> list[Object]:
-        """Only the first index seen is read."""
+        """Return the choices to read, which are those with the first index that was seen."""
         if len(choices) == 1 and not self._index:
             index = choices[0].get("index", 0)
             if type(index) is int and not index:

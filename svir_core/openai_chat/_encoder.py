@@ -21,8 +21,8 @@ from .._values.request import Message, Request, Schema, Tool
 from ._rules import RULES
 
 _SOURCES = ("reasoning_content", "reasoning", "thinking")  # of reasoning that goes back
-_LONGEST_ID = 40  # of a call, at OpenAI
-# What Google documents for a call that another provider made.
+_LONGEST_ID = 40  # of a tool call, at OpenAI
+# What Google documents for a tool call that another provider made.
 _STAND_IN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -112,7 +112,7 @@ def _format(format: str | Schema | None) -> Object | None:
 
 def _messages(context: EncodingContext, messages: Sequence[Message]) -> list[Mapping[str, Any]]:
     written: list[Mapping[str, Any]] = []
-    attached: list[Part] = []  # results hold only text, and nothing may come between them
+    attached: list[Part] = []  # to follow the last result, since results hold only text
     required_keys = context.adjusted_fields("required_key")
     for message in messages:
         role = message.role

@@ -40,7 +40,8 @@ class ChatReader(Reader):
         self._finish = FinishTracker(answer, FINISHES)
         self._repeated_reasoning = RepeatedReasoning()
         self._delta_extra: Object = {}
-        self._identity: object = None  # of the last chunk, which the next mostly shares
+        # The last chunk's id, model and time. A chunk that repeats them needs no `_identify`.
+        self._identity: object = None
         self._ignored: tuple[str, ...] = _PADDING  # keys that change from chunk to chunk
         self._has_begun = self._has_content = self._has_refusal = self._is_filtered = False
         # Whether the finish reason, and the usage, arrived after the last content. If a stream ends

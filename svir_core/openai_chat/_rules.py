@@ -19,14 +19,14 @@ _KEY_OF_A_TURN = r"\b(reasoning(?![_. ]effort)\w{0,20}|thinking_\w{1,20}|refusal
 
 
 def _required_keys(message: str, echoes: list[Mapping[str, Any]]) -> list[str]:
-    """Of "reasoning mode needs reasoning_content", the longer is the key."""
+    """Return the missing key. In "reasoning mode needs reasoning_content" it is the longest."""
     keys = re.findall(_KEY_OF_A_TURN, message, re.ASCII)
     return [max(keys, key=len)] if keys else []
 
 
 _WANTS_A_KEY = any_of(near(_KEY_OF_A_TURN, REQUIRED), rf"\b(expected|without) \W?{_KEY_OF_A_TURN}")
 _REASONING = r"(reasoning_content|reasoning_details|\breasoning\b(?![. ]effort))"
-# This holds over a "required" nearby, which is then about another field.
+# This wins over a "required" nearby, which is then about another field.
 _REJECTS_REASONING = any_of(
     rf"(?<!missing )(?<!without ){_REASONING}\W{{1,3}}(is )?({UNKNOWN}|not required)",
     rf"{UNKNOWN} (field|key|property)\W{{1,3}}{_REASONING}",
@@ -60,7 +60,7 @@ RULES = (
         r"\b(content|text)\b.{0,80}(empty|blank|at least 1|too short)"
         r"|(empty|blank).{0,40}\b(content|text)\b|assistant.{0,60}(empty|either content)",
     ),
-    # Only the name: a limit that is too large would be as wrong under the other.
+    # Only if the name is at fault: a limit that is too large would be so under either name.
     Rule("max_tokens_name", near("max_tokens", UNKNOWN, 60), unless=_ABOUT_THE_VALUE),
     Rule("max_tokens_name", r"use .{0,3}max_completion_tokens"),
 )

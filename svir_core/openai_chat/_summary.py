@@ -4,7 +4,8 @@ from .._building.merging import joined, latest
 from .._values.jsontext import Object, only_objects, without
 from ._choice import REASONING_KEYS
 
-# What a writer takes from the completion instead. Some servers repeat the text in the last two.
+# The keys that a summary leaves out, because they are padding or the completion says the same. Some
+# servers repeat the delta in a choice's `message` or `text`.
 CHUNK_CONTENT = ("choices", "usage", "obfuscation", "p")
 CHOICE_CONTENT = frozenset({"index", "delta", "finish_reason", "message", "text"})
 DELTA_CONTENT = ("content", "refusal", "tool_calls", *REASONING_KEYS)
@@ -65,7 +66,7 @@ def summarise(chunks: list[Object]) -> Object:
 
 
 def _choice(choices: list[Object]) -> Object:
-    """A list in a choice, and in its `logprobs`, is about that chunk's tokens alone."""
+    """Merge the choices. Their lists and `logprobs` are joined, since each covers one chunk."""
     per_token = (
         {k: v for k, v in c.items() if type(v) is list or k == "logprobs"} for c in choices
     )

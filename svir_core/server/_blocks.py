@@ -58,8 +58,8 @@ class BlockWriter(ABC):
         self._open_kind: type[Text] | type[Reasoning] | None = None
         self._source = ""  # of the reasoning that is open
         self._pieces: list[str] = []  # of the block that is open
-        # A subclass may set this once the open block's further deltas are to differ only in their
-        # text, which then goes between each two of these strings without a call of `_write_delta`.
+        # The event for a delta of the open block, cut where the text goes. While a subclass has it
+        # set, `_append_more` writes a run of deltas from it, and does not call `_write_delta`.
         self._template: Sequence[str] = ()
         self._prefix = ""  # what the open block has before its part's text
         self._follows_commentary = False

@@ -48,7 +48,7 @@ def carry_marks(request: Request, source: str, target: str, dropped: list[str]) 
 
 
 def _mark_for(holder: Any, role: str, target: str) -> dict[str, Any] | None:
-    """Anthropic takes a mark anywhere but on thinking, and OpenAI only on what a person says."""
+    """Anthropic takes a mark anywhere but on thinking; OpenAI only in user and system messages."""
     own = holder.opaque.data
     if target == "messages" and not isinstance(holder, Reasoning):
         given = own.get(_ANTHROPIC)

@@ -17,7 +17,7 @@ DONE = "data: [DONE]\n\n"
 
 
 def to_json(value: object) -> str:
-    """A backend's own fields are passed on unread, so they may be too large to write."""
+    """Write JSON or raise `response_limit`, since a backend's fields are passed on unchecked."""
     try:
         return _encode(value)
     except (ValueError, RecursionError):
@@ -49,7 +49,7 @@ def url_citation(citation: Citation) -> Object:
 
 
 def write_logprobs(tokens: Sequence[TokenLogprob]) -> list[Object]:
-    """For both of OpenAI's protocols."""
+    """Write log probabilities as both of OpenAI's protocols have them."""
     return [{**_token(token), "top_logprobs": [*map(_token, token.top)]} for token in tokens]
 
 

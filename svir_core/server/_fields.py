@@ -36,8 +36,10 @@ class Notes:
     allowed_tools: AllowedTools | None = None
     content: list[tuple[Opaque, str]] = field(default_factory=list)
     history: list[Span] = field(default_factory=list)
+    # Each item that had a usual form and its value, by the item's `id()`: those of this request,
+    # and those of an earlier one.
     usual: dict[int, tuple[object, Any]] = field(default_factory=dict)
-    earlier: Mapping[int, tuple[object, Any]] = field(default_factory=dict)  # another's `usual`
+    earlier: Mapping[int, tuple[object, Any]] = field(default_factory=dict)
     unwrapped: Object | None = None  # the request's own JSON, if the body was a wrapper around it
     # Set while reading items that hold something a gateway made up, such as a carrier.
     is_made_up: bool = False

@@ -74,7 +74,7 @@ def tool_named(name: object, tools: Sequence[Tool]) -> Tool | None:
 
 
 def read_schema(fields: Fields, prefix: str) -> Schema:
-    """`prefix` is for the names of the fields that are dropped."""
+    """Read a response format's schema. `prefix` goes before the name of each dropped field."""
     schema = fields.build(
         "schema",
         Schema,
@@ -88,7 +88,7 @@ def read_schema(fields: Fields, prefix: str) -> Schema:
 
 
 def read_arguments(fields: Fields, key: str) -> str:
-    """Take a call's arguments that come as an object."""
+    """Take a tool call's arguments that come as an object."""
     return fields.build(key, serialise, fields.get(key, dict) or {})
 
 
@@ -110,7 +110,7 @@ def decoded(text: str) -> bytes:
 
 
 def read_image_url(fields: Fields, key: str, holder: Fields) -> Image | Opaque:
-    """`holder` is the part, which has the other fields."""
+    """Read an image by its URL. `holder` is the part, which has the other fields."""
     url, detail = fields.get(key, str) or "", fields.if_among("detail", get_args(Detail))
     opaque = holder.opaque()
     return media_or_opaque(holder, lambda: Image.from_url(url, detail=detail, opaque=opaque))

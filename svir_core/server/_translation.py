@@ -91,7 +91,7 @@ def _has_own_reasoning(messages: Sequence[Message], protocol: str) -> bool:
 def _with_one_system(
     system: str | None, messages: Sequence[Message], protocol: str
 ) -> tuple[str | None, Iterable[Message]]:
-    """Many chat templates accept one system message, at the start.
+    """Join the opening system messages, since many chat templates accept only one, at the start.
 
     A later one becomes a user's, in its place, since moving it up would spoil the prompt's cache.
     """
@@ -129,7 +129,7 @@ def _with_images_from_user(messages: Iterable[Message]) -> Iterator[Message]:
 
 
 def _short_names(request: Request) -> dict[str, str]:
-    """A new name depends on the old one alone, so it is the same on every turn."""
+    """Map each tool name that a vendor could refuse to a new one, the same on every turn."""
     used = {tool.name for tool in request.tools}
     used |= {part.name for m in request.messages for part in m.parts if isinstance(part, ToolCall)}
     return {name: _shorten(name) for name in used if not _NAME.fullmatch(name)}
@@ -152,6 +152,6 @@ def _with_short_names(request: Request, short: Mapping[str, str]) -> Request:
 
 
 def _shorten(name: str) -> str:
-    """The end of a long name says most, after the prefix that a server's tools share."""
+    """Keep a hash of the name and its end, since the tools of one server share their start."""
     end = re.sub(r"[^A-Za-z0-9_-]", "_", name[-53:])
     return f"t{make_call_id(name)}_{end}"

@@ -72,14 +72,15 @@ class BaseWriter(ToolCallWriter):
         self._is_scripted = False  # a test's answer: see `write_scripted`
         self._provenance: Provenance | None = None  # the latest
         self._is_relaying = False  # the backend's own events are coming, through `_hear`
-        self._is_holding = False  # all waits for `Completed`
+        self._is_holding = False  # whether all further events wait for `Completed`
         self._first_call: FirstCall | None = None
         # The type and the `part_id` of the last event, if it was a delta that has been written.
+        # Deltas that match both only continue it, so `push` writes them as one run.
         self._run_kind: type[TextDelta | ReasoningDelta] | None = None
         self._run_id: int | None = None
         # Commentary would spoil an answer that must be JSON.
         self._drops_commentary = bool(request.response_format) and not self._marks_commentary
-        self._is_dropping = False
+        self._is_dropping = False  # whether the current deltas are such commentary
 
         # Known from `Completed` on.
         self._completion: Completion | None = None
@@ -102,7 +103,7 @@ class BaseWriter(ToolCallWriter):
         If you do not ask, `push` begins with them, and can then use the backend's id and model.
         """
         self._start()
-        return self.push()
+        return self.push()  # with no events, it only hands over what has been written
 
     def push(self, *items: Event | Error) -> bytes:
         """Return the bytes for events, which may be none, or the error event for an `Error`.
@@ -189,7 +190,7 @@ class BaseWriter(ToolCallWriter):
 
     @abstractmethod
     def _whole(self, completion: Completion) -> Object:
-        """Return the answer of which all has been written, with nothing sent."""
+        """Return the whole answer's JSON. The other methods have run, with streaming off."""
 
     @staticmethod
     @abstractmethod
@@ -204,7 +205,7 @@ class BaseWriter(ToolCallWriter):
         return []
 
     def _pass_held_delta(self) -> None:
-        """A delta has come that is not written yet."""
+        """Note a delta of a tool call, to pass on what the backend sent beside it."""
 
     # Helpers for the subclasses.
 
@@ -213,7 +214,7 @@ class BaseWriter(ToolCallWriter):
         return self._completion.finish if self._completion else None
 
     def _require_object(self, call: ToolCall) -> None:
-        """For a protocol whose calls have parsed arguments. Its clients would guess at others."""
+        """Raise unless the arguments are an object, for a protocol that sends them parsed."""
         if not isinstance(parse(call.arguments), dict) and not self._is_scripted:
             raise self._cannot_say("a call whose arguments are no JSON object")
 
@@ -298,7 +299,7 @@ class BaseWriter(ToolCallWriter):
             self._write_arguments(text)
 
     def _awaits_sources(self, part: AnswerPart) -> bool:
-        """Gemini names its sources last, and a block cannot get them once it is closed."""
+        """Say whether to hold a text for its citations, which Gemini sends only at the end."""
         is_from_gemini = self._provenance and self._provenance.protocol == "gemini"
         if not is_from_gemini or self._is_relaying or not isinstance(part, Text):
             return False

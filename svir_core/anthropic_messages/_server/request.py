@@ -48,7 +48,7 @@ def read_fields(body: Fields, model: str | None) -> Request:
     tools = _tools(body, extra)
     choice, parallel = _tool_choice(body, tools)
     config = body.object("output_config")
-    # A limit of 0 only fills the prompt's cache. svir's least is 1, which does that too.
+    # A limit of 0 asks only to fill the prompt's cache. svir's lowest is 1, which does that too.
     if only_fills_cache := body.raw.get("max_tokens") == 0:
         body.skip("max_tokens")
     options = read_options(body)
@@ -101,7 +101,7 @@ def _tools(body: Fields, extra: Object) -> list[Tool]:
 
 
 def _tool_choice(body: Fields, tools: list[Tool]) -> tuple[Any, bool | None]:
-    """Return the choice, and whether calls may be parallel."""
+    """Return the choice, and whether tool calls may be parallel."""
     if (raw := body.raw.get("tool_choice")) is None:
         return None, None
     if isinstance(raw, dict) and raw.get("name") and not tool_named(raw["name"], tools):
@@ -136,7 +136,7 @@ def _history(body: Fields) -> list[Message]:
 
 
 def _messages(message: Fields) -> list[Message]:
-    """Results must follow their calls at once, so they go before the rest of their message."""
+    """Read one item. Its tool results come first, since they must follow their tool calls."""
     role = message.choice("role", ("user", "assistant", "system"))
     if isinstance(message.raw.get("content"), str):
         text = [Text(message.take("content"))]
@@ -195,7 +195,7 @@ def _unread(block: Fields) -> Opaque:
 
 
 def _is_trace(block: Mapping[str, Any]) -> bool:
-    """A block that declares a new tool is none, since the model could not call that tool."""
+    """Say whether other protocols can skip a block. They cannot skip one that declares a tool."""
     declares_tool = get_path(block, "tool.definition") is not None
     return block["type"].endswith(_TRACES) and not declares_tool
 
@@ -264,7 +264,7 @@ def _portable_content(holder: Fields) -> list[Part] | None:
 
 
 def _is_made_up_search(block: Mapping[str, Any]) -> bool:
-    """A `Writer` made the block for the caller's sake. Anthropic would refuse it."""
+    """Say whether a `Writer` made this block to show a web search. Anthropic would refuse it."""
     return str(block.get("tool_use_id") or block.get("id")).startswith(MADE_UP_SEARCH)
 
 

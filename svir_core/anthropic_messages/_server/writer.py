@@ -45,9 +45,9 @@ _USAGE = dict.fromkeys(
         "service_tier",
     ]
 )
-# The fields of a block that its deltas fill.
 MADE_UP_SEARCH = "srvtoolu_svir"  # begins the id of a search that another protocol's server ran
 DIRECT_CALLER: Object = {"caller": {"type": "direct"}}
+# The fields of a block that its deltas fill.
 _CONTENT = ("type", "text", "thinking", "signature", "citations", "input")
 
 
@@ -130,12 +130,12 @@ class Writer(BaseWriter):
             self._stop_block(without(own, ("incomplete",)) | block)
 
     def _write_own(self, data: Mapping[str, Any]) -> None:
-        if "type" in data:  # else it is no block, but names what the server stores
+        if "type" in data:  # other opaque data is no block, but an id such as the container's
             self._start_block(data)
             self._stop_block(data)
 
     def _write_image(self, image: Image) -> None:
-        """Anthropic's models make none, so this is the block of a request. SDKs pass it on."""
+        """Messages has no block for an image in an answer, but SDKs pass on that of a request."""
         source: Object = {"type": "url", "url": image.url}
         if inline := self._inline(image):
             source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
@@ -255,7 +255,7 @@ def _citation(citation: Citation) -> Object:
 
 
 def _usage(usage: Usage) -> Object:
-    """Here the input leaves out what was read from the cache, and written to it."""
+    """Write the usage. Anthropic's `input_tokens` leaves out the cache's reads and writes."""
     thinking = None if usage.reasoning is None else {"thinking_tokens": usage.reasoning}
     return {
         "input_tokens": max(0, usage.input - (usage.cached or 0) - (usage.cache_write or 0)),

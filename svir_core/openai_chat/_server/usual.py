@@ -1,4 +1,4 @@
-"""The usual items of a Chat Completions request. `server._usual` says why they are apart."""
+"""The usual items of a Chat Completions request. `server._usual` explains this shortcut."""
 
 from typing import Any
 

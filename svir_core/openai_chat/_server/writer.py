@@ -167,7 +167,7 @@ class Writer(BaseWriter):
             self._texts.setdefault(key, []).append(part.text)
 
     def _needs_carrier(self, part: Reasoning) -> bool:
-        return False  # it is a chat server's, and has its own key
+        return False  # unsigned reasoning comes back under its own key in the message
 
     def _write_own(self, data: Mapping[str, Any]) -> None:
         self._own_fields |= data
@@ -285,7 +285,8 @@ class Writer(BaseWriter):
         if self._is_streaming:  # lists have gone out already, and a client may join them
             ending = {key: value for key, value in ending.items() if not isinstance(value, list)}
         if self._is_relaying:
-            # The second marks a chunk as a verdict of Azure's filter, which has no other finish.
+            # The logprobs have gone out already. The offsets would make this chunk pass for a
+            # verdict of Azure's filter, which can have no finish reason but `content_filter`.
             ending = without(ending, ("logprobs", "content_filter_offsets"))
         elif completion.logprobs and not ending.get("logprobs"):
             ending["logprobs"] = {"content": write_logprobs(completion.logprobs), "refusal": None}
