@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import time
 
 import pytest
 
@@ -106,6 +107,13 @@ def test_an_unchanged_request_is_sent_as_a_changed_one_is_but_for_the_change(
         assert json.loads(bytes(encode(request))) | {"top_p": 0.5} == changed, seed
 
 
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """A Responses answer has the second at which it ended, which two writers must agree on."""
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+
+
+@pytest.mark.usefixtures("stopped_clock")
 @pytest.mark.parametrize("front", PROTOCOLS)
 def test_events_that_are_pushed_together_give_the_bytes_that_they_give_one_by_one(front):
     for case in CASES:
@@ -117,6 +125,7 @@ def test_events_that_are_pushed_together_give_the_bytes_that_they_give_one_by_on
         assert writer.push(*items) == b"".join(map(other.push, items)), case.name
 
 
+@pytest.mark.usefixtures("stopped_clock")
 @pytest.mark.parametrize("front", PROTOCOLS)
 def test_a_subclass_of_a_delta_is_written_as_the_delta_is(front):
     class TimedDelta(TextDelta):
