@@ -197,7 +197,7 @@ def compare(backend, protocol, backend_protocol, start_peer, tiny):
             runs = {key: partial(each.send, work, at_once, count) for key, each in callers.items()}
             if work != "paced":
                 take_turns(runs, 1, new_seed)  # to warm up
-            rounds = 3 if start_peer is litellm else 7 if work == "paced" else 15
+            rounds = 3 if start_peer is litellm else 15
             times = take_turns(runs, 1 if tiny else rounds, new_seed)
             each = [times.median(key) / (units * at_once * count) * 1e6 for key in ("svir", name)]
             ratios = [times.ratio("svir", key) for key in (name, "relay")]

@@ -81,7 +81,6 @@ class Secrets:
             is_json = type(value) is str or isinstance(value, Mapping | list)
             if is_json and (clean := self.scrub(value)) != value:
                 setattr(error, name, freeze(name, clean) if isinstance(clean, dict) else clean)
-        error.args = error.kind.value, error.detail
         return error
 
     def _scrub_token(self, token: re.Match[str]) -> str:

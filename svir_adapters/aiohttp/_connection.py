@@ -25,7 +25,7 @@ _used: WeakSet[ResponseHandler] = WeakSet()  # the connections that have carried
 
 
 class Connector(aiohttp.TCPConnector):
-    """Makes connections that resume reading only in a response that has paused.
+    """Makes connections that resume reading only if they have ever paused.
 
     aiohttp resumes after every HTTP chunk that is read, and a stream has a chunk for each token.
     That is a third of its work on one. `_factory` is private; if it is ever renamed, this class
@@ -39,7 +39,7 @@ class Connector(aiohttp.TCPConnector):
 
 
 class _Handler(ResponseHandler):
-    """One pause may need several resumes, so they all go through until the response ends.
+    """One pause may need several resumes, so after the first pause they all go through.
 
     If aiohttp pauses at the last byte that has arrived, its parser acts on that only when more
     arrives, which may be after the first resume. It then holds the rest back until the next one.
@@ -53,7 +53,6 @@ class _Handler(ResponseHandler):
 
     def resume_reading(self, resume_parser: bool = True) -> None:
         if self._has_paused:
-            self._has_paused = resume_parser  # which is false only at the end of a response
             super().resume_reading(resume_parser)
 
 
