@@ -308,14 +308,16 @@ class Sender:
 
     async def _error_of(self, started: StartedResponse, progress: Progress) -> Error:
         """The status is known, so nothing that happens to the body may hide it or hold it up."""
+        # `progress` must not come to hold the reader, whose HTTP request holds `progress`.
+        status, headers, secrets = started.status, started.fields, started.secrets
         reader, body = started.reader, bytearray(started.first_bytes)
 
         def make_error() -> Error:
-            error = error_for(started.status, started.fields, bytes(body))
+            error = error_for(status, headers, bytes(body))
             error.protocol = self._protocol.name
             return error
 
-        progress.status_error = lambda: started.secrets.scrub_error(make_error())
+        progress.status_error = lambda: secrets.scrub_error(make_error())
         deadline = anyio.current_time() + min(_ERROR_BODY_SECONDS, self.idle)
         try:
             with suppress(Error):
