@@ -1,11 +1,18 @@
 """From a request as its program or its caller made it, to the one that a protocol is sent."""
 
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
 from ._fitting.fit import fit
 from ._fitting.fitted import Adapt, Fitted
 from ._fitting.strict import fit_strict
 from ._protocol import WireProtocol
 from ._values.errors import Error
 from ._values.request import Request, with_fields
+
+if TYPE_CHECKING:
+    from .server._role import ServerRole
 
 
 def adapt_level(request: Request, adapt: Adapt) -> Adapt:
@@ -29,10 +36,7 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
         request = request.replace(max_tokens=request.max_tokens)
     if request.max_tokens is None and protocol.api.needs_max_tokens:
         request = with_fields(request, max_tokens=origin.default_max_tokens)
-    # These are imported here, since most programs play no server.
-    from .server._role import role_named
-    from .server._translation import translate
-
+    role_named, translate = _server_functions()
     if origin.protocol == protocol.name:
         overruled = tuple(filter(origin.body.get, protocol.Encoder.format.safeguards))
         return Fitted(
@@ -40,6 +44,15 @@ def fit_request(request: Request, protocol: WireProtocol, adapt: Adapt = True) -
         )
     fitted = fit(translate(request, origin, protocol.name, bool(adapt)), protocol.name, adapt)
     return fit_strict(fitted, protocol.name) if adapt else fitted
+
+
+@cache
+def _server_functions() -> tuple[Callable[[str], "ServerRole"], Callable[..., Fitted]]:
+    """These are imported late, since most programs play no server, and once, since that is slow."""
+    from .server._role import role_named
+    from .server._translation import translate
+
+    return role_named, translate
 
 
 def _check_model(request: Request, protocol: WireProtocol) -> None:

@@ -232,7 +232,7 @@ class Gateway:
         caller = await self._admission.admit(headers, scope, route)
         if name := caller.context.get("key_name"):
             exchange.call.key = str(name)
-        if self._metrics and path_of(scope) == "/metrics":
+        if self._metrics and not route and path_of(scope) == "/metrics":
             _require_method(exchange, scope, "GET")
             exchange.call.action = "metrics"
             text = await anyio.to_thread.run_sync(self._metrics.render)  # it may read many files

@@ -11,7 +11,6 @@ their caller holds three times what is free, so that large uploads do not lock o
 who share their key.
 """
 
-from collections import Counter
 from typing import Self
 
 from svir_core import Error
@@ -24,7 +23,7 @@ class BodyMemory:
 
     def __init__(self, limit: int) -> None:
         self.free = limit
-        self.held: Counter[str] = Counter()
+        self.held: dict[str, int] = {}
 
 
 class Charge:
@@ -47,7 +46,7 @@ class Charge:
     def check(self, size: int) -> None:
         """Raise `unavailable` unless there is room for this many more bytes."""
         ratio = 3 if self._size + size <= _SMALL_REQUEST else 1
-        if self._memory.held[self._caller] + size > ratio * (self._memory.free - size):
+        if self._memory.held.get(self._caller, 0) + size > ratio * (self._memory.free - size):
             detail = "the gateway has no memory free for this request just now"
             raise Error("unavailable", detail, retry_after=1)
 
@@ -58,6 +57,5 @@ class Charge:
     def _move(self, size: int) -> None:
         self._size += size
         self._memory.free -= size
-        self._memory.held[self._caller] += size
-        if not self._memory.held[self._caller]:
-            del self._memory.held[self._caller]
+        if held := self._memory.held.pop(self._caller, 0) + size:
+            self._memory.held[self._caller] = held

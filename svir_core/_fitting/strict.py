@@ -73,6 +73,8 @@ def fit_strict(fitted: Fitted, protocol: str, may_give_up: bool = True) -> Fitte
     if protocol not in ("chat", "responses", "messages"):
         return fitted
     fitted = _fit_format(fitted, protocol, may_give_up)
+    if not fitted.request.tools:
+        return fitted
     tools, nullable = [], dict(fitted.nullable)
     room = _MAX_STRICT_TOOLS.get(protocol, len(fitted.request.tools))
     for tool in fitted.request.tools:

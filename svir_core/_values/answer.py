@@ -153,7 +153,8 @@ class Completion:
         offset = 0
         for part in self.parts:
             if isinstance(part, Text):
-                found += [citation.moved(offset) for citation in citations_of_part(part)]
+                if part.opaque:
+                    found += [citation.moved(offset) for citation in citations_of_part(part)]
                 offset += len(part.text)
         if self.extra:
             found += citations_in_extra(self.parts, self.extra)

@@ -68,7 +68,7 @@ class _Translation:
             self._dropped.append(path)
         if self._moved or self._request.extra_for:
             self._changes["extra_for"] = {self._target: self._moved}
-        return with_fields(self._request, **self._changes)
+        return with_fields(self._request, **self._changes) if self._changes else self._request
 
     def _take(self, path: str) -> Any:
         if (value := get_path(self._left, path) if self._left else None) is not None:
@@ -118,7 +118,7 @@ class _Translation:
         request = self._request
         if request.prompt_cache is not None or self._target != "messages":
             return
-        keys = [self._take(key) for key in ("prompt_cache_key", "cache_control")]
+        keys = [*map(self._take, ("prompt_cache_key", "cache_control"))] if self._left else []
         if any(keys) or request.tools or any(m.role == "assistant" for m in request.messages):
             self._changes["prompt_cache"] = True
 

@@ -45,9 +45,10 @@ def translate(request: Request, origin: Origin, protocol: str, may_drop: bool) -
     messages = _with_answers_joined(messages)
     if protocol in ("messages", "responses") and kinds & {Image, Opaque}:
         messages = _with_images_from_user(messages)
-    headers = without(request.headers, origin.headers)
-    dropped += (name for name in origin.headers if name in request.headers and "beta" in name)
-    request = with_fields(request, system=system, messages=[*messages], headers=headers)
+    request = with_fields(request, system=system, messages=(*messages,))
+    if origin.headers:
+        dropped += (name for name in origin.headers if name in request.headers and "beta" in name)
+        request = with_fields(request, headers=without(request.headers, origin.headers))
     role_named(protocol).check_other_protocol(request)
 
     short_names = _short_names(request)
