@@ -2,7 +2,7 @@
 
 anyio cannot start a task outside a task group, which a finalizer or another thread has to do.
 Nor has it a timer that rings while no task waits. And a task group, for the one task that waits
-for a caller to leave, would add a tenth to a gateway's work on a short request.
+for a caller to leave, would add about 7% to a gateway's bytecodes on a short request.
 
 anyio also looks up the running library at every call. With `anyio.lowlevel.current_token()`,
 `anyio.current_time` and `anyio.CancelScope` in place of `current_loop` and `timekeeping`, a short
@@ -36,9 +36,9 @@ def current_loop() -> object:
 
 def timekeeping() -> Timekeeping:
     """Return the running loop's `current_time` and `CancelScope`."""
-    if (trio := sys.modules.get("trio")) and trio.lowlevel.in_trio_task():
-        return trio.current_time, trio.CancelScope
-    return asyncio.get_running_loop().time, _scope_on_asyncio()
+    if isinstance(loop := current_loop(), asyncio.AbstractEventLoop):
+        return loop.time, _scope_on_asyncio()
+    return sys.modules["trio"].current_time, sys.modules["trio"].CancelScope
 
 
 @cache

@@ -107,8 +107,7 @@ class Call:
         else:  # the request enters a client here, and closing that client must end it
             stream = await sender.open_streams.open(partial(self._run_next, request))
         stream._delivers_parts, stream._read_ahead_limit = True, sender.limits.wire_bytes
-        if self._deadlines or stream._outer_deadlines:
-            stream._report_to(self._deadlines)
+        stream._report_to(self._deadlines)
         if self._opened:
             self._opened.add(stream)
         return stream

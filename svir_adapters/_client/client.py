@@ -145,8 +145,8 @@ class Client(Constructors):
             transport=_checked_transport(transport),
             idle=idle,
             is_strict=mode == "strict",
+            other_secrets=[*possible_secrets(headers)],
         )
-        self._sender.add_secrets([*possible_secrets(headers)])
         options = {
             "headers": _without_keys(headers, key_header),
             "mode": mode,

@@ -59,6 +59,7 @@ class Sender:
     transport: Transport | None
     idle: float
     is_strict: bool
+    other_secrets: list[str]  # beside those that a header's name marks as secret
 
     def __post_init__(self) -> None:
         self.open_streams = OpenStreams()
@@ -68,17 +69,16 @@ class Sender:
         self._with_advice = self._protocol.api.with_advice
         # Most requests' headers differ only in the length, and checking the rest anew is slow.
         self._usual_headers = _HEADERS | self.endpoint.headers(b"")
-        self._other_secrets: list[str] = []
         self._usual_secrets = self._secrets_in(self._usual_headers)
         self._last_model = self._last_url = ""
 
     def add_secrets(self, values: Sequence[str]) -> None:
         """Also remove these from errors, although no header's name marks them as secret."""
-        self._other_secrets += values
+        self.other_secrets += values
         self._usual_secrets = self._secrets_in(self._usual_headers)
 
     def _secrets_in(self, headers: dict[str, str]) -> Secrets:
-        return Secrets([*self.endpoint.secrets_in(headers), *self._other_secrets])
+        return Secrets([*self.endpoint.secrets_in(headers), *self.other_secrets])
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -108,8 +108,8 @@ class Sender:
         return self._first_attempt(await with_true_types(request))
 
     def _first_attempt(self, request: Request) -> Attempts:
-        fitted = fit_request(request, self._protocol, self.adapt)
-        attempts = Attempts(fitted, self.encoder, self._memory, adapt_level(request, self.adapt))
+        adapt = adapt_level(request, self.adapt)
+        attempts = Attempts(self.fit(request), self.encoder, self._memory, adapt)
         attempts.lay_out()
         return attempts
 

@@ -27,15 +27,9 @@ def http_error(status: int, detail: str) -> Error:
 
 def headers_of(scope: Scope) -> dict[str, str]:
     """Return the headers by their names in lower case. A repeated one has its values joined."""
-    pairs = [
-        (name.decode("latin-1").lower(), value.decode("latin-1"))
-        for name, value in scope["headers"]
-    ]
-    if len(headers := dict(pairs)) == len(pairs):
-        return headers
     values = defaultdict(list)
-    for name, value in pairs:
-        values[name].append(value)
+    for name, value in scope["headers"]:
+        values[name.decode("latin-1").lower()].append(value.decode("latin-1"))
     return {name: ", ".join(repeated) for name, repeated in values.items()}
 
 

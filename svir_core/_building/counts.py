@@ -29,7 +29,7 @@ def read_usage(raw: Object | None, input: str, output: str, answer: AnswerBuilde
         return None
     inputs, outputs, total = count(raw, input), count(raw, output), count(raw, "total_tokens")
     input_details = raw.get(f"{input}_details") or _other_details(raw)
-    cached = _find(_CACHED, input_details, raw)
+    cached = find_cached(raw, input_details)
     if outputs is not None:
         answer.output_tokens = outputs
     if not answer.strict and inputs is None and outputs is not None and is_senseless(raw, input):

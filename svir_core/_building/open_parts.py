@@ -35,16 +35,11 @@ class _Run:
 
 
 class OpenParts:
-    """The parts whose deltas have begun, and whose end has not been announced.
-
-    latest_pieces: the texts of the run that `add` last added to. For a delta that comes right after
-        one of the same kind and id, appending to this does all that `add` would.
-    """
+    """The parts whose deltas have begun, and whose end has not been announced."""
 
     def __init__(self) -> None:
         self._runs: dict[type, deque[_Run]] = {Text: deque(), Reasoning: deque()}
         self._latest: _Run | None = None
-        self.latest_pieces: list[str] = []
         self._next_id = 0
         self._ended: dict[type, int] = {}  # how many parts of each kind
 
@@ -60,8 +55,13 @@ class OpenParts:
         elif not run or label is None or label != run.label:
             runs.append(run := _Run(self._new_id(label), label))
         run.pieces.append(delta.text)
-        self._latest, self.latest_pieces = run, run.pieces
+        self._latest = run
         return run.part_id
+
+    def add_more(self, texts: list[str]) -> None:
+        """Record the texts of deltas that follow the last one at once, with its kind and id."""
+        assert self._latest
+        self._latest.pieces += texts
 
     def end(self, part: Finished, label: int | None = None) -> PartEnd:
         """Record that a part has ended. Parts of one kind end in the order of their deltas."""

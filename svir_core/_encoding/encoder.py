@@ -135,8 +135,7 @@ class BaseEncoder:
 
     def _fields(self, request: Request, context: EncodingContext) -> Object:
         format, extra = self.format, context.extra
-        if request.tool_choice is not None or request.parallel_tool_calls is not None:
-            request = _with_usable_tool_options(request, extra)
+        request = _with_usable_tool_options(request, extra)
         _refuse_what_is_lacking(request, context)
         fields = present(format.write(request, context))
         if extra:
@@ -157,8 +156,7 @@ class BaseEncoder:
         format, as_read, spans = self.format, origin.as_read, origin.history
         callers = without(origin.body, format.routing_keys)
         if format.write_own and not context.adjustments and is_as_read(request, origin):
-            if request.tool_choice is not None:
-                _with_usable_tool_options(request, context.extra)  # it may raise
+            _with_usable_tool_options(request, context.extra)  # it may raise
             own = present(format.write_own(request, context)) | format.always_sent
             return merge_changes(callers, {}, own, format.usual_spelling)
 
@@ -326,6 +324,8 @@ def is_content(part: Opaque) -> bool:
 def _with_usable_tool_options(request: Request, extra: Mapping[str, Any]) -> Request:
     """Refuse a choice that cannot be met. Servers reject a tool option without tools."""
     choice = request.tool_choice
+    if choice is None and request.parallel_tool_calls is None:
+        return request
     if isinstance(choice, Tool) and all(tool.name != choice.name for tool in request.tools):
         raise Error(
             "unsupported",

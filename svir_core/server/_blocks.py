@@ -156,7 +156,7 @@ class BlockWriter(ABC):
 
     def _append_more(self, texts: list[str]) -> None:
         """Add the texts of deltas that follow one of the open block's, with nothing in between."""
-        self._open_parts.latest_pieces += texts
+        self._open_parts.add_more(texts)
         if template := self._template:
             self._pieces += texts
             self._output += map(str.join, map(encode_basestring_ascii, texts), repeat(template))

@@ -213,7 +213,7 @@ def read_history(
         if not (message := notes.read_usual(item, read_usual)):
             message = read(Fields(item, notes, body, f"messages[{end - 1}]"))
         messages.append(message)
-        if not (item.get("role") == "tool" and end < len(items) and _is_result(items[end])):
+        if not (_is_result(item) and end < len(items) and _is_result(items[end])):
             notes.add_span(messages[start:end], items[start:end])
             start = end
     return messages

@@ -6,7 +6,7 @@ from typing import Any
 from ..._http.framing import JSON_ARRAY
 from ..._values.answer import Completion, FinishReason, TokenLogprob
 from ..._values.citations import search_queries
-from ..._values.jsontext import Object, only_objects, parse, present, without
+from ..._values.jsontext import Object, as_object, only_objects, parse, present, without
 from ..._values.parts import Image, Reasoning, Text, ToolCall
 from ..._values.request import Request
 from ..._values.usage import Usage
@@ -139,8 +139,7 @@ class Writer(WholeCallWriter):
     def _write_call(self, call: ToolCall, carrier: str | None) -> None:
         """Clients drop thoughts from their history, but keep a tool call's signature."""
         arguments = parse(call.arguments or "{}")
-        args = arguments if isinstance(arguments, dict) else {}
-        fields: Object = {"name": call.name, "args": args}
+        fields: Object = {"name": call.name, "args": as_object(arguments)}
         if self._is_scripted and arguments is None:  # a test's tool call that is cut
             fields["willContinue"] = True
         own = self._own(call.opaque)
